@@ -1,0 +1,1 @@
+"""The MCP server that Claude Code starts for each session."""

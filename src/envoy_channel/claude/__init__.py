@@ -1,0 +1,1 @@
+"""Everything assumed about Claude Code."""

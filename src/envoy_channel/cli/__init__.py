@@ -1,0 +1,1 @@
+"""The `claude-envoy` command, for people."""

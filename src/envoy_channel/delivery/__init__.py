@@ -1,0 +1,1 @@
+"""The rules of delivery, with no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""The `dispatch` command and its client. Standard library only."""

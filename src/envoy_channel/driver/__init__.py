@@ -1,0 +1,1 @@
+"""Drives the person's own Claude Code with no terminal."""

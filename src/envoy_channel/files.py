@@ -1,0 +1,90 @@
+"""Where our files live, and how private ones are written.
+
+Hooks and the launcher import this on every start, so it takes paths as strings and runs on
+Python 3.9.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+def home(env: Mapping[str, str]) -> str:
+    return env.get("HOME") or os.path.expanduser("~")
+
+
+def state_home(env: Mapping[str, str]) -> str:
+    """The folder for the local hub's data, its secrets and the sessions' spools."""
+    return _ours(env, "XDG_STATE_HOME", ".local/state")
+
+
+def cache_home(env: Mapping[str, str]) -> str:
+    """The folder for what can be rebuilt: Python environments and the broker."""
+    return _ours(env, "XDG_CACHE_HOME", ".cache")
+
+
+def _ours(env: Mapping[str, str], variable: str, default: str) -> str:
+    # The XDG specification says to ignore a relative value, which would differ by project.
+    base = env.get(variable, "")
+    if not os.path.isabs(base):
+        base = os.path.join(home(env), default)
+    return os.path.join(base, "claude-envoy")
+
+
+def file_name(session_id: str) -> str:
+    """`session_id` as the original spells it in file names. Callers add a suffix."""
+    from urllib.parse import quote
+
+    return quote(session_id, safe="!*'()", errors="replace")
+
+
+def private_dir(path: str) -> str:
+    """Create `path` and its missing parents, each for this user only."""
+    if path and not os.path.isdir(path):
+        private_dir(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+    return path
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open()` that creates the file and its folder for this user only."""
+    private_dir(os.path.dirname(path))
+    return os.open(path, flags, 0o600)
+
+
+def replace_file(path: str, data: bytes, *, durable: bool = False) -> None:
+    """Put `data` at `path` in one step. With `durable`, it is on disk before it takes the name."""
+    scratch = f"{path}.{os.getpid()}.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(scratch, "xb", opener=open_private) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(scratch, path)
+    except BaseException:
+        remove_file(scratch)
+        raise
+
+
+def remove_file(path: str) -> None:
+    """Delete `path` if it is there."""
+    try:
+        os.unlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+
+
+def process_alive(pid: int) -> bool:
+    """Whether the process that a lock file or a folder is named after still exists."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return True
+    except (ProcessLookupError, OverflowError):
+        return False
+    return pid > 0

@@ -1,0 +1,1 @@
+"""Programs that Claude Code runs on its events. Standard library only."""

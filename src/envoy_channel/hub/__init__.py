@@ -1,0 +1,1 @@
+"""Our own listener: stores mail on JetStream and relays it to sessions."""

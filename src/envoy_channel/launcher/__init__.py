@@ -1,0 +1,1 @@
+"""Starts each program in a Python environment that has what it needs."""

@@ -1,0 +1,1 @@
+"""What goes over the wire, shared by client and hub. Standard library only."""

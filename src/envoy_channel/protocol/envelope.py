@@ -1,0 +1,107 @@
+"""The envelope: the JSON object in every message on a notification subject."""
+
+import json
+import re
+from typing import Any, NamedTuple, TypedDict, cast
+
+SOURCES = ("agent", "human", "envoy", "github", "slack", "whatsapp", "ghostwispr", "dispatch")
+URGENCIES = ("low", "med", "high", "blocking")
+REPLY_WISHES = ("none", "optional", "required")
+ROLE_FORWARD = "envoy.role.forward."
+SUMMARY_LENGTH = 160
+
+_MINTED_KEY = re.compile(
+    r"(?:envoy\.role\.forward\.)?(?:publish|agent\.[^.]+)\."
+    r"(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+)
+
+
+class Sender(TypedDict, total=False):
+    session_id: str
+    machine: str
+    cwd: str
+    title: str
+    roles: list[str]
+
+
+class Envelope(TypedDict, total=False):
+    """An absent field is left out, never null: the original's client rejects null."""
+
+    event_id: str
+    source: str
+    source_event_id: str
+    source_session: str
+    topic: str
+    dedupe_key: str
+    issued_at: int
+    expires_at: int
+    kept_at: int
+    payload_summary: str
+    payload: str
+    payload_ref: str
+    trace_id: str
+    sender: Sender
+    in_reply_to: str
+    supersedes: str
+    urgency: str
+    expects_reply: str
+
+
+class Reading(NamedTuple):
+    """What could be made of a message's bytes."""
+
+    envelope: Envelope
+    bad_fields: list[str]
+    unreadable: str | None = None
+    """Set when the bytes were no JSON object; the envelope is then empty."""
+
+
+_FIELD_TYPES = {**Envelope.__annotations__, "sender": dict}
+_SENDER_TYPES = {**Sender.__annotations__, "roles": list}
+
+
+def read(data: bytes | str) -> Reading:
+    """Read leniently: a field of the wrong type is dropped and named, and the message survives."""
+    try:
+        raw = json.loads(data if isinstance(data, str) else data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return Reading({}, [], "payload was not JSON")
+    if not isinstance(raw, dict):
+        return Reading({}, [], "envelope")
+    if raw.get("expects_reply") is False:  # How later listeners spell "none".
+        raw["expects_reply"] = "none"
+    bad = _drop_mistyped(raw, _FIELD_TYPES)
+    if sender := raw.get("sender"):
+        bad += [f"sender.{name}" for name in _drop_mistyped(sender, _SENDER_TYPES)]
+        if not all(isinstance(role, str) for role in sender.get("roles", ())):
+            del sender["roles"]
+            bad.append("sender.roles")
+    return Reading(cast(Envelope, raw), bad)
+
+
+def _drop_mistyped(fields: dict[str, Any], types: dict[str, Any]) -> list[str]:
+    bad = [k for k, v in fields.items() if type(v) is not types.get(k) and k in types]
+    for name in bad:
+        del fields[name]
+    return bad
+
+
+def event_key(envelope: Envelope) -> str | None:
+    """The `dedupe_key`, if it names this one event and so may be used to drop a repeat."""
+    key = envelope.get("dedupe_key")
+    if not key:
+        return None
+    source = envelope.get("source")
+    if source == "dispatch":
+        return key
+    if source in ("github", "slack", "ghostwispr") and (
+        key == f"{source}.{envelope.get('source_event_id')}"
+    ):
+        return key
+    return key if _MINTED_KEY.fullmatch(key) else None
+
+
+def summarise(message: str) -> str:
+    """The first line of `message` that is not blank, cut to one line's length."""
+    line = message.lstrip(" \t\r\n").partition("\n")[0].rstrip("\r")
+    return line if len(line) <= SUMMARY_LENGTH else line[: SUMMARY_LENGTH - 1] + "…"

@@ -1,0 +1,151 @@
+"""The listener's HTTP API, as a client uses it. Legion's listener and our hub both serve it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
+
+ATTEMPT_SECONDS = 5.0
+REPLAY_SECONDS = 10.0
+RETRY_PAUSE = Pause(0.25)
+
+
+class ListenerError(EnvoyError):
+    """The call failed. `status` is 0 when nothing answered."""
+
+    def __init__(
+        self, text: str, *, status: int = 0, body: Json | None = None, uncertain: bool = False
+    ) -> None:
+        super().__init__(text)
+        self.status = status
+        self.body = body or {}
+        self.uncertain = uncertain
+        """Whether some attempt may have taken effect."""
+
+
+class Listener:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.url = url
+        self._token = token
+
+    def register(self, registration: Json) -> Exchange[Json]:
+        return self.call("POST", "/v1/interests/subscribe", registration)
+
+    def unsubscribe(self, session_id: str, topics: Iterable[str]) -> Exchange[None]:
+        # To the listener an empty list means every topic and every role.
+        if named := list(topics):
+            body = {"session_id": session_id, "topics": named}
+            yield from self.call("POST", "/v1/interests/unsubscribe", body)
+
+    def interests(self, session_id: str) -> Exchange[Json]:
+        return self.call("GET", f"/v1/interests/{_segment(session_id)}")
+
+    def deregister(self, session_id: str, instance_id: str) -> Exchange[Json]:
+        path = f"/v1/sessions/{_segment(session_id)}"
+        return self.call("DELETE", path + _query({"client_instance_id": instance_id}))
+
+    def sessions(self, **filters: str | None) -> Exchange[list[Json]]:
+        """Filters are `dir`, `title` and `include`."""
+        return self.call("GET", "/v1/sessions" + _query(filters), answer=list)
+
+    def send(self, message: Json) -> Exchange[Json]:
+        return self.call("POST", "/v1/messages/send", message)
+
+    def publish(self, message: Json) -> Exchange[Json]:
+        return self.call("POST", "/v1/messages/publish", message)
+
+    def claim_role(self, claim: Json) -> Exchange[Json]:
+        return self.call("POST", "/v1/roles/set", claim)
+
+    def role(self, name: str) -> Exchange[Json]:
+        return self.call("GET", f"/v1/roles/{_segment(name)}")
+
+    def replay(self, session_id: str, subjects: list[Json]) -> Exchange[Json]:
+        body = {"session_id": session_id, "subjects": subjects, "max_messages": 500}
+        return self.call("POST", "/v1/replay", body, attempts=1, timeout=REPLAY_SECONDS)
+
+    def health(self) -> Exchange[Json]:
+        return self.call("GET", "/healthz", attempts=1)
+
+    def receipt(self, event_id: str, *, wait: float = 0) -> Exchange[Json]:
+        """Our hub only: what became of a message, waiting up to `wait` seconds while stored."""
+        path = f"/v1/receipts/{_segment(event_id)}?wait={wait:g}"
+        return self.call("GET", path, timeout=wait + ATTEMPT_SECONDS)
+
+    def report(self, session_id: str, report: Json) -> Exchange[Json]:
+        """Our hub only: the session's `presence`, and the held messages it has now `taken`."""
+        return self.call("POST", f"/v1/sessions/{_segment(session_id)}/report", report)
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        answer: type = dict,
+        attempts: int = 2,
+        timeout: float = ATTEMPT_SECONDS,
+    ) -> Exchange[Any]:
+        """One call, sent again unchanged after no answer or a 5xx."""
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        data = None
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+            data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        request = Request(method, self.url + path, headers, data, timeout)
+        uncertain = False
+        while True:
+            attempts -= 1
+            try:
+                return self._read(request, (yield request), answer)
+            except NoAnswer as error:
+                text = f"the listener at {self.url} did not answer: {error}"
+                failure = ListenerError(text, uncertain=error.may_have_arrived)
+            except ListenerError as error:
+                failure = error
+            failure.uncertain = uncertain = uncertain or failure.uncertain
+            if not attempts or 0 < failure.status < 500:
+                raise failure
+            yield RETRY_PAUSE
+
+    def _read(self, request: Request, response: Response, answer: type) -> Any:
+        status = response.status
+        try:
+            body = json.loads(response.body or (b"{}" if request.method == "DELETE" else b""))
+        except (ValueError, RecursionError):
+            body = None
+        succeeded = 200 <= status < 300
+        if succeeded and isinstance(body, answer):
+            return body
+        if isinstance(body, dict) and isinstance(body.get("error"), str):
+            text = _refusal(body)
+        else:
+            body = None
+            text = f"{request.method} {request.url} answered {status}: "
+            text += " ".join(response.body[:8192].decode(errors="replace").split())
+        if self._token:  # A proxy's error page may quote the request.
+            text = text.replace(self._token, "[token]")
+        raise ListenerError(
+            text[:600], status=status, body=body, uncertain=succeeded or status >= 500
+        )
+
+
+def _refusal(body: Json) -> str:
+    text: str = body["error"]
+    if isinstance(expected := body.get("expected"), list) and expected:
+        text += f" (expected: {', '.join(map(str, expected))})"
+    if state := body.get("state"):
+        text += f" (the session is {state})"
+    return text
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def _query(fields: Mapping[str, str | None]) -> str:
+    given = {name: value for name, value in fields.items() if value}
+    return "?" + urlencode(given, errors="replace") if given else ""

@@ -1,0 +1,1 @@
+"""Resolves `envoy.json` and the environment. Standard library only."""

@@ -1,0 +1,1 @@
+"""Carries out the HTTP exchanges that `protocol` describes."""

@@ -1,0 +1,108 @@
+"""The channel server as a real process, driven over stdio the way Claude Code drives it."""
+
+import itertools
+import json
+import subprocess
+import threading
+
+CLIENT = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "0"},
+}
+
+
+class ToolFailed(Exception):
+    pass
+
+
+class Server:
+    """By default a session that trusts the channel, on the sandbox's settings."""
+
+    def __init__(self, sandbox, session_id, *, env=None, argv=None):
+        self.id = session_id
+        self.log = sandbox.tmp / f"server-{next(_numbers)}.log"
+        defaults = {
+            "CLAUDE_CODE_SESSION_ID": session_id,
+            "CLAUDE_PLUGIN_DATA": sandbox.data,
+            "CLAUDE_PROJECT_DIR": sandbox.project,
+            "ENVOY_CHANNEL_LOADED": "1",
+        }
+        with self.log.open("wb") as stderr:
+            self.process = sandbox.start(
+                argv or sandbox.command("server"),
+                env={**defaults, **(env or {})},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            )
+        self.shown = []
+        """The params of each channel notification, in order."""
+        self.reading = threading.Event()
+        """Clear it to stop reading stdout, as a busy client would."""
+        self.reading.set()
+        self._replies = {}
+        self._changed = threading.Condition()
+        threading.Thread(target=self._read, daemon=True).start()
+        self.hello = self.request("initialize", CLIENT)["result"]
+        self.write({"method": "notifications/initialized"})
+
+    def _read(self):
+        with self.process.stdout as stdout:
+            for line in stdout:
+                self.reading.wait()
+                if not line.endswith(b"\n"):  # Killed in mid-write.
+                    break
+                message = json.loads(line)
+                with self._changed:
+                    if message.get("method") == "notifications/claude/channel":
+                        self.shown.append(message["params"])
+                    elif "id" in message:
+                        self._replies[message["id"]] = message
+                    self._changed.notify_all()
+
+    def write(self, message):
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def wait(self, check, timeout=30):
+        with self._changed:
+            found = self._changed.wait_for(check, timeout)
+        assert found, f"nothing after {timeout} s; the server said:\n{self.log.read_text()}"
+        return found
+
+    def request(self, method, params=None, timeout=30):
+        number = next(_numbers)
+        self.write({"id": number, "method": method, "params": params or {}})
+        return self.wait(lambda: self._replies.pop(number, None), timeout)
+
+    def call(self, tool, /, **arguments):
+        """A tool's result as data. An `isError` result raises `ToolFailed`."""
+        result = self.request("tools/call", {"name": tool, "arguments": arguments})["result"]
+        text = result["content"][0]["text"]
+        if result.get("isError"):
+            raise ToolFailed(text)
+        return json.loads(text)
+
+    def ready(self):
+        """Wait until the session has registered."""
+        self.call("envoy_list")
+        return self
+
+    def cards(self, text=""):
+        return [card for card in list(self.shown) if text in card["content"]]
+
+    def wait_for(self, text, timeout=30):
+        """The first notification that holds `text`."""
+        return self.wait(lambda: self.cards(text), timeout)[0]
+
+    def stop(self):
+        self.process.stdin.close()
+        return self.process.wait(10)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+_numbers = itertools.count(1)
