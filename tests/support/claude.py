@@ -1,0 +1,156 @@
+"""The real Claude Code, on the model stand-in, with this checkout as its plugin.
+
+    claude = Claude(sandbox)
+    claude.model.on("list", Call("Bash", {"command": "ls"}), Text("done"))
+    claude.print("list", "--allowedTools", "Bash")      # `claude -p`, run to its end
+    terminal = claude.open("--name", "reviewer")        # interactive, under tmux
+    terminal.submit("hello")
+    claude.model.wait_for("hello")
+
+Creating one also puts `claude` on the sandbox's PATH and its variables in `sandbox.env`, so a
+program under test that starts Claude Code itself gets the same isolation.
+"""
+
+import importlib.util
+import itertools
+import json
+import time
+from pathlib import Path
+
+import psutil
+
+from support.model_standin import ModelStandin
+from support.sandbox import ROOT, eventually, program
+
+TOOL = "mcp__plugin_claude-envoy_envoy__"
+"""What Claude Code puts before the name of each of our tools."""
+
+_numbers = itertools.count(1)
+
+
+def binary():
+    """The Claude Code that the Agent SDK's wheel carries."""
+    sdk = importlib.util.find_spec("claude_agent_sdk")
+    assert sdk, "claude-agent-sdk is not installed; scripts/test installs it"
+    return Path(sdk.origin).parent / "_bundled" / "claude"
+
+
+class Claude:
+    """One person's installation. `plugin=None` loads no plugin."""
+
+    def __init__(self, sandbox, *, plugin=ROOT):
+        self.sandbox = sandbox
+        self.config = sandbox.folder("claude-config")
+        self.data = self.config / "plugins" / "data" / "claude-envoy-inline"
+        """`CLAUDE_PLUGIN_DATA`, as Claude Code sets it under `--plugin-dir`."""
+        self.model = sandbox.keep(ModelStandin())
+        self.path = sandbox.bin / "claude"
+        self.path.symlink_to(binary())
+        self._plugin = ["--plugin-dir", plugin] if plugin else []
+        sandbox.env.update(
+            CLAUDE_CONFIG_DIR=str(self.config),
+            ANTHROPIC_BASE_URL=self.model.url,
+            ANTHROPIC_API_KEY="made-up",
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            MCP_CONNECTION_NONBLOCKING="0",
+        )
+        trust = {"projects": {str(sandbox.project): {"hasTrustDialogAccepted": True}}}
+        (self.config / ".claude.json").write_text(json.dumps(trust))
+        self._settings = {}
+        # An interactive session takes a key from this setting only.
+        self.configure(apiKeyHelper="echo made-up")
+
+    def configure(self, **settings):
+        """Set keys of the person's `settings.json`."""
+        self._settings.update(settings)
+        (self.config / "settings.json").write_text(json.dumps(self._settings))
+
+    def argv(self, *arguments):
+        """A command line with the plugin. Tools that were not allowed need approval."""
+        words = [self.path, *self._plugin, "--permission-mode", "default", *arguments]
+        return [str(word) for word in words]
+
+    def print(self, prompt, *arguments, env=None, timeout=90):
+        """Run `claude -p` to its end, which must be a success."""
+        done = self.sandbox.run(self.argv("-p", prompt, *arguments), env=env, timeout=timeout)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def open(self, *arguments, env=None):
+        """An interactive session that shows its prompt."""
+        terminal = Terminal(self.sandbox, self.argv(*arguments), env=env)
+        terminal.wait_for_screen("❯")  # noqa: RUF001
+        return terminal
+
+    def turns(self, session_id=None):
+        """The requests that were a conversation's own, and no side call."""
+        return [
+            request
+            for request in list(self.model.requests)
+            if request.body.get("tools") and session_id in (None, request.session_id)
+        ]
+
+    def transcript(self, session_id):
+        """The rows that Claude Code has recorded for a session so far."""
+        files = self.config.glob(f"projects/*/{session_id}.jsonl")
+        lines = [line for file in files for line in file.read_bytes().split(b"\n")[:-1]]
+        return [json.loads(line) for line in lines]
+
+
+class Terminal:
+    """A program in a tmux server of its own, which ends with the sandbox."""
+
+    def __init__(self, sandbox, argv, *, env=None):
+        self._sandbox = sandbox
+        self._socket = sandbox.tmp / f"tmux-{next(_numbers)}"
+        # Without IS_DEMO, Claude Code's onboarding wants the network.
+        self._env = {"IS_DEMO": "1", **(env or {})}
+        size = ["-x", "160", "-y", "50"]
+        self.pid = int(self.tmux("new-session", "-d", *size, "-P", "-F", "#{pane_pid}", *argv))
+
+    def tmux(self, *arguments):
+        argv = [program("tmux"), "-u", "-f", "/dev/null", "-S", str(self._socket), *arguments]
+        done = self._sandbox.run(argv, env=self._env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def screen(self):
+        """What the person sees, and what has scrolled away."""
+        return self.tmux("capture-pane", "-p", "-J", "-S", "-")
+
+    def wait_for_screen(self, text, timeout=60):
+        deadline = time.monotonic() + timeout
+        while text not in (screen := self.screen()):
+            assert time.monotonic() < deadline, f"{text!r} is not on the screen:\n{screen}"
+            time.sleep(0.1)
+        return screen
+
+    def press(self, *keys):
+        """Keys by their tmux names: `Enter`, `Escape`, `C-c`."""
+        self.tmux("send-keys", *keys)
+
+    def type(self, text):
+        """Type one short line and wait for its echo, so that a following Enter is no paste."""
+        before = self.screen().count(text)
+        self.tmux("send-keys", "-l", "--", text)
+        eventually(lambda: self.screen().count(text) > before, 60)
+
+    def submit(self, text):
+        self.type(text)
+        self.press("Enter")
+
+    def running(self):
+        try:
+            return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def exit(self):
+        """Leave as a person does."""
+        self.submit("/exit")
+        eventually(lambda: not self.running(), 60)
+
+    def kill(self):
+        """SIGKILL Claude Code itself, and none of its children."""
+        psutil.Process(self.pid).kill()
+        eventually(lambda: not self.running())
