@@ -1,0 +1,41 @@
+# Sourced by the scripts here, from the repository's root: sets up a machine to work on the project.
+
+PATH=$PWD/.venv/bin:$PATH:/usr/sbin:/sbin
+export PATH
+unset PYTHONDONTWRITEBYTECODE
+
+fail() { echo "$0: $*" >&2 && exit 1; }
+
+# need_programs NAME[:PACKAGE]...
+need_programs() {
+    missing=
+    for wanted; do
+        [ "$wanted" != ip:iproute2 ] || [ "$(uname)" = Linux ] || continue
+        command -v "${wanted%:*}" >/dev/null || missing="$missing ${wanted#*:}"
+    done
+    [ -n "$missing" ] || return 0
+    command -v apt-get >/dev/null || fail "install these, then run this again:$missing"
+    as_root=
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    echo "Installing$missing"
+    { $as_root apt-get -qq update &&
+        $as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get -qq install --no-install-recommends $missing >/dev/null; } ||
+        fail "install these, then run this again: sudo apt-get install$missing"
+}
+
+# .venv holds every locked library, the driver extra and the development tools, uv among them.
+need_environment() {
+    if ! command -v uv >/dev/null; then
+        python3 -m venv .cache/uv || fail "install uv, or Python 3.11 or later with its venv module"
+        .cache/uv/bin/pip install --quiet uv
+        PATH=$PATH:$PWD/.cache/uv/bin
+    fi
+    uv sync --quiet --frozen --all-extras --no-install-project --compile-bytecode
+    hash -r
+}
+
+need_broker() {
+    ENVOY_PYTHON=$PWD/.venv/bin/python XDG_CACHE_HOME=$PWD/.cache bin/claude-envoy setup </dev/null
+    PATH=$PATH:$PWD/.cache/claude-envoy/broker
+}

@@ -1,0 +1,71 @@
+"""`claude-envoy`, the command for people."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from envoy_channel import __version__
+from envoy_channel.cli import output
+from envoy_channel.errors import EnvoyError
+
+# A command's module is imported only when it runs, so the list in --help has its own summaries.
+COMMANDS = {
+    "demo": ("demo:demo", "Show two sessions exchanging mail, on a scratch hub."),
+    "setup": ("setup:setup", "Install the libraries and the broker."),
+    "doctor": ("doctor:doctor", "Check the installation and say how to fix each fault."),
+    "sessions": ("sessions:sessions", "List sessions and their pending mail."),
+    "send": ("messages:send", "Send a message to a session."),
+    "publish": ("messages:publish", "Publish a message on a topic or to a role."),
+    "tail": ("tail:tail", "Print messages as they pass."),
+    "asks": ("asks:asks", "List the questions that sessions have asked you."),
+    "answer": ("asks:answer", "Answer a question."),
+    "open": ("asks:open_page", "Open the local hub's page in a browser."),
+    "run": ("driver:run", "Run one task in a headless Claude Code."),
+    "chat": ("driver:chat", "Talk to a headless Claude Code."),
+    "seat": ("driver:seat", "Keep a headless Claude Code waiting for mail."),
+    "hub": ("hub:hub", "Start, stop or inspect the local hub."),
+    "legion": ("legion:legion", "Prepare the plugin for Legion's panes."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="claude-envoy %(version)s")
+def cli() -> None:
+    """A durable inbox for every Claude Code session."""
+
+
+def main(argv: list[str]) -> int:
+    """A command fails by raising `EnvoyError`, or sets its status with `ctx.exit(n)`."""
+    try:
+        status = cli.main(argv, prog_name="claude-envoy", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except BrokenPipeError:  # As in `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (EnvoyError, OSError) as error:
+        output.note(f"claude-envoy: {error}")
+        return 1
+    return status if isinstance(status, int) else 0
