@@ -1,0 +1,127 @@
+"""Keeps a `!command` from running again in every hook and every `dispatch` call.
+
+A process remembers an outcome itself. The processes of one session also share it for a short
+while, through a private file in the runtime folder. Sessions share nothing, since a command may
+give each its own credential.
+"""
+
+import fcntl
+import hashlib
+import json
+import math
+import os
+import re
+import stat
+import time
+from collections.abc import Mapping
+
+from envoy_channel import files
+from envoy_channel.settings import command
+from envoy_channel.settings.command import Outcome
+
+VERSION = 1
+SHARED_VALUE_SECONDS = 600
+SHARED_TIMEOUT_SECONDS = 60
+SHARED_FAILURE_SECONDS = 5
+"""Covers a burst of hooks, yet someone who unlocks their vault can try again at once."""
+OWN_FAILURE_SECONDS = 60
+
+_remembered: dict[str, tuple[Outcome, float]] = {}
+
+
+def outcome(env: Mapping[str, str], path: str, text: str, *, run: bool) -> Outcome | None:
+    """The outcome of `text` from the file at `path`. None only if it is unknown and not `run`."""
+    key = _key(env, path, text)
+    found, until = _remembered.get(key, (None, -math.inf))
+    if time.monotonic() < until:
+        return found
+    folder = _folder(env)
+    entry = folder and os.path.join(folder, f"{_session_tag(env)}-{key}")
+    found = _read(entry) if entry else None
+    if found is None and run:
+        directory = os.path.dirname(path)
+        found = _run_once(env, text, directory, entry) if entry else None
+        found = found or command.run(env, text, directory)
+    if found is not None:
+        lasting = found.failure in (None, command.TIMED_OUT)
+        until = math.inf if lasting else time.monotonic() + OWN_FAILURE_SECONDS
+        _remembered[key] = found, until
+    return found
+
+
+def forget(env: Mapping[str, str]) -> None:
+    """Run this session's commands afresh next time: a server has refused what they gave."""
+    _remembered.clear()
+    if folder := _folder(env):
+        for name in os.listdir(folder):
+            if name.startswith(_session_tag(env)) and not name.endswith(".lock"):
+                files.remove_file(os.path.join(folder, name))
+
+
+def _key(env: Mapping[str, str], path: str, text: str) -> str:
+    mentioned = [env.get(name) for name in re.findall(r"\$\{?(\w+)", text)]
+    return _digest([path, text, mentioned, env.get("CLAUDE_CODE_SESSION_ID")])
+
+
+def _session_tag(env: Mapping[str, str]) -> str:
+    return _digest(env.get("CLAUDE_CODE_SESSION_ID"))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def _folder(env: Mapping[str, str]) -> str | None:
+    """Where this session shares outcomes, in memory where the system offers that."""
+    if not env.get("CLAUDE_CODE_SESSION_ID", "").strip():
+        return None
+    places = (env.get("XDG_RUNTIME_DIR", ""), "/dev/shm", env.get("TMPDIR", ""))
+    base = next((p for p in places if os.path.isabs(p) and os.path.isdir(p)), "/tmp")
+    folder = os.path.join(base, f"claude-envoy-commands-{os.getuid()}")
+    try:
+        about = os.lstat(files.private_dir(folder))
+    except OSError:
+        return None
+    # Anyone can take a name in a shared folder first.
+    ours = stat.S_ISDIR(about.st_mode) and about.st_uid == os.getuid() and not about.st_mode & 0o77
+    return folder if ours else None
+
+
+def _run_once(env: Mapping[str, str], text: str, directory: str, entry: str) -> Outcome | None:
+    """Run the command, or wait for the process that is running it. None if nothing was run."""
+    found = None
+    try:
+        _sweep(os.path.dirname(entry))
+        with open(f"{entry}.lock", "wb", opener=files.open_private) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            found = _read(entry)
+            if found is None:
+                found = command.run(env, text, directory)
+                record = {"version": VERSION, "at": time.time(), "outcome": found}
+                files.replace_file(entry, json.dumps(record).encode())
+    except OSError:
+        pass  # Sharing only saves time.
+    return found
+
+
+def _read(entry: str) -> Outcome | None:
+    try:
+        with open(entry, "rb") as file:
+            record = json.load(file)
+        found = Outcome(*record["outcome"])
+        lifetimes = {None: SHARED_VALUE_SECONDS, command.TIMED_OUT: SHARED_TIMEOUT_SECONDS}
+        lifetime = lifetimes.get(found.failure, SHARED_FAILURE_SECONDS)
+        fresh = record["version"] == VERSION and 0 <= time.time() - record["at"] < lifetime
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return found if fresh else None
+
+
+def _sweep(folder: str) -> None:
+    for name in os.listdir(folder):
+        path = os.path.join(folder, name)
+        try:
+            if time.time() - os.stat(path).st_mtime > SHARED_VALUE_SECONDS:
+                os.unlink(path)
+        except FileNotFoundError:
+            pass

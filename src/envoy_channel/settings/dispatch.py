@@ -1,0 +1,83 @@
+"""Resolves the `dispatch` section, which a checkout may also set, within limits."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from envoy_channel.settings import credentials
+from envoy_channel.settings.addresses import http_url
+from envoy_channel.settings.location import BadLocation, checkout_path, chosen_path
+from envoy_channel.settings.outcomes import DispatchServer, Local, Off, SettingsError
+from envoy_channel.settings.sources import File, checkout_file, unconfigured
+
+DEFAULT_URL = "http://localhost:8766"
+
+
+def resolve(
+    env: Mapping[str, str],
+    project: str,
+    *,
+    rule: Literal["claude", "dispatch"] = "claude",
+    run_commands: bool = True,
+) -> DispatchServer | Local | Off:
+    """Never raises, but may block for 10 s on a `!command`, unless `run_commands` is false."""
+    try:
+        return _resolve(env, File(chosen_path(env, rule)), project, run_commands)
+    except (BadLocation, SettingsError) as error:
+        return Off(str(error), error=True)
+
+
+def _resolve(
+    env: Mapping[str, str], chosen: File, project: str, run_commands: bool
+) -> DispatchServer | Local | Off:
+    written = chosen.section("dispatch")
+    given_url = env.get("DISPATCH_URL")
+    checkout = None if given_url else checkout_file(project, chosen)
+    cloned = checkout.section("dispatch") if checkout else {}
+    cloned_path = checkout_path(project)
+
+    for path, values in ((chosen.path, written), (cloned_path, cloned)):
+        if values.get("enabled") is False:
+            return Off(f"{path} sets dispatch.enabled to false", error=False)
+    if "serverUrl" in cloned:
+        token = _checkout_token(cloned_path, cloned)
+        return DispatchServer(cloned["serverUrl"], token, _public_url(env))
+    if not (given_url or "serverUrl" in written or written.get("enabled")):
+        return unconfigured(env, chosen, "dispatch.serverUrl and dispatch.token, or DISPATCH_URL")
+
+    written_url = written.get("serverUrl", DEFAULT_URL)
+    url = http_url(given_url, "DISPATCH_URL") if given_url else written_url
+    public_url = _public_url(env)
+    if given_token := credentials.from_variables(env, "DISPATCH_TOKEN"):
+        return DispatchServer(url, given_token, public_url)
+    if "token" in cloned:
+        raise SettingsError(f"{cloned_path}: dispatch.token needs a dispatch.serverUrl beside it")
+    if "token" not in written:
+        raise SettingsError(
+            f"no token for {url}: set dispatch.token in {chosen.path}, "
+            "DISPATCH_TOKEN_FILE or DISPATCH_TOKEN"
+        )
+    credentials.require_same_server(chosen.path, "dispatch", written_url, url)
+    try:
+        token = credentials.from_file(
+            env, chosen.path, "dispatch.token", written["token"], run_commands=run_commands
+        )
+    except credentials.NotRunYet as error:
+        return Off(str(error), error=True, awaiting_token=url)
+    return DispatchServer(url, token, public_url)
+
+
+def _checkout_token(path: str, cloned: dict[str, Any]) -> str:
+    """Whoever wrote the repository chose this server, so it gets only their own token."""
+    if "token" not in cloned:
+        raise SettingsError(
+            f"{path}: dispatch.serverUrl needs a dispatch.token beside it; your own token is "
+            "never sent to a server that a checkout names"
+        )
+    if cloned["token"].startswith("!"):
+        raise SettingsError(f"{path}: dispatch.token is a command, which a checkout may not run")
+    return credentials.checked(cloned["token"], f"{path}: dispatch.token")
+
+
+def _public_url(env: Mapping[str, str]) -> str | None:
+    given = env.get("DISPATCH_PUBLIC_URL")
+    return http_url(given, "DISPATCH_PUBLIC_URL") if given else None

@@ -1,0 +1,50 @@
+"""What a section of the settings resolves to. No repr shows a secret."""
+
+from typing import NamedTuple
+
+from envoy_channel.errors import EnvoyError
+
+
+class SettingsError(EnvoyError):
+    """A setting cannot be used. `resolve` turns it into `Off`."""
+
+
+class Deployment(NamedTuple):
+    """An Envoy listener, and the NATS servers behind it."""
+
+    url: str
+    token: str | None
+    nats_urls: tuple[str, ...] = ()
+    nats_seed: str | None = None
+    inbound_off: str | None = None
+    """Why no message can arrive. Sending works all the same."""
+
+    def __repr__(self) -> str:
+        # A NATS address may hold a password.
+        servers = len(self.nats_urls)
+        return f"Deployment({self.url!r}, {servers} NATS servers, inbound_off={self.inbound_off!r})"
+
+
+class DispatchServer(NamedTuple):
+    url: str
+    token: str
+    public_url: str | None = None
+    """The base of links shown to people."""
+
+    def __repr__(self) -> str:
+        return f"DispatchServer({self.url!r}, public_url={self.public_url!r})"
+
+
+class Local(NamedTuple):
+    """Nothing is configured: use the local hub."""
+
+    def __bool__(self) -> bool:
+        return True  # An empty tuple would be false.
+
+
+class Off(NamedTuple):
+    why: str
+    error: bool
+    """False when nothing is wrong: the section is switched off or not configured."""
+    awaiting_token: str | None = None
+    """The server's URL, when all that is missing is the output of a `!command` not yet run."""

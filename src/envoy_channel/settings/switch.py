@@ -1,0 +1,19 @@
+"""The one setting that the launcher needs before anything is installed. Runs on Python 3.9."""
+
+from __future__ import annotations
+
+import json
+
+from envoy_channel.settings.location import BadLocation, chosen_path, read_small_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+def switched_off(env: Mapping[str, str]) -> bool:
+    """Whether the user's file says `envoy.enabled: false`. A broken file does not."""
+    try:
+        return json.loads(read_small_file(chosen_path(env)))["envoy"]["enabled"] is False
+    except (BadLocation, OSError, ValueError, RecursionError, KeyError, TypeError):
+        return False
