@@ -1,0 +1,118 @@
+"""What the hub offers the packages that extend it: `asks`, `page` and `webhooks`.
+
+Each exports `mount(services)`, an async context manager that yields a list of Starlette routes
+and runs its background work until it is left. The hub adds no check to those routes: each one
+asks `Services.caller` or checks a signature. A `Refusal` that escapes a route is answered in the
+listener's error format.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from starlette.requests import HTTPConnection
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.http import Json
+
+Caller: TypeAlias = Literal["session", "person"]
+
+
+class Refusal(EnvoyError):
+    """A request that the hub turns down. A `status` of 500 or more is worth another try."""
+
+    def __init__(self, status: int, text: str, **details: Any) -> None:
+        super().__init__(text)
+        self.status = status
+        self.details = details
+        """Further keys of the error's JSON body."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """Where this hub runs."""
+
+    url: str
+    """The address people reach it at, with no slash at the end."""
+    data_dir: str
+    """A private folder that outlives the process."""
+    local: bool
+    """Whether this is one person's own hub, on their desktop."""
+    serves_asks: bool
+    """In a team only one hub does."""
+    env: Mapping[str, str] = field(repr=False)
+
+
+class Stored(NamedTuple):
+    seq: int
+    duplicate: bool
+    """The stream already had this event on this topic, and kept that copy only."""
+
+
+class Mail(NamedTuple):
+    envelope: Envelope
+    """Once the message itself is no longer kept, only its id, sender, time and summary."""
+    receipt: Json
+    """As `GET /v1/receipts/<event_id>` answers."""
+
+
+class Entry(NamedTuple):
+    value: bytes
+    revision: int
+
+
+class Bucket(Protocol):
+    """Small values that every hub of a team sees. Each lasts seven days from its last write.
+
+    A key is any text of at most 512 bytes. Every call raises `Refusal` while the bus is down.
+    """
+
+    async def get(self, key: str) -> Entry | None: ...
+
+    async def put(self, key: str, value: bytes, *, revision: int | None = None) -> bool:
+        """With `revision`, write only if the key is still at it (0: absent); say whether it was."""
+
+    async def delete(self, key: str, *, revision: int | None = None) -> bool:
+        """With `revision`, as for `put`: of several hubs that try, one is told True."""
+
+    async def keys(self) -> list[str]: ...
+
+
+class Services(Protocol):
+    @property
+    def site(self) -> Site: ...
+
+    def caller(self, request: HTTPConnection) -> Caller | None:
+        """Whose bearer token the request carries; None for a wrong or missing one."""
+
+    def bucket(self, name: str) -> Bucket:
+        """The keys under `name`, a lower-case word."""
+
+    async def publish(self, envelope: Envelope) -> Stored:
+        """Store a complete envelope on its `topic`: an inbox or another stored subject.
+
+        Repeating a call is safe for 72 hours: a copy with the same topic and the same
+        `dedupe_key` (if that names its event, else the same `event_id`) is dropped. An inbox need
+        not be known yet. Raises `Refusal`: 400 bad topic, 413 too large, 503 try again.
+        """
+
+    async def send(self, message: Json, caller: Caller) -> Json:
+        """`POST /v1/messages/send`, with its body, its answer and its refusals."""
+
+    async def sessions(self, *, stopped: bool = False) -> list[Json]:
+        """The rows of `GET /v1/sessions`, the most recently seen first."""
+
+    async def recent_mail(self, limit: int = 100) -> list[Mail]:
+        """The latest direct mail, oldest first."""
+
+    async def wait_for_change(self, seen: int) -> int:
+        """Wait until sessions, mail or receipts have changed since `seen`; return the next `seen`.
+
+        Start with 0, which returns at once. Changes can come thousands a second, so pause between
+        calls. A killed session announces nothing: while someone watches, also call `sessions`
+        every few seconds.
+        """
+
+    def announce_change(self) -> None:
+        """Wake this hub's callers of `wait_for_change`, as after a new ask."""
