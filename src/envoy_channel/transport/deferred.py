@@ -1,0 +1,36 @@
+"""Importing a module without the dependencies that it seldom uses.
+
+`http.client` brings in TLS, calendars, random numbers and mail encodings, which a plain request
+never touches and which take longer to load than all the rest of a hook. `importlib`'s LazyLoader
+does not help: before Python 3.12 the `import` statement itself sets it off.
+"""
+
+import sys
+from types import ModuleType
+
+
+class _Placeholder(ModuleType):
+    """Stands for a module, and imports it when any of its attributes is wanted."""
+
+    def __getattr__(self, name: str) -> object:
+        _withdraw(self)
+        __import__(self.__name__)
+        return getattr(sys.modules[self.__name__], name)
+
+
+def import_deferring(module: str, *dependencies: str) -> None:
+    """Import `module`, leaving each of `dependencies` until it is first used.
+
+    Later imports of a dependency get the real module.
+    """
+    placeholders = [sys.modules.setdefault(name, _Placeholder(name)) for name in dependencies]
+    try:
+        __import__(module)
+    finally:
+        for placeholder in placeholders:
+            _withdraw(placeholder)
+
+
+def _withdraw(module: ModuleType) -> None:
+    if isinstance(sys.modules.get(module.__name__), _Placeholder):
+        sys.modules.pop(module.__name__, None)
