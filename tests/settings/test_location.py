@@ -63,7 +63,8 @@ def test_a_missing_file_does_not_fall_through_to_the_next(user):
 
 
 @pytest.mark.parametrize(
-    "content", [b"{", [], {"envoy": []}, {"envoy": {"enabled": 0}}, {"dispatch": {"enabled": False}}]
+    "content",
+    [b"{", [], {"envoy": []}, {"envoy": {"enabled": 0}}, {"dispatch": {"enabled": False}}],
 )
 def test_only_a_plain_false_switches_envoy_off(user, content):
     user.write(content)

@@ -1,0 +1,73 @@
+"""`envoy-send`: one message to one session, from a script."""
+
+import os
+import re
+import sys
+from getopt import GetoptError, getopt
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.text import one_line, printable
+
+USAGE = "envoy-send [--from SESSION] [--idempotency-key KEY] <session-id> <word>..."
+HELP = f"""\
+Usage: {USAGE}
+
+Stores a message for a session. Everything after the session's id is the message.
+
+  --from SESSION         The session that replies go to. In a session's shell, that session.
+  --idempotency-key KEY  Any text. A second send to the same session under it is stored once.
+
+`claude-envoy sessions` lists the ids. With no settings, the local hub is started and used."""
+
+
+def main(argv: list[str]) -> int:
+    try:
+        given, words = getopt(argv, "h", ["help", "from=", "idempotency-key="])
+        options = dict(given)
+        if options.keys() & {"-h", "--help"}:
+            print(HELP)
+        elif len(words) < 2 or not all(words) or not all(options.values()):
+            raise EnvoyError(f"usage: {USAGE} (no argument may be empty)")
+        else:
+            _send(words[0], " ".join(words[1:]), options)
+    except (GetoptError, EnvoyError) as error:
+        print(f"Claude Envoy send failed: {printable(one_line(str(error)))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _send(target: str, message: str, options: dict[str, str]) -> None:
+    from envoy_channel.cli import connect
+    from envoy_channel.protocol.listener import ListenerError
+    from envoy_channel.transport import blocking
+
+    key = _wire_key(options.get("--idempotency-key"))
+    body = {"target_session": target, "message": message, "idempotency_key": key}
+    names = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
+    senders = (options.get("--from"), *(os.environ.get(name, "").strip() for name in names))
+    # A background job that reports to its own session is not that session speaking.
+    if (sender := next(filter(None, senders), target)) != target:
+        body["source_session"] = sender
+    try:
+        answer = blocking.run(connect.listener().send(body))
+    except ListenerError as error:
+        if not error.uncertain:
+            raise
+        advice = f"it may have been stored, so send it again with --idempotency-key {key}"
+        raise EnvoyError(f"{error}; {advice}") from error
+    print(f"Sent Envoy message to {printable(target)}.")
+    if answer.get("duplicate"):
+        print("A message with this key was stored before; this one is dropped.", file=sys.stderr)
+    elif answer.get("state") == "stopped":
+        print("That session is not running. The message waits for it.", file=sys.stderr)
+
+
+def _wire_key(given: str | None) -> str:
+    """A listener drops repeats only under a UUID or 32 hex digits, so other text is hashed."""
+    if given is None:
+        return os.urandom(16).hex()
+    if re.fullmatch(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given):
+        return given
+    import hashlib
+
+    return hashlib.sha256(os.fsencode(given)).hexdigest()[:32]
