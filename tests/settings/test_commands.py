@@ -93,7 +93,7 @@ def test_a_command_runs_only_when_its_value_will_be_used(user):
     user.envoy(ENVOY_NATS_URL="nats://other")
     envoy.resolve(user.sandbox.env, inbound=False)
     waiting = dispatch.resolve(user.sandbox.env, "/", run_commands=False)
-    assert (waiting.awaiting_token, runs(user)) == (URL, 0)
+    assert (waiting.url, waiting.awaiting_token, runs(user)) == (URL, True, 0)
     assert user.envoy().nats_seed == "value"
     assert dispatch.resolve(user.sandbox.env, "/", run_commands=False).token == "value"
 

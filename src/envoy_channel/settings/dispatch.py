@@ -44,26 +44,31 @@ def _resolve(
     if not (given_url or "serverUrl" in written or written.get("enabled")):
         return unconfigured(env, chosen, "dispatch.serverUrl and dispatch.token, or DISPATCH_URL")
 
-    written_url = written.get("serverUrl", DEFAULT_URL)
-    url = http_url(given_url, "DISPATCH_URL") if given_url else written_url
+    url = http_url(given_url or written.get("serverUrl", DEFAULT_URL), "DISPATCH_URL")
     public_url = _public_url(env)
-    if given_token := credentials.from_variables(env, "DISPATCH_TOKEN"):
-        return DispatchServer(url, given_token, public_url)
-    if "token" in cloned:
-        raise SettingsError(f"{cloned_path}: dispatch.token needs a dispatch.serverUrl beside it")
+    try:
+        token = credentials.from_variables(env, "DISPATCH_TOKEN")
+        if token is None and "token" in cloned:
+            raise SettingsError(f"{cloned_path}: dispatch.token needs dispatch.serverUrl beside it")
+        token = token or _own_token(env, chosen.path, written, url, run_commands)
+    except SettingsError as error:
+        awaiting = isinstance(error, credentials.NotRunYet)
+        return Off(str(error), error=True, url=url, awaiting_token=awaiting)
+    return DispatchServer(url, token, public_url)
+
+
+def _own_token(
+    env: Mapping[str, str], path: str, written: dict[str, Any], url: str, run_commands: bool
+) -> str:
     if "token" not in written:
         raise SettingsError(
-            f"no token for {url}: set dispatch.token in {chosen.path}, "
+            f"no token for {url}: set dispatch.token in {path}, "
             "DISPATCH_TOKEN_FILE or DISPATCH_TOKEN"
         )
-    credentials.require_same_server(chosen.path, "dispatch", written_url, url)
-    try:
-        token = credentials.from_file(
-            env, chosen.path, "dispatch.token", written["token"], run_commands=run_commands
-        )
-    except credentials.NotRunYet as error:
-        return Off(str(error), error=True, awaiting_token=url)
-    return DispatchServer(url, token, public_url)
+    credentials.require_same_server(path, "dispatch", written.get("serverUrl", DEFAULT_URL), url)
+    return credentials.from_file(
+        env, path, "dispatch.token", written["token"], run_commands=run_commands
+    )
 
 
 def _checkout_token(path: str, cloned: dict[str, Any]) -> str:

@@ -46,5 +46,7 @@ class Off(NamedTuple):
     why: str
     error: bool
     """False when nothing is wrong: the section is switched off or not configured."""
-    awaiting_token: str | None = None
-    """The server's URL, when all that is missing is the output of a `!command` not yet run."""
+    url: str | None = None
+    """Dispatch's URL, when only the token for it is wanting."""
+    awaiting_token: bool = False
+    """Whether that token comes from a `!command` which has not run yet."""
