@@ -39,8 +39,8 @@ def _resolve(
         if values.get("enabled") is False:
             return Off(f"{path} sets dispatch.enabled to false", error=False)
     if "serverUrl" in cloned:
-        token = _checkout_token(cloned_path, cloned)
-        return DispatchServer(cloned["serverUrl"], token, _public_url(env))
+        theirs = _checkout_token(cloned_path, cloned)
+        return DispatchServer(cloned["serverUrl"], theirs, _public_url(env))
     if not (given_url or "serverUrl" in written or written.get("enabled")):
         return unconfigured(env, chosen, "dispatch.serverUrl and dispatch.token, or DISPATCH_URL")
 
