@@ -14,6 +14,7 @@ OLDEST = (2, 9, 10)
 # Debian installs it in /usr/sbin, and a desktop launcher's PATH has no Homebrew.
 SYSTEM_FOLDERS = ("/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 DOWNLOAD_SECONDS = 300
+RELEASES = "A release from https://github.com/nats-io/nats-server/releases will do, on PATH."
 
 
 def find(env: Mapping[str, str]) -> str | None:
@@ -40,19 +41,20 @@ def ensure(env: Mapping[str, str], say: Callable[[str], None]) -> str:
 def advice() -> str:
     if sys.platform == "darwin":
         return f"Install it with `brew install {NAME}`."
-    return (
-        f"Install it with `sudo apt-get install {NAME}`, or put a release from "
-        "https://github.com/nats-io/nats-server/releases on PATH."
-    )
+    return f"Install your system's package, as with `sudo apt-get install {NAME}`. {RELEASES}"
 
 
-def version(path: str) -> tuple[int, ...]:
+def checked_version(path: str) -> str:
+    """Raises if the program does not run or is too old."""
     import re
 
-    printed = _run([path, "--version"], {})
-    if not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", printed)):
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", _run([path, "--version"], {}))
+    if not found:
         raise EnvoyError(f"`{path} --version` printed no version. {advice()}")
-    return tuple(map(int, found.groups()))
+    if tuple(map(int, found.groups())) < OLDEST:
+        oldest = ".".join(map(str, OLDEST))
+        raise EnvoyError(f"{path} is {found[0]}, and {oldest} or later is needed. {RELEASES}")
+    return found[0]
 
 
 def _folder(env: Mapping[str, str]) -> str:

@@ -8,11 +8,10 @@ from __future__ import annotations
 import os
 import sys
 
-from envoy_channel import files
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import ModuleType
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 ENTRY = os.path.join(PACKAGE, "__main__.py")
@@ -27,30 +26,59 @@ MODULES = {
     "dispatch": "dispatch.main",
     "hook": "hooks.main",
     "hub": "hub.main",
+    "slack": "channel.slack.poster",
 }
-STANDARD_LIBRARY_ONLY = ("launch", "bootstrap", "dispatch", "hook")
+STANDARD_LIBRARY_ONLY = ("launch", "bootstrap", "dispatch", "hook", "send", "slack")
+READY_MARKER = "ready"
+"""The file that a finished environment holds. Its time is that of the last use."""
 
 python_with_libraries: Callable[[], str] | None = None
 """Set while this process runs ahead of the environment; calling it builds the environment."""
 
 
 def run(program: str, arguments: list[str]) -> int:
-    if not os.access(PACKAGE, os.W_OK) and not os.path.isdir(os.path.join(PACKAGE, "__pycache__")):
-        # With nowhere to keep bytecode, every start would compile the source again.
-        sys.pycache_prefix = os.path.join(files.cache_home(os.environ), "bytecode")
     if program not in STANDARD_LIBRARY_ONLY:
         load_libraries()
-    module = __import__(f"envoy_channel.{MODULES[program]}", fromlist=["main"])
-    status: int = module.main(arguments)
+    try:
+        status: int = load(program).main(arguments)
+    except ModuleNotFoundError as error:
+        if (error.name or __package__).startswith(__package__):
+            raise
+        print(f"claude-envoy: {missing_library(error)}", file=sys.stderr)
+        return 1
     return status
 
 
+def load(program: str) -> ModuleType:
+    return __import__(f"envoy_channel.{MODULES[program]}", fromlist=["main"])
+
+
 def load_libraries() -> None:
-    """Put the installed libraries on the path. The shims start Python without them."""
-    if sys.flags.no_site:
+    """Put the installed libraries on the path, and keep their environment from being pruned."""
+    import fcntl
+
+    if sys.flags.no_site:  # How the shims start Python, as hooks need no libraries.
         import site
 
         site.main()
+    try:
+        marker = os.open(os.path.join(sys.prefix, READY_MARKER), os.O_RDONLY)
+        fcntl.flock(marker, fcntl.LOCK_SH)  # Left open: the lock ends with the process.
+        os.utime(marker)
+    except OSError:  # Not an environment of ours.
+        pass
+
+
+def missing_library(error: ImportError) -> str:
+    return (
+        f"{sys.executable} cannot load a library: {error}. Run `claude-envoy setup`; if you set "
+        "ENVOY_PYTHON or installed with pip, install the project's dependencies there."
+    )
+
+
+def python_options() -> list[str]:
+    """What the shims start Python with, but for -S."""
+    return ["-I", *(["-X", f"pycache_prefix={sys.pycache_prefix}"] if sys.pycache_prefix else [])]
 
 
 def command(program: str, *arguments: str) -> list[str]:
@@ -58,4 +86,8 @@ def command(program: str, *arguments: str) -> list[str]:
     python = sys.executable
     if python_with_libraries and program not in STANDARD_LIBRARY_ONLY:
         python = python_with_libraries()
-    return [python, "-I", "-S", ENTRY, program, *arguments]
+    return command_on(python, program, *arguments)
+
+
+def command_on(python: str, program: str, *arguments: str) -> list[str]:
+    return [python, *python_options(), "-S", ENTRY, program, *arguments]

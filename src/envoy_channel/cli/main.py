@@ -26,8 +26,11 @@ COMMANDS = {
     "chat": ("driver:chat", "Talk to a headless Claude Code."),
     "seat": ("driver:seat", "Keep a headless Claude Code waiting for mail."),
     "hub": ("hub:hub", "Start, stop or inspect the local hub."),
+    "webhooks": ("webhooks:webhooks", "Receive GitHub and Slack events on the local hub."),
     "legion": ("legion:legion", "Prepare the plugin for Legion's panes."),
 }
+DRIVER_COMMANDS = ("run", "chat", "seat")
+HELP = ["-h", "--help"]
 
 
 class Commands(click.Group):
@@ -46,7 +49,7 @@ class Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, context_settings={"help_option_names": HELP})
 @click.version_option(__version__, message="claude-envoy %(version)s")
 def cli() -> None:
     """A durable inbox for every Claude Code session."""
@@ -55,6 +58,10 @@ def cli() -> None:
 def main(argv: list[str]) -> int:
     """A command fails by raising `EnvoyError`, or sets its status with `ctx.exit(n)`."""
     try:
+        if argv and argv[0] in DRIVER_COMMANDS and not set(argv) & set(HELP):
+            from envoy_channel.cli.setup import prepare_driver
+
+            prepare_driver()
         status = cli.main(argv, prog_name="claude-envoy", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:

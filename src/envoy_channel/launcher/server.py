@@ -1,12 +1,99 @@
-"""Starts the MCP server."""
+"""Starts the MCP server: greets Claude Code at once, then hands over to the real one.
+
+One failed start makes Claude Code disable the plugin for 15 minutes, so nothing that goes wrong on
+the way ends the process. Claude Code waits for the first answer, so most imports come after it.
+"""
 
 from __future__ import annotations
 
 import os
 
 from envoy_channel import programs
+from envoy_channel.launcher.conversation import Conversation
+from envoy_channel.protocol.handshake import Greeter
+from envoy_channel.settings.switch import switched_off
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
 
 
 def main(argv: list[str]) -> int:
-    pane = ("LEGION_BOOT_TOKEN_FILE", "LEGION_BOOT_TOKEN", "LEGION_CLAUDE_INBOX")
-    return programs.run("pane" if any(map(os.environ.get, pane)) else "server", argv)
+    """The one argument, if any, is the descriptor of a conversation that began before an `exec`."""
+    return launch(libraries=True, saved=int(argv[0]) if argv and argv[0].isdigit() else None)
+
+
+def launch(*, libraries: bool, saved: int | None = None) -> int:
+    env = os.environ
+    worker = bool(env.get("LEGION_BOOT_TOKEN") or env.get("LEGION_BOOT_TOKEN_FILE"))
+    pane = worker or bool(env.get("LEGION_CLAUDE_INBOX"))
+    # Under `run`, `chat` and `seat` the driver is the session, and serves the tools itself.
+    driven = not pane and env.get("ENVOY_DRIVEN") == "1"
+    off = driven or (not pane and switched_off(env))
+    catalog = os.path.join(programs.PACKAGE, "legion" if worker else "channel", "catalog.json")
+    conversation = Conversation(Greeter(catalog, off=off))
+    try:
+        if saved is not None:
+            conversation.restore(saved)
+        while not (conversation.greeter.revision or conversation.unanswered or conversation.ended):
+            conversation.read()
+
+        never = "it is switched off for this session." if off else None
+        if libraries and not driven:
+            try:
+                server = _load_while_greeting("pane" if pane else "server", conversation)
+            except Exception as error:
+                never = never or _beyond_repair(error, rebuilt=saved is not None)
+            else:
+                status: int = server.take_over(conversation.greeter, conversation.backlog())
+                return status
+
+        from envoy_channel.launcher import stand_in
+
+        tools = {tool["name"] for tool in Greeter(catalog).catalog["tools"]}
+        return stand_in.serve(conversation, tools=tools, patient=pane, never=never)
+    except (KeyboardInterrupt, BrokenPipeError):  # Claude Code ends a server with SIGINT.
+        return 0
+
+
+def _load_while_greeting(program: str, conversation: Conversation) -> ModuleType:
+    """Loading the SDK takes many times as long as the rest of the greeting, which goes on."""
+    import gc
+    import select
+    import threading
+
+    loaded, announce = os.pipe()
+
+    def greet() -> None:
+        while not conversation.ended and loaded not in select.select([0, loaded], [], [])[0]:
+            conversation.read()
+
+    greeting = threading.Thread(target=greet, daemon=True)
+    greeting.start()
+    gc.disable()  # Imports make many objects and no garbage.
+    try:
+        from envoy_channel.environment import layout, pruning
+
+        programs.load_libraries()
+        pruning.prune(layout.Layout(os.environ))
+        return programs.load(program)
+    finally:
+        gc.freeze()
+        gc.enable()
+        os.close(announce)
+        greeting.join()
+        os.close(loaded)
+
+
+def _beyond_repair(error: Exception, *, rebuilt: bool) -> str | None:
+    """Why the server cannot be loaded; None if building the environment again may help."""
+    import traceback
+
+    from envoy_channel.environment.layout import Layout
+
+    traceback.print_exc()
+    if not rebuilt and Layout(os.environ).running_in_it():
+        return None
+    if isinstance(error, ImportError):
+        return programs.missing_library(error)
+    return f"its server failed to load: {error!r}"

@@ -4,22 +4,38 @@
 # Claude Code waits for this on every start and every hook, so once the environment exists only
 # shell builtins run. The paths are those of environment/layout.py.
 
-envoy_entry=$envoy_package/__main__.py
-[ -z "${ENVOY_PYTHON-}" ] || exec "$ENVOY_PYTHON" -I -S "$envoy_entry" "$envoy_program" "$@"
-
 case ${XDG_CACHE_HOME-} in
 /*) envoy_cache=$XDG_CACHE_HOME/claude-envoy ;;
 *) envoy_cache=${HOME-}/.cache/claude-envoy ;;
 esac
+
+# With nowhere to keep bytecode, every start would compile the source again.
+envoy_bytecode=
+[ -w "$envoy_package" ] || envoy_bytecode=$envoy_cache/bytecode
+
+envoy_become() {
+    envoy_python=$1 && shift
+    exec "$envoy_python" -I -S -X "pycache_prefix=$envoy_bytecode" "$envoy_package/__main__.py" "$@"
+}
+
+[ -z "${ENVOY_PYTHON-}" ] || envoy_become "$ENVOY_PYTHON" "$envoy_program" "$@"
+
 read -r _ _ envoy_key _ <"$envoy_package/environment/requirements.txt"
-envoy_python=$envoy_cache/envs/$envoy_key/bin/python
-if [ -f "$envoy_cache/envs/$envoy_key/ready" ] && [ -x "$envoy_python" ]; then
-    exec "$envoy_python" -I -S "$envoy_entry" "$envoy_program" "$@"
+envoy_home=$envoy_cache/envs/$envoy_key
+# `setup` repairs the environment, so it must not depend on it.
+if [ -f "$envoy_home/ready" ] && [ -x "$envoy_home/bin/python" ] &&
+    [ "$envoy_program ${1-}" != "cli setup" ]; then
+    envoy_become "$envoy_home/bin/python" "$envoy_program" "$@"
+fi
+
+# Until there is an environment, hooks and `dispatch` run on the Python that was found last time.
+if [ -x "$envoy_cache/python" ]; then
+    envoy_become "$envoy_cache/python" bootstrap "$envoy_program" "$@"
 fi
 
 # Each candidate is run, since a name on PATH may be a version manager's shim with nothing behind it.
 envoy_find() {
-    for envoy_name in "$envoy_cache/python" python3 python3.14 python3.13 python3.12 python3.11 \
+    for envoy_name in python3 python3.14 python3.13 python3.12 python3.11 \
         /usr/bin/python3 /opt/homebrew/bin/python3 /usr/local/bin/python3 python; do
         "$envoy_name" -I -S -c "import os, sys
 if sys.version_info < (3, $1): sys.exit(1)
@@ -31,7 +47,7 @@ print(os.path.realpath(sys.executable))" </dev/null 2>/dev/null && return
 # An older Python cannot run the programs. It can still greet Claude Code, have uv fetch a newer
 # one, and say what is missing.
 if envoy_python=$(envoy_find 11 || envoy_find 8); then
-    exec "$envoy_python" -I -S "$envoy_entry" bootstrap "$envoy_program" "$@"
+    envoy_become "$envoy_python" bootstrap "$envoy_program" "$@"
 fi
 [ "$envoy_program" != hook ] || exit 0
 echo "claude-envoy: Python 3.11 or later is needed and none was found. Install it, then try again." >&2

@@ -1,0 +1,91 @@
+"""`claude-envoy setup`. The launcher has built the environment by the time this runs."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+
+import click
+
+from envoy_channel import broker_program
+from envoy_channel.cli import allowance, output
+from envoy_channel.environment import build, pruning
+from envoy_channel.environment.layout import Layout
+from envoy_channel.errors import EnvoyError
+from envoy_channel.settings import envoy
+from envoy_channel.settings.outcomes import Deployment
+
+
+@click.command()
+@click.option("--driver", is_flag=True, help="Also install what run, chat and seat need.")
+def setup(driver: bool) -> None:
+    """Install the libraries and the broker, or repair them.
+
+    At a terminal it offers to allow the plugin's tools in Claude Code's settings.
+    """
+    at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    pruning.prune(Layout(os.environ))
+    output.say(f"Libraries: {sys.prefix} (Python {sys.version.split()[0]})")
+    if driver:
+        _install_driver()
+        output.say("Driver: installed")
+    _provide_broker(at_terminal)
+    if at_terminal:
+        _offer_allowance()
+    output.say("Ready.")
+
+
+def prepare_driver() -> None:
+    """Before `run`, `chat` or `seat`."""
+    if not _has_driver():
+        from envoy_channel.driver import readiness
+
+        readiness.find_program(os.environ)  # Without Claude Code the download would be for nothing.
+        _install_driver()
+
+
+def _has_driver() -> bool:
+    layout = Layout(os.environ)
+    if layout.running_in_it():
+        return os.path.exists(layout.driver_marker)
+    return importlib.util.find_spec("claude_agent_sdk") is not None
+
+
+def _install_driver() -> None:
+    if Layout(os.environ).running_in_it():
+        build.ensure_driver(os.environ, output.note)
+        importlib.invalidate_caches()
+    elif not _has_driver():
+        raise EnvoyError(
+            f"{sys.executable} lacks the `driver` extra. Install the project there again with "
+            "[driver] after its path, as in `pip install '.[driver]'`."
+        )
+
+
+def _provide_broker(at_terminal: bool) -> None:
+    env = os.environ
+    if not broker_program.find(env):
+        if isinstance(found := envoy.resolve(env, rule="command", inbound=False), Deployment):
+            output.say(f"Broker: not needed, as your settings name {found.url}")
+            return
+        install = ["brew", "install", broker_program.NAME]
+        brew = at_terminal and shutil.which("brew")
+        if brew and click.confirm(f"Run `{' '.join(install)}`?", default=True):
+            subprocess.run(install, check=False)
+    path = broker_program.ensure(env, output.note)
+    output.say(f"Broker: {path} ({broker_program.checked_version(path)})")
+
+
+def _offer_allowance() -> None:
+    path = allowance.settings_path(os.environ)
+    try:
+        if not (rules := allowance.missing(path)):
+            return
+        question = f"Let sessions use {len(rules)} envoy_* tools without asking each time ({path})?"
+        if click.confirm(question, default=False):
+            allowance.grant(path)
+            output.say("Allowed. slack_post still asks.")
+    except EnvoyError as error:
+        output.note(f"Claude Code's settings were left alone: {error}")
