@@ -1,0 +1,1 @@
+"""A suite is a module here with `run(bench)`: see `harness`. It may use the tests' support."""
