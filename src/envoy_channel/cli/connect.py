@@ -1,9 +1,11 @@
 """The deployment that a command talks to: the configured one, or else the local hub."""
 
 import os
+import sys
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.listener import Listener
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Deployment, Local, Off
@@ -21,3 +23,20 @@ def listener() -> Listener:
     """Its calls are exchanges, for `transport.blocking.run`."""
     found = deployment()
     return Listener(found.url, found.token)
+
+
+def person_present() -> bool:
+    """Whether a person typed this command, so that it may speak as one."""
+    in_agent_shell = any(map(os.environ.get, ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION")))
+    return not in_agent_shell and (sys.stdin.isatty() or sys.stdout.isatty())
+
+
+def speaker() -> tuple[Listener, Json]:
+    """The listener to send through, and the fields that say who sends."""
+    env, found = os.environ, deployment()
+    if person_present() and found == local_hub.find(env):
+        return Listener(found.url, local_hub.person_token(env)), {"source": "human"}
+    fields = {"source": "agent"}
+    if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):
+        fields["source_session"] = session_id
+    return Listener(found.url, found.token), fields

@@ -27,8 +27,11 @@ def show_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns fitted to the terminal; for a pipe, whole cells with tabs between them."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: str = "") -> None:
+    """Columns fitted to the terminal; for a pipe, whole cells with tabs between them.
+
+    The column headed `whole` is never folded, so that it can be copied.
+    """
     cells = [[printable(one_line(str(cell))) for cell in row] for row in rows]
     if not sys.stdout.isatty():
         click.echo("\n".join("\t".join(row) for row in [headings, *cells]))
@@ -37,7 +40,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    columns = (Column(heading, overflow="fold") for heading in headings)
+    columns = (Column(heading, overflow="fold", no_wrap=heading == whole) for heading in headings)
     drawn = Table(*columns, box=None, pad_edge=False)
     for row in cells:
         drawn.add_row(*row)

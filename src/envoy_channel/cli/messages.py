@@ -1,0 +1,180 @@
+"""`claude-envoy send` and `claude-envoy publish`."""
+
+import re
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from envoy_channel.cli import connect, output, sessions, targets
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol import envelope, subjects
+from envoy_channel.protocol.http import Exchange, Json
+from envoy_channel.protocol.listener import Listener, ListenerError
+from envoy_channel.transport.blocking import run
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+MOST_READ = 16 * 2**20
+"""Bytes of stdin. The listener states its own, lower limit."""
+STILL_PENDING = 3
+"""The exit status of a wait that ran out."""
+LONGEST_POLL = 30.0
+_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+def _message_options(command: Command) -> Command:
+    for add in (
+        output.json_option,
+        click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
+        click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
+        click.option("--expects-reply", type=click.Choice(envelope.REPLY_WISHES)),
+        click.option("--urgency", type=click.Choice(envelope.URGENCIES), help="low wakes nobody."),
+        click.argument("text", nargs=-1),
+    ):
+        command = add(command)
+    return command
+
+
+@click.command()
+@click.argument("session")
+@_message_options
+@click.option("--wait", is_flag=True, help="Wait until the message has reached the model.")
+@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Limit the wait.")
+def send(
+    session: str,
+    text: tuple[str, ...],
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Send TEXT to SESSION: an id, the start of one, or a title.
+
+    With no TEXT, or with -, the message is read from stdin. A wait that runs out exits with 3,
+    and the message stays pending.
+    """
+    wait = wait or timeout is not None
+    message = _message(text, fields)
+    listener, speaker = connect.speaker()
+    if wait and "hub" not in run(listener.health()):
+        raise EnvoyError(f"{listener.url} keeps no receipts to wait for; nothing was sent")
+    target = _target(listener, session)
+    body = {**speaker, **message, "target_session": target["session_id"]}
+    sent = _post(listener.send(body), body)
+    if not as_json:
+        output.say(_describe_sent(sent, target))
+
+    receipt = _wait_for_receipt(listener, sent["event_id"], timeout) if wait else None
+    if as_json:
+        output.show_json({**sent, "receipt": receipt} if receipt else sent)
+    if receipt is None:
+        return
+    if receipt["state"] == "expired":
+        raise EnvoyError("the message expired before the session took it")
+    if receipt["state"] == "stored":
+        output.note(f"Not delivered after {timeout:g} s. The message stays pending.")
+        click.get_current_context().exit(STILL_PENDING)
+    if not as_json:
+        output.say("Delivered.")
+
+
+@click.command()
+@click.argument("topic")
+@_message_options
+def publish(topic: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> None:
+    """Publish TEXT on TOPIC, such as team.builds or role.reviewer.
+
+    The leading `notifications.` may be left out. With no TEXT, or with -, the message is read
+    from stdin.
+    """
+    topic = subjects.ROOT + topic.removeprefix(subjects.ROOT)
+    subjects.check_subject(topic)
+    message = _message(text, fields)
+    listener, speaker = connect.speaker()
+    body = {**speaker, **message, "topic": topic}
+    published = _post(listener.publish(body), body)
+    if as_json:
+        output.show_json(published)
+    else:
+        output.say(f"Published {published['event_id']} on {topic}{_audience(published)}.")
+
+
+def _message(words: tuple[str, ...], fields: dict[str, Any]) -> Json:
+    if not words and sys.stdin.isatty():
+        raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
+    text = _read_stdin() if words in ((), ("-",)) else " ".join(words)
+    if not text.strip():
+        raise click.UsageError("The message is empty.")
+    given = {name: str(value) for name, value in fields.items() if value}
+    return {"message": text, "idempotency_key": str(uuid.uuid4()), **given}
+
+
+def _read_stdin() -> str:
+    data = sys.stdin.buffer.read(MOST_READ + 1)
+    if len(data) > MOST_READ:
+        raise EnvoyError(f"stdin holds more than {MOST_READ >> 20} MiB; nothing was sent")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+    except UnicodeDecodeError as error:
+        raise EnvoyError(f"stdin is not UTF-8 (at byte {error.start}); nothing was sent") from None
+
+
+def _target(listener: Listener, given: str) -> Json:
+    if re.fullmatch(_UUID, given):  # The listener knows best, and a long list takes time.
+        return {"session_id": given}
+    return targets.choose(given, sessions.fetch(listener))
+
+
+def _post(exchange: Exchange[Json], body: Json) -> Json:
+    try:
+        answer = run(exchange)
+        if "event_id" not in answer:
+            raise ListenerError("the listener's answer names no message", uncertain=True)
+    except ListenerError as error:
+        if not error.uncertain:
+            raise
+        again = f"to repeat it without a second copy, add --key {body['idempotency_key']}"
+        raise EnvoyError(f"{error}. The message may have been stored; {again}") from error
+    return answer
+
+
+def _describe_sent(sent: Json, target: Json) -> str:
+    if sent.get("duplicate"):
+        return f"Already sent to {targets.name(target)} under that key."
+    line = f"Sent {sent['event_id']} to {targets.name(target)}."
+    if sent.get("state") == "stopped" or sent.get("recipient_state") == "unresponsive":
+        kept = f"{sent['kept_days']} days" if "kept_days" in sent else "72 hours"
+        return f"{line} The session is stopped; the message waits for up to {kept}."
+    if target.get("wakeable") is False:
+        return f"{line} The session cannot be woken: {target.get('note') or 'no route works'}"
+    return line
+
+
+def _audience(published: Json) -> str:
+    if published.get("kept"):
+        return "; nobody holds the role, so it is kept for the next holder"
+    if holder := published.get("holder"):
+        return f", held by {holder}"
+    if "recipients" in published:
+        return f"; followers: {published['recipients']}"
+    return ""
+
+
+def _wait_for_receipt(listener: Listener, event_id: str, timeout: float | None) -> Json:
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    receipt: Json = {"event_id": event_id, "state": "stored"}
+    while True:
+        left = max(0.0, deadline - time.monotonic())
+        try:
+            receipt = run(listener.receipt(event_id, wait=round(min(left, LONGEST_POLL), 3)))
+        except ListenerError as error:
+            if 0 < error.status < 500:
+                raise
+            time.sleep(min(left, 1.0))
+            listener = connect.listener()  # A hub that has restarted may be on another port.
+        if receipt["state"] != "stored" or time.monotonic() >= deadline:
+            return receipt
