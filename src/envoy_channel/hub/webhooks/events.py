@@ -1,0 +1,63 @@
+"""An event from outside, and the envelopes that carry it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.envelope import Envelope, summarise
+from envoy_channel.protocol.text import head, one_line
+
+MAX_TEXT = 16_000
+"""For each field. The event links to the rest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    topics: Sequence[str]
+    """The most specific first, since a session that follows several is shown the first copy."""
+    summary: str
+    payload: Mapping[str, object]
+    outsider: str = ""
+    """A label, when the text is by someone who is not part of the project."""
+    quiet: bool = False
+
+
+def topic(*names: str) -> str:
+    """Each name becomes one word of the topic, whatever it holds."""
+    words = (re.sub(r"[\s\x00-\x1f\x7f\ud800-\udfff]", "_", subjects.segment(n)) for n in names)
+    return subjects.ROOT + ".".join(word or "unknown" for word in words)
+
+
+def envelopes(source: str, delivery: str, event: Event, *, now_ms: int) -> list[Envelope]:
+    """One for each topic. A repeated `delivery` gives the same ids, on any hub."""
+    key = f"{source}.{delivery}"
+    digest = hashlib.sha256(key.encode()).hexdigest()
+    payload = {"warning": event.outsider, **event.payload}
+    kept = {name: _capped(value) for name, value in payload.items() if value != ""}
+    if any(kept.get(name) != payload[name] for name in ("body", "text") if name in kept):
+        kept["body_truncated"] = "true"
+    label = f"[{event.outsider}] " if event.outsider else ""
+    shared: Envelope = {
+        "event_id": digest[:32],
+        "trace_id": digest[32:],
+        "source": source,
+        "source_event_id": delivery,
+        "dedupe_key": key,
+        "issued_at": now_ms,
+        "payload_summary": _encodable(summarise(label + one_line(event.summary[:1000]))),
+        "payload": _encodable(json.dumps(kept, ensure_ascii=False, separators=(",", ":"))),
+    }
+    if event.outsider or event.quiet:
+        shared["urgency"] = "low"
+    return [{**shared, "topic": name} for name in event.topics]
+
+
+def _capped(value: object) -> object:
+    return head(value, MAX_TEXT) if isinstance(value, str) else value
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
