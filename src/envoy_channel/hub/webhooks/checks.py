@@ -40,7 +40,8 @@ class Run(BaseModel):
     conclusion: str = ""
 
     def recency(self) -> tuple[str, bool, str]:
-        return self.ended_at or self.started_at, bool(self.conclusion), self.conclusion
+        # A skipped job can end a second before it starts.
+        return max(self.ended_at, self.started_at), bool(self.conclusion), self.conclusion
 
 
 class Suite(BaseModel):
