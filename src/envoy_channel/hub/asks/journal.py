@@ -1,0 +1,64 @@
+"""Recording an event, with the envelopes that will announce it, in the write's own transaction."""
+
+from envoy_channel.hub.asks import events
+from envoy_channel.hub.asks.call import Call
+from envoy_channel.hub.asks.events import Audience
+from envoy_channel.hub.asks.store import encode
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.http import Json
+
+_NOBODY = Audience()
+
+
+def next_event_id(call: Call) -> int:
+    # Ids follow the clock. A counter would go back when a backup is restored, and the bus would
+    # then drop new answers as repeats of old ones.
+    last: int = call.store.value("SELECT max(id) FROM events") or 0
+    return max(last + 1, int(call.moment.timestamp() * 1_000_000))
+
+
+def last_seq(call: Call, issue_key: str | None) -> int:
+    return call.store.value("SELECT max(seq) FROM events WHERE issue_key IS ?", issue_key) or 0
+
+
+def record(
+    call: Call, issue: Json | None, kind: str, payload: Json, audience: Audience = _NOBODY
+) -> Json:
+    """Store an event and queue it for everyone it concerns. One on no issue is only stored."""
+    key = issue["key"] if issue else None
+    event = {
+        "id": next_event_id(call),
+        "issue_key": key,
+        "seq": last_seq(call, key) + 1,
+        "type": kind,
+        "actor": call.actor,
+        "notify": events.notifies(kind, payload, call.actor),
+        "created_at": call.now,
+        "payload": payload,
+    }
+    call.store.run("INSERT INTO events (id, doc) VALUES (?, ?)", event["id"], encode(event))
+    call.events.append(event)
+    if issue:
+        routed_to = call.holder(issue["route"]) if issue["route"] else None
+        for topic in events.topics(event, issue, audience, routed_to):
+            send(call, event, topic, audience)
+    return event
+
+
+def send(
+    call: Call, event: Json, topic: str, audience: Audience, delivery: Json | None = None
+) -> None:
+    envelope = events.envelope(event, topic, delivery)
+    call.store.run("INSERT INTO outbox (envelope) VALUES (?)", encode(envelope))
+    session = topic.removeprefix(subjects.INBOXES)
+    if session != topic and (relation := events.relation(event, session, audience)):
+        payload = event["payload"]
+        call.store.run(
+            "INSERT OR REPLACE INTO heard VALUES (?, ?, ?, ?, ?, ?)",
+            session,
+            payload["id"],
+            event["type"].partition(".")[0],
+            relation,
+            "previous_answer" in payload,
+            call.now,
+        )

@@ -1,0 +1,82 @@
+"""`/api/v1` over HTTP."""
+
+import asyncio
+import contextlib
+import json
+import re
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from envoy_channel.hub import services
+from envoy_channel.hub.asks import requests
+from envoy_channel.hub.asks.desk import Desk
+from envoy_channel.hub.asks.fields import Query
+from envoy_channel.hub.asks.refusal import Refusal
+
+MAX_BODY_BYTES = 1 << 20
+MAX_WAIT_SECONDS = 30
+_MAX_DISCARDED_BYTES = 32 << 20
+
+
+async def respond(desk: Desk, request: Request, person: str | None) -> Response:
+    """Serve the route in the `path` parameter, for a caller whose credential was accepted."""
+    keys = request.headers.getlist("idempotency-key")
+    method, path = request.method, "/" + request.path_params["path"]
+    try:
+        try:
+            body = await read_body(request)
+        finally:  # For an upload, this says more than a complaint about its size or type.
+            requests.check_served(method, path)
+        query = request.query_params.multi_items()
+        reply = await _serve(desk, requests.Request(person, method, path, query, body, keys))
+    except Refusal as refusal:
+        reply = requests.refused(refusal)
+    except services.Refusal as refusal:
+        reply = requests.refused(Refusal(refusal.status, "INTERNAL", str(refusal)))
+    response = as_response(reply)
+    if len(keys) == 1 and re.fullmatch(requests.KEY, keys[0]):
+        response.headers["Idempotency-Key"] = keys[0]
+    if reply.replayed:
+        response.headers["Idempotency-Replayed"] = "?1"
+    return response
+
+
+def as_response(reply: requests.Reply) -> Response:
+    return Response(reply.body, reply.status, media_type="application/json")
+
+
+async def read_body(request: Request) -> bytes:
+    body, size = bytearray(), 0
+    try:
+        # A body that is too large is read on and thrown away, up to a point. Hanging up on a
+        # client that is still sending would show it a broken connection and not the reason.
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) <= MAX_BODY_BYTES:
+                body += chunk
+            elif size > _MAX_DISCARDED_BYTES:
+                break
+    except ClientDisconnect:
+        raise Refusal(400, "INVALID_JSON", "the body was cut short") from None
+    if size > MAX_BODY_BYTES:
+        raise Refusal(413, "CAP_EXCEEDED", f"the body is over {MAX_BODY_BYTES} bytes")
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if body and kind != "application/json":
+        raise Refusal(415, "JSON_CONTENT_TYPE", "send Content-Type: application/json")
+    return bytes(body)
+
+
+async def _serve(desk: Desk, request: requests.Request) -> requests.Reply:
+    """`GET /asks/<id>?wait=<seconds>` holds its reply while the ask is open."""
+    if request.method != "GET" or not re.fullmatch("/asks/(?!open$)[^/]+", request.path):
+        return await desk.serve(request)
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + Query(request.query).number("wait", 0, MAX_WAIT_SECONDS, 0)
+    while True:
+        written = desk.next_write()
+        reply = await desk.serve(request)
+        left = deadline - clock()
+        if reply.status != 200 or left <= 0 or json.loads(reply.body)["ask"]["state"] != "open":
+            return reply
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(written.wait(), left)

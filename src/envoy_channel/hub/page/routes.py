@@ -1,0 +1,160 @@
+"""The page's HTTP routes: its files, signing in, the live state, and the person's writes."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from envoy_channel.hub.asks import requests, service, web
+from envoy_channel.hub.asks.desk import Desk
+from envoy_channel.hub.asks.fields import Fields, parse_body
+from envoy_channel.hub.asks.refusal import Refusal, not_found
+from envoy_channel.hub.asks.store import encode
+from envoy_channel.hub.page import access, records, view
+from envoy_channel.hub.services import Services
+from envoy_channel.protocol.asks import NOT_SERVED
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    # Trusted Types with no policy: the browser itself refuses to turn any string into markup.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_HOLD_SECONDS = 20
+_LOOK_AGAIN_SECONDS = 3  # A session that was killed announces nothing.
+_LEAST_PAUSE_SECONDS = 0.1
+
+
+class Page:
+    def __init__(self, hub: Services, desk: Desk | None) -> None:
+        self._hub = hub
+        self._desk = desk
+        self._codes = access.Secrets(access.CODE_SECONDS)
+        self._keys = access.Secrets(access.KEY_SECONDS)
+
+    def routes(self) -> list[Route]:
+        table: list[tuple[str, str, Handler]] = [
+            ("GET", "/", self._file),
+            # The links that `dispatch` prints.
+            ("GET", "/issues/{rest:path}", self._file),
+            ("GET", "/projects/{rest:path}", self._file),
+            ("GET", "/agents/{rest:path}", self._file),
+            ("GET", "/page/static/{name}", self._file),
+            ("POST", "/page/key", self._sign_in),
+            ("DELETE", "/page/key", self._sign_out),
+            ("GET", "/page/state", self._state),
+            ("POST", "/page/api/{path:path}", self._write),
+            ("POST", "/page/link", self._link),
+        ]
+        return [Route(path, self._guarded(run), methods=[method]) for method, path, run in table]
+
+    def _guarded(self, handler: Handler) -> Handler:
+        async def endpoint(request: Request) -> Response:
+            host, url = request.headers.get("host", ""), self._hub.site.url
+            try:
+                if not access.is_our_host(host, url):
+                    raise Refusal(421, "WRONG_HOST", f"this page is served at {url} only")
+                if not access.is_our_origin(request.headers.get("origin"), host, url):
+                    raise Refusal(403, "WRONG_ORIGIN", "other sites cannot use this page")
+                response = await handler(request)
+            except Refusal as refusal:
+                response = web.as_response(requests.refused(refusal))
+            response.headers.update(_HEADERS)
+            return response
+
+        return endpoint
+
+    async def _file(self, request: Request) -> Response:
+        name = request.path_params.get("name", "index.html")
+        for file in _STATIC.iterdir():
+            if file.name == name and file.suffix in _TYPES:
+                return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
+        raise not_found("that file")
+
+    async def _link(self, request: Request) -> Response:
+        if (caller := self._hub.caller(request)) != "person":
+            status, code = (403, "HUMAN_ONLY") if caller else (401, "UNAUTHORIZED")
+            raise Refusal(status, code, "only this hub's person token can open the page")
+        self._require_desk()
+        person = (await _fields(request)).optional_text("person", 320) or service.SOMEONE
+        code = self._codes.issue(person, time.time())
+        return JSONResponse({"code": code, "seconds": access.CODE_SECONDS})
+
+    async def _sign_in(self, request: Request) -> Response:
+        code = (await _fields(request)).text("code", 200)
+        person = self._codes.person(code, time.time())
+        self._codes.revoke(code)
+        if person is None:
+            raise Refusal(401, "LINK_USED", "That link was already used, or has expired.")
+        return JSONResponse({"key": self._keys.issue(person, time.time())})
+
+    async def _sign_out(self, request: Request) -> Response:
+        self._keys.revoke(_key(request))
+        return JSONResponse({})
+
+    def _person(self, request: Request) -> str:
+        if (person := self._keys.person(_key(request), time.time())) is None:
+            raise Refusal(401, "UNAUTHORIZED", "This browser is not signed in.")
+        return person
+
+    def _require_desk(self) -> Desk:
+        if self._desk is None:
+            raise Refusal(400, NOT_SERVED, service.ELSEWHERE)
+        return self._desk
+
+    async def _write(self, request: Request) -> Response:
+        person = self._person(request)
+        return await web.respond(self._require_desk(), request, person)
+
+    async def _state(self, request: Request) -> Response:
+        """All that the page shows, as soon as it differs from what the browser has `seen`."""
+        deadline = time.monotonic() + _HOLD_SECONDS
+        while True:
+            change = await self._hub.wait_for_change(0)
+            state = await self._snapshot(self._person(request), request.query_params.get("issue"))
+            version = hashlib.sha256(state).hexdigest()[:32]
+            if version != request.query_params.get("seen"):
+                return Response(
+                    state, headers={"ETag": f'"{version}"'}, media_type="application/json"
+                )
+            if time.monotonic() > deadline or await request.is_disconnected():
+                return Response(status_code=204)
+            await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._hub.wait_for_change(change), _LOOK_AGAIN_SECONDS)
+
+    async def _snapshot(self, person: str, issue: str | None) -> bytes:
+        stored = await self._require_desk().work(lambda store: records.read(store, issue))
+        sessions = await self._hub.sessions(stopped=True)
+        mail = await self._hub.recent_mail(records.RECENT)
+        return encode(view.state(person, stored, sessions, mail)).encode(errors="replace")
+
+
+def _key(request: Request) -> str:
+    return request.headers.get("authorization", "").removeprefix("Bearer ")
+
+
+async def _fields(request: Request) -> Fields:
+    return Fields(parse_body(await web.read_body(request)), "INVALID_JSON")

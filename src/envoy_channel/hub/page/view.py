@@ -1,0 +1,159 @@
+"""The state that the page draws, made from the hub's records. No I/O and no clock.
+
+Texts pass through `printable`, since a right-to-left override misleads in a page as it does in a
+terminal.
+"""
+
+import json
+from collections.abc import Sequence
+
+from envoy_channel.hub.asks.events import answer_text, epoch_ms
+from envoy_channel.hub.asks.rules import session_of
+from envoy_channel.hub.page.records import RECENT, Records
+from envoy_channel.hub.services import Mail
+from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.text import head, printable
+
+_LONGEST_MAIL = 4000
+_MOST_STOPPED = 20
+
+
+def state(person: str, stored: Records, sessions: Sequence[Json], mail: Sequence[Mail]) -> Json:
+    names = _Names(person, sessions)
+    receipts = {each.receipt["event_id"]: each.receipt["state"] for each in mail}
+    entries = [_writing(writing, names, receipts) for writing in stored.writings]
+    entries += filter(None, (_letter(each, names) for each in mail))
+    issue = stored.issue
+    return {
+        "person": printable(person),
+        "asks": [_ask(ask, names) for ask in stored.asks],
+        "open_count": stored.open_count,
+        "sessions": _sessions(sessions),
+        "mail": sorted(entries, key=lambda entry: entry["at"])[-RECENT:],
+        "issue": issue and {key: printable(issue[key]) for key in ("key", "title", "status")},
+    }
+
+
+class _Names:
+    def __init__(self, person: str, sessions: Sequence[Json]) -> None:
+        self._person = person
+        self._titles = {row["session_id"]: row.get("title") for row in sessions}
+
+    def session(self, id: str, last_title: str | None = None) -> Json:
+        name = self._titles.get(id) or last_title or id
+        return {"kind": "session", "id": id, "name": printable(head(name, 120))}
+
+    def actor(self, actor: Json) -> Json:
+        if session := session_of(actor):
+            return self.session(session, actor.get("origin", {}).get("session_title"))
+        name = "You" if actor["id"] == self._person else printable(actor["id"])
+        return {"kind": "person", "name": name}
+
+
+def _ask(ask: Json, names: _Names) -> Json:
+    return {
+        **{key: ask[key] for key in ("id", "issue_key", "multiple", "urgency", "edited_at")},
+        "waiting_on": ask["waiting_on"],
+        "from": names.actor(ask["author"]),
+        "at": epoch_ms(ask["created_at"]),
+        "issue_title": printable(ask["owner"]["issue"]["title"]),
+        "question": printable(ask["question"]),
+        "options": [
+            {
+                "value": option["label"],
+                "label": printable(option["label"]),
+                "description": printable(option.get("description", "")),
+            }
+            for option in ask["options"]
+        ],
+        "replies": [
+            {"from": names.actor(reply["author"]), "text": printable(reply["body"])}
+            for reply in ask["thread"]
+        ],
+    }
+
+
+def _sessions(rows: Sequence[Json]) -> list[Json]:
+    """Running sessions by name, so that a heartbeat moves none; then the latest that stopped."""
+    running = [_session(row) for row in rows if row.get("activity") != "stopped"]
+    stopped = [_session(row) for row in rows if row.get("activity") == "stopped"]
+    running.sort(key=lambda row: (row["name"].casefold(), row["id"]))
+    return running + [row for at, row in enumerate(stopped) if at < _MOST_STOPPED or row["pending"]]
+
+
+def _session(row: Json) -> Json:
+    return {
+        "id": row["session_id"],
+        "name": printable(row.get("title") or row["session_id"]),
+        "activity": row.get("activity", "connected"),
+        "wakeable": row.get("wakeable", True),
+        "pending": row.get("pending", 0),
+        "roles": row.get("roles", []),
+        **{key: printable(row.get(key, "")) for key in ("dir", "host", "note")},
+    }
+
+
+def _writing(writing: Json, names: _Names, receipts: Json) -> Json:
+    delivery = next(iter(writing["deliveries"]), None)
+    if delivery:
+        to = names.session(delivery["session_id"] or writing["target"])
+    elif key := writing["issue_key"]:
+        to = {"kind": "issue", "id": key, "name": key}
+    else:
+        to = {"kind": "person", "name": "You"}
+    receipt = delivery and (
+        "failed" if delivery["error"] else receipts.get(delivery["envelope_id"])
+    )
+    return {
+        "id": writing["id"],
+        "from": names.actor(writing["author"]),
+        "to": to,
+        "at": epoch_ms(writing["created_at"]),
+        "text": printable(writing["body"]),
+        "issue_key": writing["issue_key"],
+        "receipt": receipt,
+    }
+
+
+def _letter(mail: Mail, names: _Names) -> Json | None:
+    envelope, receipt = mail
+    text = envelope.get("payload") or envelope.get("payload_summary", "")
+    if session := envelope.get("source_session"):
+        sender = names.session(session, envelope.get("sender", {}).get("title"))
+    elif envelope.get("source") == "human":
+        sender = {"kind": "person", "name": "A person"}
+    else:
+        sender = {"kind": "service", "name": printable(envelope.get("source", "unknown"))}
+    entry: Json = {
+        "id": f"{receipt['event_id']} {receipt['recipient']}",
+        "from": sender,
+        "to": names.session(receipt["recipient"]),
+        "at": envelope.get("issued_at") or receipt["stored_at"],
+        "text": printable(head(text, _LONGEST_MAIL, "… (cut here)")),
+        "receipt": receipt["state"],
+    }
+    if envelope.get("source") != "dispatch":
+        return entry
+    told = _event(envelope, names)
+    return None if told is None else {**entry, **told}
+
+
+def _event(envelope: Envelope, names: _Names) -> Json | None:
+    """An event in words. None for a direct message, which is shown from the store."""
+    summary = {"text": printable(envelope.get("payload_summary", ""))}
+    try:
+        event = json.loads(envelope["payload"])
+        if "delivery" in event:
+            return None
+        told = {**summary, "from": names.actor(event["actor"]), "issue_key": event["issue_key"]}
+        payload = event["payload"]
+        if event["type"] == "ask.answered":
+            about, text = payload["question"], answer_text(payload["answer"])
+        elif "ask_question" in payload:
+            about, text = payload["ask_question"], payload["body"]
+        else:
+            return told
+        return {**told, "about": printable(head(about, 200)), "text": printable(text)}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return summary  # No longer kept whole, or published by another program.
