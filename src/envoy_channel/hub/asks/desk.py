@@ -61,8 +61,12 @@ class Desk:
         return await self.work(job)
 
     async def close(self) -> None:
-        await self._loop.run_in_executor(self._thread, lambda: self._store and self._store.close())
+        await self._loop.run_in_executor(self._thread, self._close)
         self._thread.shutdown()
+
+    def _close(self) -> None:
+        if self._store:
+            self._store.close()
 
     def _opened(self) -> Store:
         if self._store is None:

@@ -73,7 +73,7 @@ def envelope(event: Json, topic: str, delivery: Json | None = None) -> Envelope:
         # Its own id, as a session that follows the issue has skipped the quiet event of this one.
         name = delivery["envelope_id"]
         attempt = {"attempt": delivery["attempt"], "mode": delivery["delivery"]}
-        content = {"event": event, "delivery": attempt}
+        content: Json = {"event": event, "delivery": attempt}
     else:
         content = {**event, "quiet": is_quiet(kind, payload)}
     made: Envelope = {

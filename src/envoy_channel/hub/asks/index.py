@@ -43,7 +43,7 @@ def _text(kind: str, record: Json) -> str:
 def expression(query: str) -> str | None:
     """A person's query in FTS5's language, where only quotes, `-word` and `OR` mean anything."""
     groups: list[list[str]] = [[]]
-    unwanted = []
+    unwanted: list[str] = []
     for minus, phrase, word in re.findall(r'(-?)(?:"([^"]*)"|([^\s"]+))', query):
         if word == "OR" and not minus:
             groups.append([])
@@ -90,7 +90,8 @@ def find(
     """The best hits first, and the newest among equals."""
     source, values = _matches(match, project, kind)
     best = store.run(
-        f"SELECT number, bm25(words) AS score {source} ORDER BY score, number DESC LIMIT ? OFFSET ?",
+        f"SELECT number, bm25(words) AS score {source} "
+        "ORDER BY score, number DESC LIMIT ? OFFSET ?",
         *values,
         limit,
         offset,
@@ -109,7 +110,8 @@ def _hit(store: Store, match: str, number: int, rank: float) -> Json:
         "id": name,
         "owner": {"kind": "issue", "key": key, "title": title, "status": status},
         "snippet": store.value(
-            "SELECT snippet(words, 0, '', '', '…', 32) FROM words WHERE words MATCH ? AND rowid = ?",
+            "SELECT snippet(words, 0, '', '', '…', 32) FROM words "
+            "WHERE words MATCH ? AND rowid = ?",
             match,
             number,
         ),

@@ -129,17 +129,17 @@ class Page:
         return await web.respond(self._require_desk(), request, person)
 
     async def _state(self, request: Request) -> Response:
-        """All that the page shows, as soon as it differs from what the browser has `seen`."""
-        deadline = time.monotonic() + _HOLD_SECONDS
+        """All that the page shows, unless it is the version `seen`. With `hold`, wait for news."""
+        query = request.query_params
+        deadline = time.monotonic() + (_HOLD_SECONDS if query.get("hold") else 0)
         while True:
             change = await self._hub.wait_for_change(0)
-            state = await self._snapshot(self._person(request), request.query_params.get("issue"))
+            state = await self._snapshot(self._person(request), query.get("issue"))
             version = hashlib.sha256(state).hexdigest()[:32]
-            if version != request.query_params.get("seen"):
-                return Response(
-                    state, headers={"ETag": f'"{version}"'}, media_type="application/json"
-                )
-            if time.monotonic() > deadline or await request.is_disconnected():
+            if version != query.get("seen"):
+                body = b'{"version":"%b","state":%b}' % (version.encode(), state)
+                return Response(body, media_type="application/json")
+            if time.monotonic() >= deadline or await request.is_disconnected():
                 return Response(status_code=204)
             await asyncio.sleep(_LEAST_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):

@@ -11,6 +11,7 @@ from envoy_channel.hub.asks.events import answer_text, epoch_ms
 from envoy_channel.hub.asks.rules import session_of
 from envoy_channel.hub.page.records import RECENT, Records
 from envoy_channel.hub.services import Mail
+from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.text import head, printable
@@ -52,12 +53,13 @@ class _Names:
 
 
 def _ask(ask: Json, names: _Names) -> Json:
+    title = ask["owner"]["issue"]["title"]
     return {
         **{key: ask[key] for key in ("id", "issue_key", "multiple", "urgency", "edited_at")},
         "waiting_on": ask["waiting_on"],
         "from": names.actor(ask["author"]),
         "at": epoch_ms(ask["created_at"]),
-        "issue_title": printable(ask["owner"]["issue"]["title"]),
+        "issue_title": None if ask["issue_key"] == DEFAULT_ISSUE else printable(title),
         "question": printable(ask["question"]),
         "options": [
             {

@@ -23,7 +23,7 @@ def create(call: Call, key: str) -> Json:
         delivery="mentions",
     )
     root, ask = _thread(call, key)
-    comment = {
+    comment: Json = {
         "id": str(uuid.uuid4()),
         "issue_key": key,
         "author": call.actor,
@@ -63,7 +63,7 @@ def _thread(call: Call, key: str) -> tuple[str | None, Json | None]:
 
 
 def _turn(call: Call, ask: Json | None) -> str | None:
-    if not ask and call.body.get("turn", str):
+    if not ask and call.body.get("turn", str) is not None:
         raise Refusal(400, "TURN_REQUIRES_ASK", "turn applies only to a reply under an ask")
     turn = call.body.choice("turn", ("agent", "human"), "human")
     if not ask or ask["state"] != "open":

@@ -1,5 +1,7 @@
 """Updating, closing and claiming an issue."""
 
+from collections.abc import Callable
+
 from envoy_channel.hub.asks import index, journal, rules
 from envoy_channel.hub.asks.api import asks, issue_fields, issues
 from envoy_channel.hub.asks.call import Call, Endpoints
@@ -38,7 +40,7 @@ def update(call: Call, key: str) -> Json:
 
 def _wanted(call: Call, issue: Json) -> Json:
     body = call.body
-    readers = {
+    readers: dict[str, Callable[[], object]] = {
         "title": lambda: body.text("title", 1000),
         "status": lambda: body.choice("status", issue_fields.STATUSES),
         "route": lambda: call.address("route"),

@@ -41,8 +41,8 @@ def _refuse_cycle(call: Call, key: str, field: str, start: list[str]) -> None:
             raise call.body.invalid(f"{field} would lead back to {key} itself")
         if other not in seen:
             seen.add(other)
-            onward = call.load("issues", other)[field] or []
-            ahead += [onward] if field == "parent" and onward else onward
+            onward = call.load("issues", other)[field]
+            ahead += [onward] if isinstance(onward, str) else onward or []
 
 
 def read_links(call: Call) -> list[Json]:

@@ -42,7 +42,7 @@ def _parent(call: Call, issue_key: str | None) -> Json | None:
 
 def _post(call: Call, issue: Json | None, parent: Json | None, target: str | None) -> Json:
     name = str(uuid.uuid4())
-    message = {
+    message: Json = {
         "id": name,
         "issue_key": issue["key"] if issue else None,
         "author": call.actor,
