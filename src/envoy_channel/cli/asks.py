@@ -1,0 +1,197 @@
+"""`asks`, `answer` and `open`: the person's side of a question."""
+
+import getpass
+import json
+import os
+import time
+from datetime import datetime
+
+import click
+
+from envoy_channel import files, local_hub
+from envoy_channel.cli import connect, output
+from envoy_channel.dispatch.client import Dispatch
+from envoy_channel.dispatch.failures import parsed, refusal
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.asks import DEFAULT_ISSUE
+from envoy_channel.protocol.http import Exchange, Json, Request
+from envoy_channel.protocol.text import age, counted, head, one_line
+from envoy_channel.settings import credentials, dispatch
+from envoy_channel.settings.outcomes import DispatchServer, Local, Off
+from envoy_channel.transport import blocking
+
+PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
+_SHORT_ID = 8
+
+
+@click.command()
+@click.option("--project", metavar="KEY", help="Only this project's.")
+@output.json_option
+def asks(project: str | None, as_json: bool) -> None:
+    """List the open questions that sessions have asked you."""
+    server = _server(as_person=False)
+    client = Dispatch(server.url, server.token, patient=False)
+    found = blocking.run(client.get("inbox", project=project and project.upper()))
+    if as_json:
+        output.show_json(found)
+    elif found:
+        output.say("\n\n".join(map(_describe, found)))
+        output.say(f"\n{counted(len(found), 'open ask')}. Answer with: claude-envoy answer ID TEXT")
+    else:
+        output.say("Nothing is waiting for you.")
+
+
+@click.command()
+@click.argument("ask_id", metavar="ID")
+@click.argument("words", metavar="TEXT...", nargs=-1, required=True)
+@click.option("--note", help="Words to send along with the chosen option.")
+@output.json_option
+def answer(ask_id: str, words: tuple[str, ...], note: str | None, as_json: bool) -> None:
+    """Answer a question, which wakes the session that asked.
+
+    ID is the start of the ask's id. TEXT is an option's number or label, several of those with
+    commas between them, or else an answer in your own words.
+    """
+    server = _server(as_person=True)
+    client = Dispatch(server.url, server.token, patient=False)
+    ask = _find(client, ask_id)
+    if ask["edited_at"]:  # What the person read in an earlier list may no longer be the question.
+        output.note(f"This ask was edited. It now reads:\n{_describe(ask)}")
+        click.confirm("Answer that?", abort=True, err=True)
+        client = Dispatch(server.url, server.token, patient=False)  # With its full time again.
+    selected = chosen_options(ask, " ".join(words))
+    text = "\n".join(filter(None, (None if selected else " ".join(words), note)))
+    body = {
+        "selected": selected,
+        "text": text,
+        "expected_edited_at": ask["edited_at"],
+        "actor": {"kind": "user", "id": getpass.getuser()},
+    }
+    answered = blocking.run(client.write("POST", ("asks", ask["id"], "answer"), body))
+    if as_json:
+        output.show_json(answered)
+    else:
+        given = f"with the option {', '.join(selected)}" if selected else "in your own words"
+        output.say(f"Answered {given}: {head(one_line(ask['question']), 120)}")
+
+
+@click.command("open")
+@click.option("--print", "only_print", is_flag=True, help="Print the link and start no browser.")
+def open_page(only_print: bool) -> None:
+    """Open the hub's live page, with a link that works once."""
+    server = _server(as_person=True)
+    made = blocking.run(_new_code(server))
+    link = f"{server.public_url or server.url}/#code={made['code']}"
+    output.say(f"This link signs one browser in, within {age(made['seconds'])}:\n{link}")
+    if not only_print:
+        _browse(link)
+
+
+def chosen_options(ask: Json, text: str) -> list[str]:
+    """The labels that `text` names. None of them if any part of it is something else."""
+    labels = [option["label"] for option in ask["options"]]
+    names = {str(number): label for number, label in enumerate(labels, 1) if _numbered(labels)}
+    names |= {label.casefold(): label for label in labels} | {label: label for label in labels}
+
+    def named(part: str) -> str | None:
+        return names.get(part.strip()) or names.get(part.strip().casefold())
+
+    if whole := named(text):
+        return [whole]
+    if labels and _numbered(labels) and text.strip().isdecimal() and len(text.strip()) == 1:
+        raise EnvoyError(f"there is no option {text}: the ask has {counted(len(labels), 'option')}")
+    found = [label for part in text.split(",") if (label := named(part))]
+    return list(dict.fromkeys(found)) if len(found) == text.count(",") + 1 else []
+
+
+def _numbered(labels: list[str]) -> bool:
+    """Among labels such as 2, 4 and 8, a number could not also stand for a position."""
+    return not any(label.isdecimal() for label in labels)
+
+
+def _describe(ask: Json) -> str:
+    author = ask["author"]
+    facts = (
+        author.get("origin", {}).get("session_title") or author["id"],
+        age(time.time() - datetime.fromisoformat(ask["created_at"]).timestamp()) + " ago",
+        ask["issue_key"] != DEFAULT_ISSUE and ask["issue_key"],
+        ask["urgency"] != "med" and ask["urgency"],
+        ask["multiple"] and "choose any",
+        ask.get("waiting_on") == "agent" and "the agent's turn",
+    )
+    lines = ask["question"].splitlines()
+    numbered = _numbered([option["label"] for option in ask["options"]])
+    for number, option in enumerate(ask["options"], 1):
+        words = ": ".join(filter(None, (option["label"], option.get("description"))))
+        lines.append(f"  {f'{number}.' if numbered else '-'} {one_line(words)}")
+    for reply in ask.get("thread") or ():
+        lines.append(f"> {reply['author']['id']}: {one_line(reply['body'])}")
+    # Only an ask's own first line starts at the margin, so no question can pose as another.
+    first = f"{ask['id'][:_SHORT_ID]}  {one_line(' · '.join(filter(None, facts)))}"
+    return "\n    ".join([first, *lines])
+
+
+def _find(client: Dispatch, start: str) -> Json:
+    start = start.strip().lower()
+    if len(start) < 4:
+        raise EnvoyError("give at least the first 4 characters of the ask's id")
+    listed = blocking.run(client.get("inbox", id_prefix=start))
+    found: list[Json] = [ask for ask in listed if ask["id"].startswith(start)]
+    if len(found) > 1:
+        raise EnvoyError(
+            f"several open asks start with {start}: {', '.join(a['id'] for a in found)}"
+        )
+    if not found:
+        raise EnvoyError(f"no open ask starts with {start}; `claude-envoy asks` lists them")
+    return found[0]
+
+
+def _server(*, as_person: bool) -> DispatchServer:
+    env = os.environ
+    if as_person and not connect.person_present():
+        raise EnvoyError(
+            "only a person can do this: run it in your own terminal, not in an agent's shell"
+        )
+    # No project folder is given, so a cloned repository cannot say where the person token goes.
+    found = dispatch.resolve(env, os.devnull, rule="dispatch")
+    if isinstance(found, Off):
+        raise EnvoyError(f"Dispatch is off: {found.why}")
+    if isinstance(found, Local):
+        hub = local_hub.ensure(env)
+        return DispatchServer(
+            hub.url, local_hub.person_token(env) if as_person else hub.token or ""
+        )
+    if not as_person:
+        return found
+    # A file only: a token in a variable would be inherited by every agent started from this shell.
+    named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
+    if not (token := credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE"))):
+        raise EnvoyError(
+            f"set {PERSON_TOKEN_FILE} to a file that holds the person token of {found.url}. "
+            "If that is Legion's Dispatch, use its dashboard"
+        )
+    return found._replace(token=token)
+
+
+def _new_code(server: DispatchServer) -> Exchange[Json]:
+    headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+    body = json.dumps({"person": getpass.getuser()}).encode()
+    request = Request("POST", f"{server.url}/page/link", headers, body, 10.0)
+    response = yield request
+    made = parsed(response)
+    if response.status != 200 or not isinstance(made, dict):
+        raise refusal(request, response, server.token)
+    return made
+
+
+def _browse(link: str) -> None:
+    """By way of a private file, since any user of the machine can read a browser's arguments."""
+    import html
+    import webbrowser
+    from pathlib import Path
+
+    path = Path(files.state_home(os.environ), "open.html")
+    forward = f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">'
+    files.replace_file(str(path), forward.encode())
+    if not webbrowser.open(path.as_uri()):
+        output.note("No browser was found; paste the link into one.")
