@@ -9,6 +9,7 @@ MODES = {
     "dispatch-first": "dispatch_first",
     "answers": "answers",
     "answers-refresh": "answers_refresh",
+    "deliver": "deliver",
 }
 """Mode to a module of this package with `main(argv) -> int`. Only that module is imported."""
 

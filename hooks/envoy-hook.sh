@@ -1,0 +1,57 @@
+#!/bin/sh
+# Tells the server which session it belongs to, and brings its mail to the model.
+#
+# Claude Code waits for this on every prompt and after every tool call, and runs it before our
+# Python environment exists. So it is a shell script that starts Python only when mail waits, and
+# it never fails. The files are described in src/envoy_channel/claude/hook_folder.py.
+
+# In a Legion pane and under the driver, another process is the Envoy session.
+[ -n "${CLAUDE_PLUGIN_DATA-}" ] && [ -z "${LEGION_CLAUDE_INBOX-}${ENVOY_DRIVEN-}" ] || exit 0
+folder=$CLAUDE_PLUGIN_DATA/sessions/${CLAUDE_PID:-$PPID}
+umask 077
+
+watch_bells() {
+    [ -d "$folder/bells" ] || {
+        mkdir -p "$folder/bells" || return
+        for bell in 1 2 3 4 5 6 7 8; do true >"$folder/bells/0$bell"; done
+    }
+    bells=$folder/bells
+    case $bells in *[\"\\]*) bells=$(printf %s "$bells" | sed 's/["\\]/\\&/g') ;; esac
+    printf '{"hookSpecificOutput":{"hookEventName":"%s","watchPaths":["%s"]}}\n' "$1" "$bells"
+}
+
+fetch_mail() {
+    [ ! -e "$folder/v1.mail" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
+}
+
+case ${1-} in
+start)
+    watch_bells SessionStart &&
+        printf %s "${ENVOY_SESSION_ID-}" >"$folder/v1.pinned" &&
+        cat >"$folder/start.$$" &&
+        mv -f "$folder/start.$$" "$folder/v1.start"
+    ;;
+cwd) # What the hooks of this event return replaces every watched path.
+    watch_bells CwdChanged
+    ;;
+prompt)
+    fetch_mail
+    # Inside a JSON string every quote is escaped, so no prompt can pass for one of these fields.
+    # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
+    fields='"(session_id|session_title|transcript_path)": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
+    LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt"
+    ;;
+tools)
+    fetch_mail
+    ;;
+stop)
+    echo >"$folder/v1.stop"
+    ;;
+wake)
+    if [ -e "$folder/v1.wake" ] && rm "$folder/v1.wake"; then
+        echo "<envoy-wake> Mail for this session follows. If none does, call envoy_read." >&3
+        exit 2
+    fi
+    ;;
+esac 3>&2 2>/dev/null
+exit 0

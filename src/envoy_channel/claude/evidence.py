@@ -1,0 +1,109 @@
+"""Decides from transcript rows what became of text that was handed to Claude Code. No I/O.
+
+Text is taken once a row holds it and the model has answered after that row. The row alone is not
+enough: Esc before the answer takes a prompt back, and the next prompt branches off above it.
+
+Text is lost only on a sign that it was dropped, never because evidence is slow to come. Where the
+model answered and the rows show neither, it is unclear, and must not be shown again.
+"""
+
+import enum
+from typing import NamedTuple
+
+from envoy_channel.claude.transcript import Kind, Row
+
+AT_REST = 3.0
+"""Seconds at the prompt after which a session has written all that it is going to."""
+PATIENCE = 10.0
+"""Seconds that the transcript may lag behind the end of a turn."""
+
+
+class Fate(enum.Enum):
+    IN_DOUBT = enum.auto()
+    KEPT = enum.auto()
+    """In the conversation, to be read with the next request."""
+    TAKEN = enum.auto()
+    LOST = enum.auto()
+    UNCLEAR = enum.auto()
+
+
+class Signs(NamedTuple):
+    """What is known from outside the transcript. Times are seconds since the epoch."""
+
+    now: float
+    idle_since: float | None = None
+    answered_at: float = 0.0
+    """When a hook last showed that the model had answered."""
+    understood: bool = False
+    """Whether earlier text on this route was found in this Claude Code's transcript."""
+
+
+class Trail:
+    """The fate of the text that holds `token`, handed over at `since` during `prompt_id`."""
+
+    def __init__(
+        self, token: str, since: float, *, prompt_id: str = "", queued: bool = False
+    ) -> None:
+        self.token = token
+        self.since = since
+        self.traced = False
+        """Claude Code has shown, anywhere at all, that it received the text."""
+        self._needle = token.encode()
+        self._prompt_id = prompt_id
+        self._queued = queued
+        self._record: set[str | None] = set()
+        """The row that holds the text, and its descendants."""
+        self._passed_at = 0.0
+        """When the model first answered with no such row."""
+        self._fate = Fate.IN_DOUBT
+
+    def see(self, row: Row) -> None:
+        if self._fate is Fate.TAKEN:
+            return
+        holds_text = self._needle in row.raw
+        self.traced |= holds_text
+        if holds_text and row.kind in (Kind.PROMPT, Kind.CONTENT):
+            self._record.add(row.uuid)
+            self._fate = Fate.IN_DOUBT
+        elif self._record:
+            self._see_after_record(row)
+        elif row.time >= self.since - 0.001:  # Rows are dated to the millisecond.
+            self._see_before_record(row)
+
+    def _see_after_record(self, row: Row) -> None:
+        if self._fate is Fate.LOST:
+            return
+        if row.kind is Kind.ANSWER:
+            self._fate = Fate.TAKEN
+        elif row.parent in self._record:
+            self._record.add(row.uuid)
+            if row.kind is Kind.CUT_SHORT:
+                self._fate = Fate.KEPT
+        elif row.kind is Kind.PROMPT and row.uuid:
+            self._fate = Fate.LOST
+
+    def _see_before_record(self, row: Row) -> None:
+        if row.kind is Kind.ANSWER:
+            self._passed_at = self._passed_at or row.time
+        elif row.kind is Kind.QUEUED:
+            # A prompt typed during a turn runs its hooks at once, and is recorded much later.
+            self._queued = True
+        elif not self._queued and not self._passed_at:
+            turns = {self._prompt_id, row.prompt_id}
+            overtaken = row.kind is Kind.PROMPT and len(turns) == 2 and all(turns)
+            if overtaken or row.kind in (Kind.BLOCKED, Kind.HOOK_FAILED):
+                self._fate = Fate.LOST
+
+    def fate(self, signs: Signs) -> Fate:
+        if self._fate is not Fate.IN_DOUBT:
+            return self._fate
+        idle_since = signs.idle_since or 0.0
+        at_rest = idle_since >= self.since and signs.now - idle_since >= AT_REST
+        answered_at = self._passed_at or signs.answered_at
+        if answered_at < self.since - 0.001:
+            return Fate.LOST if at_rest else Fate.IN_DOUBT
+        if at_rest and signs.understood and self._passed_at and not self._record:
+            return Fate.LOST
+        if signs.now - answered_at >= PATIENCE and (at_rest or not self._queued):
+            return Fate.UNCLEAR
+        return Fate.IN_DOUBT
