@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envoy_channel.claude.arguments import Arguments
+
+ENTRY = "plugin:claude-envoy@envoy"
+WORDS = st.one_of(
+    st.sampled_from(["--", "-", "", "=", "-p", "-r", "-n", "--channels", "--channels=", "--tools"]),
+    st.text(max_size=6),
+)
+
+
+@pytest.mark.parametrize(
+    ("words", "entries"),
+    [
+        (["--channels", "a", "b", "--verbose", "c"], ["a", "b"]),
+        (["--channels=a", "b"], ["a"]),
+        (["--channels", "a", "-", "--channels", "b"], ["a", "-", "b"]),
+        (["--append-system-prompt", "--channels", "a"], []),
+        (["--name", "", "--channels", "a"], ["a"]),
+        (["--resume", "--channels", "a"], ["a"]),
+        (["--", "--channels", "a"], []),
+        (["--channels"], []),
+    ],
+)
+def test_an_options_values_are_read_as_claude_code_reads_them(words, entries):
+    assert Arguments(words).values("--channels") == entries
+
+
+def test_words_from_ps_are_not_trusted_to_hide_an_option():
+    # A blank name leaves no word, and `--` may be part of a quoted prompt.
+    arguments = Arguments(["--name", "--channels", "a", "--", "-p"], exact=False)
+    assert arguments.values("--channels") == ["a"]
+    assert not arguments.headless
+
+
+@pytest.mark.parametrize(
+    ("line", "one_shot"),
+    [
+        ("-p hello", True),
+        ("--print --output-format stream-json", True),
+        ("-p --input-format stream-json", False),
+        ("-p --input-format=stream-json", False),
+        ("--name -p", False),
+        ("hello", False),
+    ],
+)
+def test_print_mode_is_one_shot_unless_it_reads_a_stream(line, one_shot):
+    assert Arguments(line.split()).one_shot is one_shot
+
+
+@given(st.lists(WORDS, max_size=12), st.booleans())
+def test_any_command_line_gives_only_values_that_it_holds(words, exact):
+    values = Arguments(words, exact=exact).values("--channels")
+    assert len(values) <= len(words)
+    assert all(value in words or f"--channels={value}" in words for value in values)
+
+
+@given(st.lists(WORDS, max_size=12))
+def test_nothing_after_an_entry_takes_it_away(words):
+    assert Arguments(["--channels", ENTRY, *words]).values("--channels")[0] == ENTRY
+
+
+@given(WORDS, st.lists(WORDS, max_size=8))
+def test_the_value_of_a_prompt_option_changes_nothing(value, words):
+    plain, prompted = Arguments(words), Arguments(["--system-prompt", value, *words])
+    assert prompted.values("--channels") == plain.values("--channels")
+    assert (prompted.headless, prompted.reopens) == (plain.headless, plain.reopens)

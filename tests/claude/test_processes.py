@@ -1,0 +1,52 @@
+import os
+import sys
+import time
+
+import pytest
+
+from envoy_channel.claude import processes
+from envoy_channel.claude.processes import Process, find_claude
+
+
+def chain(*lines):
+    return [Process(10 + n, 11 + n, 0.0, tuple(line.split())) for n, line in enumerate(lines)]
+
+
+def found(above, outer_pid=None, with_session=()):
+    claude = find_claude(above, outer_pid, lambda process: process.pid in with_session)
+    return claude and claude.pid
+
+
+@pytest.mark.parametrize("describe", [processes.describe, processes.from_ps])
+def test_a_process_is_read_from_the_system(sandbox, describe):
+    before = time.time()
+    child = sandbox.start(["/bin/sh", "-c", "read line", "a b", ""], stdin=-1)
+    process = describe(child.pid)
+    assert process.parent == os.getpid()
+    assert before - 2 < process.started < time.time() + 2
+    assert process.argv[-2:] == (("a b", "") if process.exact else ("a", "b"))
+    assert process.exact == (sys.platform == "linux" and describe is processes.describe)
+    child.kill()
+    child.communicate()
+    assert describe(child.pid) is None
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "claude",
+        "/home/user/.local/share/claude/versions/2.1.358 --resume",
+        "node /usr/lib/node_modules/@anthropic-ai/claude-code/cli.js",
+        "node /usr/bin/claude",
+    ],
+)
+def test_claude_code_is_found_past_launchers_that_do_not_exec(line):
+    assert found(chain("sh /opt/claude-envoy server", "uv run", line, "claude")) == 12
+
+
+def test_a_renamed_claude_code_is_known_by_its_session():
+    assert found(chain("sh", "assistant", "bash", "claude"), with_session=[11]) == 11
+
+
+def test_the_search_stops_short_of_the_claude_code_that_started_ours():
+    assert found(chain("assistant", "bash", "claude"), outer_pid="12") is None
