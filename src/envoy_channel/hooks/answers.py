@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
         _run(Event.read(), clock)
     except (EnvoyError, OSError) as error:
         log(error)
-    os._exit(0)  # A read may still hang on another thread.
+    return 0
 
 
 def _run(event: Event, clock: _Clock) -> None:
@@ -97,7 +97,9 @@ class _Reading:
         import threading
 
         self._reports: list[Report] = []
-        self._thread = threading.Thread(target=lambda: self._reports.append(read(server)))
+        self._thread = threading.Thread(
+            target=lambda: self._reports.append(read(server)), daemon=True
+        )
         self._thread.start()
 
     def wait(self, seconds: float) -> Report | None:

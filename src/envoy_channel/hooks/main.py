@@ -1,5 +1,7 @@
 """Runs one hook: `hook <mode> [arguments]`."""
 
+import gc
+import os
 import sys
 
 from envoy_channel.errors import EnvoyError
@@ -15,6 +17,18 @@ MODES = {
 
 
 def main(argv: list[str]) -> int:
+    """Ends the process itself: tidying up the interpreter would add a sixth to a hook's time."""
+    gc.disable()
+    status = _run(argv)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            pass  # Claude Code has stopped listening.
+    os._exit(status)
+
+
+def _run(argv: list[str]) -> int:
     try:
         if not argv or argv[0] not in MODES:
             raise EnvoyError(f"name a hook: {', '.join(MODES)}")
