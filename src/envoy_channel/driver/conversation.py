@@ -1,0 +1,285 @@
+"""A conversation whose history the host keeps, and which Claude Code may share with other models.
+
+A host steers by cancelling its `turn` and calling it again with one more message. So a cancelled
+turn is not interrupted but parked: it runs on for a moment, keeping its events for the next call
+to adopt. A turn that mail or a background task starts waits to be adopted in the same way.
+"""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import IO, Self
+
+from envoy_channel.driver import checkpoints, readiness, steps, stored
+from envoy_channel.driver import history as rules
+from envoy_channel.driver.checkpoints import Checkpoint, Rewound
+from envoy_channel.driver.errors import Crashed, DriverError, NotReady
+from envoy_channel.driver.history import Position
+from envoy_channel.driver.live import Live, Sent
+from envoy_channel.driver.options import TOOL_SERVER, Options
+from envoy_channel.driver.records import (
+    Answer,
+    Event,
+    History,
+    Message,
+    OnEvent,
+    Progress,
+    Said,
+    Started,
+    Step,
+)
+
+PARK_SECONDS = 3.0
+
+_OUTWARD = "Pushing, pull requests, releases and publishing are for the person: do not try them."
+
+
+class Conversation:
+    """One Claude Code, started on first use and replaced if it dies. Use it in `async with`.
+
+    The same `id` in a later process resumes it.
+    """
+
+    def __init__(self, id: str | None = None, options: Options | None = None) -> None:
+        self.id = id or str(uuid.uuid4())
+        self.options = options or Options()
+        self.state_folder = stored.folder(self.options.env, "conversations", self.id)
+        self._lock: IO[str] | None = None
+        self._live: Live | None = None
+        self._starting: asyncio.Task[Live] | None = None
+        self._session: str | None = None
+        self._sent = self._taken = Position()
+        self._checkpoints: list[Checkpoint] = []
+        self._notes: list[Message] = []
+        self._listener: OnEvent | None = None
+        self._parked: list[Event] = []
+        self._park_timer: asyncio.Task[None] | None = None
+        self._answer: Answer | None = None
+        self._answered = asyncio.Event()
+        self._active = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        if not os.path.isdir(self.options.folder):
+            raise NotReady(f"the folder {self.options.folder} does not exist")
+        self._lock = stored.lock(self.state_folder, f"the conversation {self.id}")
+        if state := stored.load(os.path.join(self.state_folder, "session.json")):
+            self._session = state["session"]
+            self._sent = self._taken = Position(state["seen"], state["answered"])
+            self._checkpoints = [Checkpoint(**fields) for fields in state["checkpoints"]]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self.stop()
+            await self._close_child()
+        finally:
+            if self._lock:
+                self._lock.close()
+
+    @property
+    def busy(self) -> bool:
+        return self._live is not None and self._live.busy
+
+    async def start(self) -> None:
+        """Start Claude Code ahead of the first turn. Raises `NotReady` or `Crashed`."""
+        await self._running()
+
+    async def turn(self, history: History, on_event: OnEvent | None = None) -> Answer:
+        """Send what the session has not seen of `history`, and wait for the one answer.
+
+        Cancelled, the turn is parked for `PARK_SECONDS` and then stopped.
+        """
+        if self._listener:
+            raise DriverError("a turn is running: cancel that call before making another")
+        self._listener = on_event or (lambda _: None)
+        self._cancel_park_timer()
+        try:
+            await self._join(rules.spoken(history), self._listener)
+            while not (answer := self._take_answer()):
+                await self._answered.wait()
+        except asyncio.CancelledError:
+            self._park_timer = asyncio.create_task(self._stop_unless_adopted())
+            raise
+        finally:
+            self._listener = None
+        self._sent = self._taken = replace(self._taken, answered=answer.ending == "answered")
+        self._save()
+        return answer
+
+    async def deliver(self, text: str) -> bool:
+        """Put others' text into the running turn, or start a turn with it, outside the history.
+
+        False if Claude Code never took it. See `wait_unprompted`.
+        """
+        return await self._send(await self._running(), text, verbatim=True).taken
+
+    async def wait_unprompted(self) -> None:
+        """Until there is a turn for `turn` to adopt, though the history has nothing new."""
+        await self._active.wait()
+
+    async def stop(self) -> None:
+        """End the running turn at once. Its `turn` call returns a `stopped` answer."""
+        self._cancel_park_timer()
+        if self._live:
+            await self._live.stop()
+
+    async def configure(self, options: Options) -> None:
+        """A new model applies at once. Any other change restarts Claude Code, on the same session,
+        and so has to wait for the turn's end."""
+        if replace(options, model=self.options.model) != self.options:
+            if self.busy:
+                raise DriverError("that can change only between turns")
+            await self._close_child()
+        elif self._live and self._live.alive and options.model != self.options.model:
+            await self._live.set_model(options.model)
+        self.options = options
+
+    async def rewind(self, turns: int = 1) -> Rewound:
+        """Put back the files that were edited in the last `turns` turns, and tell the model."""
+        if self.busy:
+            raise DriverError("a turn is running: stop it before a rewind")
+        live = await self._running()
+        if not 0 < turns <= len(self._checkpoints):
+            raise DriverError(f"there are {len(self._checkpoints)} turns to rewind, not {turns}")
+        await live.rewind_files(self._checkpoints[-turns].id)
+        rewound = checkpoints.summarise(self._checkpoints[-turns:])
+        del self._checkpoints[-turns:]
+        self._save()
+        if rewound.restored:
+            text = "Your latest edits to these files were undone:\n" + "\n".join(rewound.restored)
+            self._notes.append(Message("note", text))
+        return rewound
+
+    async def _join(self, messages: list[Message], listener: OnEvent) -> None:
+        if len(messages) < self._sent.seen and not self._active.is_set():
+            # The host has cut its history, so the session holds what is no longer true.
+            await self._close_child()
+            self._forget_session()
+        if adopting := self._active.is_set():
+            listener(Progress("Claude Code is working"))
+            while self._parked:
+                listener(self._parked.pop(0))
+        if adopting and not self._prompt(messages):
+            if not rules.unseen(messages, self._sent):
+                self._sent = self._taken = Position(len(messages))
+            return
+        live = await self._running()
+        if not (prompt := self._prompt(messages)):
+            raise DriverError("there is nothing new to say: the history must end with a message")
+        text = "\n\n".join(
+            [*(rules.note(note.text, self.options.host) for note in self._notes), prompt.text]
+        )
+        self._notes.clear()
+        sent = self._send(live, text, prompt.pictures, verbatim=prompt.verbatim)
+        self._sent = position = Position(len(messages))
+        sent.taken.add_done_callback(lambda taken: self._settled(position, taken.result()))
+
+    def _prompt(self, messages: list[Message]) -> rules.Prompt | None:
+        return rules.compose(rules.unseen(messages, self._sent), self.options.host)
+
+    def _send(self, live: Live, text: str, pictures: Sequence[str] = (), *, verbatim: bool) -> Sent:
+        if early := self._take_answer():  # One answer goes out, and it is the last.
+            self._hear(Said(early.text))
+        opens_turn = not live.busy
+        sent = live.send(text, pictures, verbatim=verbatim)
+        if opens_turn:
+            self._checkpoints = [*self._checkpoints[1 - checkpoints.KEPT :], Checkpoint(sent.id)]
+        self._active.set()
+        return sent
+
+    def _settled(self, position: Position, taken: bool) -> None:
+        if taken:
+            self._taken = position
+            self._save()
+        else:  # It goes again with the next turn.
+            self._sent = self._taken
+
+    def _hear(self, event: Event | Answer) -> None:
+        self._active.set()
+        if isinstance(event, Answer):
+            if self._answer:
+                self._hear(Said(self._answer.text))
+            self._answer = event
+            self._answered.set()
+            return
+        if isinstance(event, Started | Step) and self._checkpoints:
+            self._checkpoints[-1].add(event)
+        if not isinstance(event, Step) or event.name in steps.UNIFORM_NAMES:
+            (self._listener or self._parked.append)(event)
+
+    def _take_answer(self) -> Answer | None:
+        answer, self._answer = self._answer, None
+        self._answered.clear()
+        if not self.busy:
+            self._active.clear()
+        return answer
+
+    async def _stop_unless_adopted(self) -> None:
+        await asyncio.sleep(PARK_SECONDS)
+        self._park_timer = None
+        await self.stop()
+        if not self._listener and not self.busy:
+            self._take_answer()
+            self._parked.clear()
+
+    def _cancel_park_timer(self) -> None:
+        if self._park_timer:
+            self._park_timer.cancel()
+            self._park_timer = None
+
+    async def _running(self) -> Live:
+        if self._lock is None or self._lock.closed:
+            raise DriverError("the conversation is not open: use it in `async with`")
+        if self._live and self._live.alive:
+            return self._live
+        # A task of its own, so that a steer during the start does not begin it again.
+        if self._starting is None or self._starting.done():
+            self._starting = asyncio.create_task(self._start())
+        return await asyncio.shield(self._starting)
+
+    async def _start(self) -> Live:
+        if self._live:
+            await self._live.close()
+        if not (reading := await readiness.check(self.options.env, self.options.folder)).ready:
+            raise NotReady(reading.summary)
+        if self._session:
+            with contextlib.suppress(Crashed):
+                self._live = await self._launch(self._session, resume=True)
+                return self._live
+        self._live = await self._launch(str(uuid.uuid4()), resume=False)
+        self._forget_session()
+        return self._live
+
+    async def _launch(self, session_id: str, *, resume: bool) -> Live:
+        names = ", ".join(f"mcp__{TOOL_SERVER}__{t.name}" for t in self.options.offered_tools)
+        tools = names and f"You run inside {self.options.host}, whose own tools are: {names}."
+        instructions = "\n\n".join(filter(None, (tools, _OUTWARD, self.options.instructions)))
+        return await Live.start(
+            replace(self.options, instructions=instructions),
+            self._hear,
+            session_id=session_id,
+            identity=self.id,
+            resume=resume,
+            variables={"CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING": "true"},
+        )
+
+    def _forget_session(self) -> None:
+        self._session, self._checkpoints = None, []
+        self._sent = self._taken = Position()
+
+    async def _close_child(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        if self._live:
+            await self._live.close()
+            self._live = None
+
+    def _save(self) -> None:
+        self._session = (self._live and self._live.session_id) or self._session
+        state = {"session": self._session, **asdict(self._taken)}
+        state["checkpoints"] = [asdict(checkpoint) for checkpoint in self._checkpoints]
+        stored.save(os.path.join(self.state_folder, "session.json"), state)

@@ -1,0 +1,111 @@
+"""The Agent SDK, attached to a child that is already starting. Importing this is slow."""
+
+import json
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import claude_agent_sdk as sdk
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from envoy_channel.driver import permissions
+from envoy_channel.driver.errors import Crashed
+from envoy_channel.driver.options import SHELL_TOOLS, TOOL_SERVER, Options
+from envoy_channel.driver.process import Child
+from envoy_channel.driver.records import OWN, HostTool, Question, ToolCall
+
+
+class ChildTransport(sdk.Transport):
+    def __init__(self, child: Child) -> None:
+        self._child = child
+        self.failure: Crashed | None = None
+
+    async def connect(self) -> None:
+        """The child is running already."""
+
+    def is_ready(self) -> bool:
+        return self.failure is None
+
+    async def write(self, data: str) -> None:
+        self._child.write(data)
+
+    async def read_messages(self) -> AsyncIterator[dict[str, Any]]:
+        try:
+            async for frame in self._child.read():
+                # The SDK drops these, and nothing else says that a queued message was withdrawn.
+                if frame["type"] == "command_lifecycle":
+                    frame.update(type="system", subtype="command_lifecycle")
+                yield frame
+        except Crashed as error:
+            self.failure = error
+
+    async def end_input(self) -> None:
+        self._child.close_input()
+
+    async def close(self) -> None:
+        await self._child.end()
+
+    def interrupt(self) -> None:
+        """Unlike the SDK's, this withdraws queued messages, which would start another turn."""
+        request = {"subtype": "interrupt", "cancel_queued": True}
+        frame = {"type": "control_request", "request_id": str(uuid.uuid4()), "request": request}
+        self._child.write(json.dumps(frame) + "\n")
+
+
+def client(options: Options, transport: ChildTransport) -> sdk.ClaudeSDKClient:
+    async def can_use_tool(
+        tool: str, given: dict[str, Any], _: sdk.ToolPermissionContext
+    ) -> sdk.PermissionResult:
+        refusal = await permissions.decide(options, Question(tool, given, options.folder))
+        return sdk.PermissionResultDeny(message=refusal) if refusal else sdk.PermissionResultAllow()
+
+    # A call that a rule or a hook of the person's allows never comes to `can_use_tool`.
+    async def before_tool(call: Any, *_: object) -> sdk.HookJSONOutput:
+        question = Question(call["tool_name"], call["tool_input"], options.folder)
+        if not (refusal := permissions.forbidden(options, question)):
+            return {}
+        return {
+            "hookSpecificOutput": {
+                "hookEventName": "PreToolUse",
+                "permissionDecision": "deny",
+                "permissionDecisionReason": refusal,
+            }
+        }
+
+    guarded = "|".join((*SHELL_TOOLS, *permissions.EDITING_TOOLS))
+    server = _tool_server(options.offered_tools)
+    served = sdk.McpSdkServerConfig(type="sdk", name=TOOL_SERVER, instance=server)
+    settings = sdk.ClaudeAgentOptions(
+        can_use_tool=can_use_tool,
+        hooks={"PreToolUse": [sdk.HookMatcher(matcher=guarded, hooks=[before_tool])]},
+        mcp_servers={TOOL_SERVER: served} if options.offered_tools else {},
+    )
+    return sdk.ClaudeSDKClient(settings, transport)
+
+
+def _tool_server(tools: Sequence[HostTool]) -> Server[Any]:
+    """The SDK's own tool server does not tell a handler which call it answers."""
+    by_name = {tool.name: tool for tool in tools}
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(name=t.name, description=t.description, input_schema=dict(t.schema))
+                for t in tools
+            ]
+        )
+
+    async def call_tool(
+        _: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        call_id = dict(params.meta or {}).get("claudecode/toolUseId") or uuid.uuid4()
+        call = ToolCall(f"{OWN}{call_id}", params.name, params.arguments or {})
+        try:
+            text, failed = await by_name[call.name].run(call), False
+        except Exception as error:
+            text, failed = str(error) or type(error).__name__, True
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+    return Server(TOOL_SERVER, on_list_tools=list_tools, on_call_tool=call_tool)

@@ -1,0 +1,152 @@
+"""A task's own branch and worktree. The person's checkout and settings are never changed."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from subprocess import DEVNULL, PIPE
+
+from envoy_channel import files
+from envoy_channel.driver.errors import DriverError
+from envoy_channel.driver.options import own_environment
+from envoy_channel.protocol.text import head, one_line
+
+# The task could have edited a hook, and one that fails would leave the work uncommitted.
+_NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+_NOBODY = ("-c", "user.name=claude-envoy", "-c", "user.email=claude-envoy@localhost")
+
+
+class GitFailed(DriverError):
+    pass
+
+
+@dataclass(frozen=True)
+class Change:
+    status: str
+    """Git's letter: A, M, D or T."""
+    path: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a task works. It is plain data, so a host can store it and resume the task."""
+
+    checkout: str
+    subfolder: str
+    base: str
+    branch: str
+    worktree: str
+
+    @property
+    def folder(self) -> str:
+        return os.path.normpath(os.path.join(self.worktree, self.subfolder))
+
+
+@dataclass(frozen=True)
+class Kept:
+    branch: str
+    changes: list[Change]
+    worktree: str | None
+    """Set if the worktree is still there, because it holds something that git does not."""
+    problem: str | None = None
+
+
+async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = "") -> str:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *("git", "-C", folder, *arguments),
+            env=own_environment(env),
+            stdin=PIPE if text else DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            start_new_session=True,  # Out of a Ctrl-C's reach.
+        )
+    except FileNotFoundError:
+        raise DriverError("git was not found: a task needs it for its branch") from None
+    out, err = await process.communicate(text.encode(errors="replace") or None)
+    if process.returncode:
+        raise GitFailed(head(one_line(err.decode(errors="replace")), 400) or "git failed")
+    return os.fsdecode(out)
+
+
+async def _succeeds(env: Mapping[str, str], folder: str, *arguments: str) -> bool:
+    try:
+        await git(env, folder, *arguments)
+    except GitFailed:
+        return False
+    return True
+
+
+async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) -> Place:
+    """Names only: nothing is created yet. The branch will start at the checkout's HEAD."""
+    try:
+        found = await git(env, folder, "rev-parse", "--show-toplevel", "--show-prefix", "HEAD")
+    except GitFailed as error:
+        if await _succeeds(env, folder, "rev-parse", "--show-toplevel"):
+            raise DriverError(f"{folder} has no commit to branch from: commit once") from error
+        raise DriverError(
+            f"{folder} is not in a git repository, and a task needs one for its branch ({error})"
+        ) from error
+    checkout, subfolder, base = found.split("\n")[:3]
+    words = "-".join(re.findall("[a-z0-9]+", title[:200].lower()))[:32].strip("-")
+    name = f"{words or 'task'}-{task_id[:8]}"
+    worktree = os.path.join(files.state_home(env), "driver", "worktrees", name)
+    return Place(checkout, subfolder, base, f"envoy/{name}", worktree)
+
+
+async def enter(env: Mapping[str, str], place: Place) -> None:
+    """Create the worktree, or take up what an earlier attempt at the task left."""
+    if not os.path.exists(os.path.join(place.worktree, ".git")):
+        files.private_dir(os.path.dirname(place.worktree))
+        if await _succeeds(env, place.checkout, "show-ref", f"refs/heads/{place.branch}"):
+            target = ["--force", place.worktree, place.branch]
+        else:
+            target = ["--no-track", "-b", place.branch, place.worktree, place.base]
+        try:
+            await git(env, place.checkout, "worktree", "add", "--quiet", *target)
+        except GitFailed as error:
+            raise DriverError(f"the task's worktree could not be made: {error}") from error
+    os.makedirs(place.folder, exist_ok=True)  # The subfolder may hold no committed file.
+
+
+async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
+    """Commit what is left, and remove the worktree if the branch then holds all of it."""
+    branch, tree = place.branch, place.worktree
+    try:
+        branch = await _return_to_branch(env, place)
+        await git(env, tree, *_NO_HOOKS, "add", "--all")
+        status = (await git(env, tree, "status", "--porcelain", "--ignored")).splitlines()
+        if any(line[0] not in "! " for line in status):
+            known = await _succeeds(env, tree, "var", "GIT_COMMITTER_IDENT")
+            commit = ("commit", "--quiet", "--no-gpg-sign", "--cleanup=whitespace", "--file=-")
+            await git(env, tree, *_NO_HOOKS, *(() if known else _NOBODY), *commit, text=message)
+        listed = await git(env, tree, "diff-tree", "-r", "-z", "--name-status", place.base, "HEAD")
+    except GitFailed as error:
+        return Kept(branch, [], tree, f"the work could not be committed, and is in {tree}: {error}")
+    fields = listed.split("\0")
+    changes = [Change(*pair) for pair in zip(fields[::2], fields[1::2], strict=False)]
+    has_ignored = any(line.startswith("!!") and "__pycache__" not in line for line in status)
+    if not has_ignored and await _succeeds(env, place.checkout, "worktree", "remove", tree):
+        return Kept(branch, changes, None)
+    # A branch cannot be checked out in two places.
+    await _succeeds(env, tree, *_NO_HOOKS, "checkout", "--quiet", "--detach")
+    return Kept(branch, changes, tree)
+
+
+async def _return_to_branch(env: Mapping[str, str], place: Place) -> str:
+    """The task may have moved to another branch, which is not ours to commit on."""
+    tree, branch = place.worktree, place.branch
+    if (await git(env, tree, "branch", "--show-current")).strip() != branch:
+        if not await _succeeds(env, tree, "merge-base", "--is-ancestor", branch, "HEAD"):
+            branch += "-" + os.urandom(2).hex()
+        await git(env, tree, *_NO_HOOKS, "update-ref", f"refs/heads/{branch}", "HEAD")
+        await git(env, tree, *_NO_HOOKS, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    return branch
+
+
+async def discard(env: Mapping[str, str], place: Place) -> None:
+    """Undo `enter` for a task that never began. Git refuses if there is any work to lose."""
+    if await _succeeds(env, place.checkout, "worktree", "remove", place.worktree):
+        ref = f"refs/heads/{place.branch}"
+        await _succeeds(env, place.checkout, "update-ref", "-d", ref, place.base)
