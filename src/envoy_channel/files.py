@@ -56,9 +56,9 @@ def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def replace_file(path: str, data: bytes, *, durable: bool = False) -> None:
+def replace_file(path: str, data: bytes, *, durable: bool = False, scratch: str = "") -> None:
     """Put `data` at `path` in one step. With `durable`, it is on disk before it takes the name."""
-    scratch = f"{path}.{os.getpid()}.{os.urandom(8).hex()}.tmp"
+    scratch = scratch or f"{path}.{os.getpid()}.{os.urandom(8).hex()}.tmp"
     try:
         with open(scratch, "xb", opener=open_private) as file:
             file.write(data)

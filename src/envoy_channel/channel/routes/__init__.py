@@ -1,0 +1,1 @@
+"""The ways in which mail reaches the model."""

@@ -1,0 +1,52 @@
+"""What a session has been shown, so that a second copy is known for a repeat."""
+
+from collections import deque
+from collections.abc import Iterator
+
+WINDOW_MS = 72 * 3_600_000
+CAPACITY = 20_000
+
+Row = tuple[str | None, str | None, float]
+"""A message's event id, its key if that names the event, and when it was recorded."""
+
+
+class Ledger:
+    """The id catches two copies of one publish; the key catches a resend, which has a new id."""
+
+    def __init__(self, capacity: int = CAPACITY) -> None:
+        self._capacity = capacity
+        self._rows: deque[Row] = deque()
+        self._ids: dict[str | None, Row] = {}
+        self._keys: dict[str | None, Row] = {}
+
+    def has(self, event_id: str | None, key: str | None, now: float) -> bool:
+        oldest = now - WINDOW_MS
+        by_id, by_key = self._ids.get(event_id), self._keys.get(key)
+        return bool((by_id and by_id[2] > oldest) or (by_key and by_key[2] > oldest))
+
+    def add(self, row: Row) -> None:
+        """A repeat refreshes nothing, and a message with no name is never a repeat."""
+        event_id, key, at = row
+        if not (event_id or key) or self.has(event_id, key, at):
+            return
+        self._rows.append(row)
+        if event_id:
+            self._ids[event_id] = row
+        if key:
+            self._keys[key] = row
+        if len(self._rows) > self._capacity:
+            self._drop_oldest()
+
+    def expire(self, now: float) -> None:
+        while self._rows and self._rows[0][2] <= now - WINDOW_MS:
+            self._drop_oldest()
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._rows)
+
+    def _drop_oldest(self) -> None:
+        row = self._rows.popleft()
+        if self._ids.get(row[0]) is row:
+            del self._ids[row[0]]
+        if self._keys.get(row[1]) is row:
+            del self._keys[row[1]]

@@ -1,0 +1,83 @@
+"""A message on its way to the model, and the parcels in which routes carry such messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from secrets import token_hex
+from typing import Protocol
+
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.envelope import Envelope
+
+SEPARATOR = "\n\n"
+
+
+class Lane(IntEnum):
+    """Lower goes first. Within a lane, letters keep the order in which they were stored."""
+
+    URGENT = 0
+    DIRECT = 1
+    EVENTS = 2
+
+
+class Origin(Protocol):
+    """Whoever would offer the message again after a crash: a relay frame, a replay cursor."""
+
+    async def settle(self, held: bool) -> None:
+        """The message needs no more offering: it was shown, or is `held` in the spool."""
+
+
+@dataclass(slots=True, eq=False)
+class Letter:
+    text: str
+    meta: dict[str, str]
+    envelope: Envelope
+    event_id: str | None
+    key: str | None
+    lane: Lane
+    order: tuple[int, int]
+    """When it was stored, and its sequence in the stream if that is known."""
+    wakes: bool = True
+    origins: list[Origin] = field(default_factory=list)
+    row: int | None = None
+    """Its place in the spool, once it is there."""
+
+
+@dataclass(slots=True, eq=False)
+class Parcel:
+    """What a route hands over in one piece. It must then be confirmed or given back."""
+
+    text: str
+    meta: dict[str, str]
+    letters: Sequence[Letter]
+    """Those shown whole."""
+    covered: Sequence[int] = ()
+    """Spool rows that a digest or a cut card stands for."""
+    id: str = field(default_factory=lambda: token_hex(8))
+    """Unguessable, so a route can take its appearance in a transcript as evidence."""
+
+
+def lane_of(envelope: Envelope, subject: str) -> Lane:
+    """Mail to the session or its role is direct; a topic's event is not, even when forwarded."""
+    topic = envelope.get("topic") or subject
+    if not subject.startswith(subjects.INBOXES) or not topic.startswith(
+        (subjects.INBOXES, subjects.ROLES)
+    ):
+        return Lane.EVENTS
+    return Lane.URGENT if envelope.get("urgency") in ("high", "blocking") else Lane.DIRECT
+
+
+def fitting(letters: Sequence[Letter], room: int) -> tuple[Sequence[Letter], int]:
+    """The leading letters that fit whole in `room` characters, and the room they leave."""
+    for count, letter in enumerate(letters):
+        if len(letter.text) > room:
+            return letters[:count], room
+        room -= len(letter.text) + len(SEPARATOR)
+    return letters, room
+
+
+def cut(letter: Letter, room: int) -> str:
+    """The start of a card that is too large, and where to find all of it."""
+    size = len(letter.text)
+    pointer = f"…\n[Cut from {size} characters. envoy_read with item={letter.row} has it all.]"
+    return letter.text[: max(room - len(pointer), 0)] + pointer

@@ -1,0 +1,176 @@
+"""The session's connection to NATS. Everything that depends on how nats-py behaves is here.
+
+Its own reconnection is off. That gives up after some errors, hangs behind a full send buffer, and
+cannot follow a local hub to a new port, so each connection here is a new client.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import anyio
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.session.clock import wait_at_most
+from envoy_channel.session.link import Link
+from envoy_channel.settings.outcomes import Deployment
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Msg], Awaitable[None]]
+
+PING_SECONDS = 7
+"""With two pings unanswered and one check after that, a frozen path is left within 28 s."""
+DIAL_SECONDS = 10
+LONGEST_PAUSE = 2.0
+
+
+class Bus:
+    """Subscriptions outlast connections. What is published while there is none is dropped."""
+
+    def __init__(self, link: Link, name: str) -> None:
+        self.on_connected: Callable[[], None] = lambda: None
+        """Called once the server is known to have every subscription."""
+        self.on_failed: Callable[[], None] = lambda: None
+        self.connected = False
+        self.problem: str | None = None
+        self._link, self._name = link, name
+        self._client: Client | None = None
+        self._handlers: dict[str, Handler] = {}
+        self._subscriptions: dict[str, Subscription] = {}
+        self._discovered: list[str] = []
+
+    async def run(self) -> NoReturn:
+        pause, failed = 0.0, None
+        while True:
+            began = anyio.current_time()
+            try:
+                failed = await self._link.deployment(failed=failed)
+                await self._hold(failed)
+            except EnvoyError as error:
+                if str(error) != self.problem:
+                    log.warning("%s", error)
+                self.problem = str(error)
+                self.on_failed()
+            lasted = anyio.current_time() - began > 2 * DIAL_SECONDS
+            pause = 0.05 if lasted else min(2 * pause + 0.05, LONGEST_PAUSE)
+            await anyio.sleep(pause)
+
+    async def subscribe(self, subject: str, handler: Handler) -> None:
+        self._handlers[subject] = handler
+        if self._client and subject not in self._subscriptions:
+            with suppress(nats.errors.Error):
+                self._subscriptions[subject] = await self._client.subscribe(subject, cb=handler)
+
+    async def unsubscribe(self, subject: str) -> None:
+        self._handlers.pop(subject, None)
+        if subscription := self._subscriptions.pop(subject, None):
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def publish(self, subject: str, data: bytes) -> None:
+        if self._client:
+            try:
+                await self._client.publish(subject, data)
+            except nats.errors.Error as error:
+                log.debug("an answer was not sent: %s", error)
+
+    async def flush(self) -> None:
+        """Give the server a few seconds to confirm that it has all that was sent."""
+        if self._client:
+            with suppress(nats.errors.Error, OSError):
+                await _flush(self._client)
+
+    async def _hold(self, deployment: Deployment) -> None:
+        """Connect, and stay until the connection is lost."""
+        lost = asyncio.Event()
+        client = await self._dial(deployment, lost)
+        try:
+            self._client = client
+            for subject, handler in list(self._handlers.items()):
+                await self.subscribe(subject, handler)
+            await _flush(client)
+            self.connected, self.problem = True, None
+            self.on_connected()
+            # A client that is closing can hang before it says so.
+            while not client.is_closed and not await wait_at_most(lost, PING_SECONDS):
+                self._discovered = [server.geturl() for server in client.discovered_servers]
+        except (nats.errors.Error, OSError) as error:
+            raise EnvoyError(f"the connection to NATS failed: {error}") from error
+        finally:
+            self._client, self._subscriptions, self.connected = None, {}, False
+            await _abandon(client)
+        raise EnvoyError("the connection to NATS was lost")
+
+    async def _dial(self, deployment: Deployment, lost: asyncio.Event) -> Client:
+        seed = deployment.nats_seed
+        if seed and not seed.startswith("SU"):
+            raise EnvoyError("the NATS seed is not a user's nkey seed, which starts with SU")
+        causes: list[BaseException] = []
+
+        async def on_error(error: Exception) -> None:
+            causes[:] = [error]
+            if isinstance(error, nats.errors.SlowConsumerError):
+                lost.set()  # Messages were dropped. A new connection has them sent again.
+            elif "permissions violation" in str(error):
+                log.warning("%s", error)
+
+        async def on_closed() -> None:
+            if client is self._client:
+                lost.set()
+
+        urls = random.sample(deployment.nats_urls, len(deployment.nats_urls))
+        for url in dict.fromkeys(urls + self._discovered):
+            client = Client()
+            try:
+                with anyio.fail_after(DIAL_SECONDS):
+                    await client.connect(
+                        url,
+                        name=self._name,
+                        nkeys_seed_str=seed,
+                        error_cb=on_error,
+                        closed_cb=on_closed,
+                        allow_reconnect=False,
+                        max_reconnect_attempts=1,
+                        reconnect_time_wait=0,
+                        connect_timeout=DIAL_SECONDS // 2,
+                        ping_interval=PING_SECONDS,
+                        max_outstanding_pings=2,
+                        pending_size=0,  # Never make a publisher wait on a frozen path.
+                    )
+            except Exception as error:  # The nkey and URL parsers raise kinds of their own.
+                if not isinstance(error, nats.errors.NoServersError):
+                    causes[:] = [error]
+                await _abandon(client)
+            else:
+                return client
+        hosts = ", ".join(sorted(map(_host, urls)))
+        cause = "".join(str(error) or type(error).__name__ for error in causes)
+        raise EnvoyError(f"cannot connect to NATS at {hosts}: {cause}")
+
+
+async def _flush(client: Client) -> None:
+    # Its ping goes out ahead of what is buffered, so only the second proves anything.
+    await client.flush(5)
+    await client.flush(5)
+
+
+async def _abandon(client: Client) -> None:
+    # Closing waits for the send buffer to drain, which on a frozen path it never does, and there
+    # is no public way to abort the socket.
+    if writer := getattr(client._transport, "_io_writer", None):
+        writer.transport.abort()
+    with anyio.move_on_after(0.2, shield=True), suppress(Exception):
+        await client.close()
+
+
+def _host(url: str) -> str:
+    """A server's address without the password that it may carry."""
+    return url.rpartition("@")[2]

@@ -1,0 +1,72 @@
+"""What a session says about itself."""
+
+import math
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from envoy_channel import __version__
+from envoy_channel.protocol.http import Json
+
+PLUGIN = "claude-envoy-py"
+HEARTBEAT_MS = 90_000
+
+
+class Presence(NamedTuple):
+    """How mail reaches the model just now."""
+
+    route: str = "none"
+    capabilities: tuple[str, ...] = ()
+    """The delivery modes that the route can honour: `aside`, `steer`."""
+    wakeable: bool = False
+    activity: Literal["idle", "busy", "dialog"] | None = None
+    note: str | None = None
+    """Why mail is not reaching the model, or what else status should say."""
+    refused: bool = False
+    """The person or their organisation turned inbound messages off, so `envoy_read` is off too."""
+
+    def report(self, held: int) -> Json:
+        fields = {"route": self.route, "wakeable": self.wakeable, "held": held}
+        return fields | {k: v for k, v in (("activity", self.activity), ("note", self.note)) if v}
+
+
+@dataclass
+class Profile:
+    env: Mapping[str, str]
+    title: str
+    directory: str
+    data_dir: str
+    presence: Presence = field(default_factory=Presence)
+    instance_id: str = field(default_factory=lambda: os.urandom(16).hex())
+
+    @property
+    def machine(self) -> str:
+        return self.env.get("ENVOY_MACHINE_ID") or socket.gethostname()
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        try:
+            milliseconds = float(self.env.get("ENVOY_HEARTBEAT_MS", ""))
+        except ValueError:
+            milliseconds = math.nan
+        if not 0 < milliseconds < math.inf:
+            milliseconds = HEARTBEAT_MS
+        return min(max(milliseconds, 25), 2**31 - 1) / 1000
+
+    def registration(self, session_id: str, topics: list[str]) -> Json:
+        return {
+            "session_id": session_id,
+            "dir": self.directory,
+            "topics": topics,
+            "port": 0,
+            "title": self.title,
+            "capabilities": list(self.presence.capabilities),
+            "driving": False,
+            "self_subscribed": True,
+            "client_instance_id": self.instance_id,
+            "host": self.machine,
+            "plugin": PLUGIN,
+            "plugin_version": __version__,
+        }

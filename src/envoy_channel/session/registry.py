@@ -1,0 +1,128 @@
+"""Keeps the listener's record of a session true: its entry, its topics and its presence.
+
+The listener only ever adds a registration's topics, so calls that change the record run one at a
+time, and each reads the session's state when its turn comes.
+"""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from envoy_channel.delivery.follows import registrable
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.listener import ListenerError
+from envoy_channel.session.clock import now_ms
+from envoy_channel.session.link import Link
+from envoy_channel.session.mailbox import Mailbox
+from envoy_channel.session.profile import Profile
+from envoy_channel.session.spool import SpoolError
+from envoy_channel.session.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    def __init__(
+        self, session_id: str, profile: Profile, link: Link, store: Store, mailbox: Mailbox
+    ) -> None:
+        self.on_answer: Callable[[Json, list[str]], None] = lambda answer, topics: None
+        """Called with each registration's answer and the topics that it named."""
+        self.our_hub = False
+        self.tried = False
+        """Whether the listener may have an entry for this id."""
+        self.id, self._profile, self._link = session_id, profile, link
+        self._store, self._mailbox = store, mailbox
+        self._chain = asyncio.Lock()
+        self._epoch = ""
+        self._skew = 0
+        self._reported: Json | None = None
+
+    def clock(self) -> int:
+        """The time on the listener's clock, as far as its answers have shown it."""
+        return now_ms() + self._skew
+
+    def new_epoch(self) -> None:
+        """Makes the next registration restart the relay at what is unacknowledged."""
+        self._epoch = str(uuid.uuid4())
+
+    async def listed(self) -> Json:
+        """The listener's row for this session; empty for a session that it does not know."""
+        try:
+            return await self._link.call(lambda it: it.interests(self.id))
+        except ListenerError as error:
+            if error.status != 404:
+                raise
+            return {}
+
+    def foreign_topics(self, row: Json) -> list[str]:
+        """The row's topics that this session does not follow, its inbox and roles aside."""
+        topics = row.get("topics")
+        return [
+            topic
+            for topic in (topics if isinstance(topics, list) else ())
+            if isinstance(topic, str)
+            and topic != subjects.inbox(self.id)
+            and not subjects.is_role(topic)
+            and topic not in self._store.state.follows
+        ]
+
+    async def register(self, *, succeeds: str | None = None) -> Json:
+        async with self._chain:
+            state = self._store.state
+            topics = [
+                subjects.inbox(self.id),
+                *(t for t in state.follows if registrable(t, self.id)),
+            ]
+            delivery: Json = {"consumer": True, "epoch": self._epoch}
+            if point := state.resume.offer(state.cursors.point):
+                delivery["resume"] = point._asdict()
+            body = self._profile.registration(self.id, topics) | {"delivery": delivery}
+            # Legion's listener ignores these two.
+            body["presence"] = presence = self._presence()
+            if succeeds:
+                body["previous_session_id"] = succeeds
+            self.tried = True
+            answer = await self._link.call(lambda it: it.register(body))
+            if type(at := answer.get("updated_at")) is int and at > 0:
+                self._skew = at - now_ms()
+            self.our_hub, self._reported = "hub" in answer, presence
+            self.on_answer(answer, topics)
+            return answer
+
+    async def withdraw(self, row: Json | None = None) -> None:
+        """Remove at the listener what was unfollowed here, and what else `row` lists in vain."""
+        async with self._chain:
+            follows = self._store.state.follows
+            topics = sorted({*follows.dropped, *self.foreign_topics(row or {})})
+            if topics:
+                await self._link.call(lambda it: it.unsubscribe(self.id, topics))
+                follows.dropped.difference_update(topics)
+                self._store.save_position()
+
+    async def report(self) -> None:
+        """Tell our hub what has changed in presence, and what became of held mail."""
+        spool = self._mailbox.backlog.spool
+        with suppress(SpoolError):
+            while True:
+                fates, presence = spool.fates() if spool else {}, self._presence()
+                if not fates and presence == self._reported:
+                    return
+                if self.our_hub:
+                    await self._report({"presence": presence, **fates})
+                self._reported = presence
+                if spool and fates:
+                    spool.forget_fates(event_id for ids in fates.values() for event_id in ids)
+
+    async def deregister(self, session_id: str, *, revive: bool = True) -> None:
+        instance = self._profile.instance_id
+        await self._link.call(lambda it: it.deregister(session_id, instance), revive=revive)
+
+    async def _report(self, body: Json) -> None:
+        await self._link.call(lambda it: it.report(self.id, body))
+
+    def _presence(self) -> Json:
+        backlog = self._mailbox.backlog
+        return self._profile.presence.report(backlog.spooled + backlog.aside + len(backlog.out))

@@ -1,0 +1,131 @@
+"""The session's side of the relay: each frame is answered until it has one final answer."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+import anyio
+from nats.aio.msg import Msg
+
+from envoy_channel.delivery import frames
+from envoy_channel.delivery.frames import Frame
+from envoy_channel.delivery.notices import Notice
+from envoy_channel.delivery.resume import Point
+from envoy_channel.protocol import envelope, subjects
+from envoy_channel.session.bus import Bus
+from envoy_channel.session.intake import Arrival, Intake
+from envoy_channel.session.store import Store
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 20
+REPLIES_KEPT = 16
+
+
+class Relay:
+    def __init__(self, session_id: str, bus: Bus, store: Store, intake: Intake) -> None:
+        self.epoch_began = 0.0
+        """On the listener's clock. What was stored before it is late."""
+        self.frames_received = 0
+        self._inbox = subjects.inbox(session_id)
+        self._bus, self._store, self._intake = bus, store, intake
+        self._open: dict[tuple[str, int], _OpenFrame] = {}
+        self._busy = asyncio.Event()
+        self._closed = False
+        # A gap can be reported by a registration's answer and by the first frame, in either order.
+        self._gap_answered = self._gap_framed = False
+
+    @property
+    def open_frames(self) -> int:
+        return len(self._open)
+
+    async def on_frame(self, message: Msg) -> None:
+        reply, frame = message.reply, frames.read_frame(message.headers)
+        if frame is None or not reply:
+            await self._refuse(message)
+            return
+        if self._closed:
+            await self._bus.publish(reply, frames.NAK)
+            return
+        self.frames_received += 1
+        await self._bus.publish(reply, frames.RECEIVED)
+        self._watch_stream(frame)
+        if same := self._open.get((frame.stream_id, frame.seq)):
+            same.replies = [*same.replies[-REPLIES_KEPT:], reply]
+            return
+        opened = self._open[frame.stream_id, frame.seq] = _OpenFrame(self, frame, reply)
+        self._busy.set()
+        if frame.subject == self._inbox or self._follows(frame):
+            late = frame.delivered > 1 or frame.stored_at < self.epoch_began
+            arrival = Arrival(frame.subject, frame.stored_at, frame.seq, late)
+            await self._intake.admit(envelope.read(message.data), arrival, opened)
+        else:
+            await opened.settle(False)
+
+    def granted(self, stream_id: str, *, gap: bool) -> Notice | None:
+        """A registration was answered with a consumer. Returns what that showed of the stream."""
+        notice = self._store.state.resume.meet(stream_id)
+        if notice is None and gap and not self._gap_framed:
+            notice, self._gap_answered = Notice.GAP, True
+        self._gap_framed = False
+        if notice:
+            self._intake.notify(notice)
+        return notice
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._busy.wait()
+            await anyio.sleep(PROGRESS_SECONDS)
+            for opened in list(self._open.values()):
+                await self._answer(opened, frames.PROGRESS)
+            if not self._open:
+                self._busy.clear()
+
+    async def close(self) -> None:
+        """Refuse all that is unsettled. The resume point stays below it."""
+        self._closed = True
+        while self._open:
+            await self._answer(self._open.pop(next(iter(self._open))), frames.NAK)
+
+    async def finish(self, opened: "_OpenFrame", held: bool) -> None:
+        frame = opened.frame
+        if self._open.pop((frame.stream_id, frame.seq), None):
+            self._store.state.resume.finish(frame)
+            self._store.position_moved()
+            if held:
+                await self._answer(opened, frames.HELD)
+            await self._answer(opened, frames.DONE)
+
+    async def _answer(self, opened: "_OpenFrame", word: bytes) -> None:
+        for reply in opened.replies:
+            await self._bus.publish(reply, word)
+
+    async def _refuse(self, message: Msg) -> None:
+        if message.data or message.headers:  # An empty one is our hub asking if we are alive.
+            log.warning("passed over a relay frame with no reply subject or a bad header")
+            if message.reply:
+                await self._bus.publish(message.reply, frames.DONE)
+
+    def _watch_stream(self, frame: Frame) -> None:
+        if notice := self._store.state.resume.receive(frame):
+            self._intake.notify(notice)
+        if frame.gap and not self._gap_answered:
+            self._gap_framed = True
+            self._intake.notify(Notice.GAP)
+        self._gap_answered = False
+
+    def _follows(self, frame: Frame) -> bool:
+        state = self._store.state
+        return state.follows.covers(frame.subject, frame.stored_at) or state.cursors.began_before(
+            frame.subject, Point(frame.stream_id, frame.seq)
+        )
+
+
+class _OpenFrame:
+    __slots__ = ("frame", "relay", "replies")
+
+    def __init__(self, relay: Relay, frame: Frame, reply: str) -> None:
+        self.relay, self.frame, self.replies = relay, frame, [reply]
+
+    async def settle(self, held: bool) -> None:
+        await self.relay.finish(self, held)
