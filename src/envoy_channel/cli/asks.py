@@ -127,7 +127,7 @@ def _describe(ask: Json) -> str:
     for reply in ask.get("thread") or ():
         lines.append(f"> {reply['author']['id']}: {one_line(reply['body'])}")
     # Only an ask's own first line starts at the margin, so no question can pose as another.
-    first = f"{ask['id'][:_SHORT_ID]}  {one_line(' · '.join(filter(None, facts)))}"
+    first = f"{ask['id'][:_SHORT_ID]}  {one_line(' · '.join(fact for fact in facts if fact))}"
     return "\n    ".join([first, *lines])
 
 

@@ -40,7 +40,8 @@ def open_asks(store: Store, where: str = "1", *values: object) -> list[Json]:
 def inbox(call: Call) -> list[Json]:
     # Everyone who holds the person token shares one inbox, so `assignee` narrows nothing.
     if prefix := call.query.get("id_prefix"):
-        return open_asks(call.store, "asks.id BETWEEN ? AND ?", prefix, prefix + "~")
+        by_id = "asks.rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
+        return open_asks(call.store, by_id, prefix, prefix + "~")
     if project := call.query.get("project"):
         return open_asks(call.store, "project = ?", project)
     return open_asks(call.store)
