@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,6 +97,13 @@ def test_a_command_runs_only_when_its_value_will_be_used(user):
     assert (waiting.url, waiting.awaiting_token, runs(user)) == (URL, True, 0)
     assert user.envoy().nats_seed == "value"
     assert dispatch.resolve(user.sandbox.env, "/", run_commands=False).token == "value"
+
+
+def test_the_threads_of_a_process_run_a_command_once_between_them(user):
+    use(user, "sleep 0.2; echo value")
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(lambda _: user.dispatch().token, range(3))) == {"value"}
+    assert runs(user) == 1
 
 
 def test_the_processes_of_a_session_run_a_command_once_between_them(user):

@@ -9,6 +9,7 @@ import pytest
 from envoy_channel.channel.slack import reply
 from envoy_channel.errors import EnvoyError
 from support.sandbox import eventually
+from support.server import Server, ToolFailed
 
 pytestmark = pytest.mark.anyio
 
@@ -130,3 +131,12 @@ async def test_what_can_be_refused_is_refused_before_the_token_is_asked_for(sand
     assert "must be https" in await failure(sandbox, {"SLACK_POST_API_URL": "http://example.com"})
     assert not (sandbox.tmp / "argv").exists()
     assert "not on PATH" in await failure(sandbox, {"PATH": sandbox.tmp})
+
+
+def test_the_server_offers_it_as_a_tool_that_needs_no_listener(sandbox, slack):
+    server = Server(sandbox, "s-1", env={"ENVOY_URL": sandbox.env["SLACK_POST_API_URL"]})
+    assert server.call("slack_post", **REPLY)["ts"] == POSTED["ts"]
+    for text in ("", "x" * 4001):
+        with pytest.raises(ToolFailed, match="text: "):
+            server.call("slack_post", **{**REPLY, "text": text})
+    assert slack.posts == [REPLY]

@@ -12,8 +12,10 @@ import math
 import os
 import re
 import stat
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from envoy_channel import files
 from envoy_channel.settings import command
@@ -27,11 +29,19 @@ SHARED_FAILURE_SECONDS = 5
 OWN_FAILURE_SECONDS = 60
 
 _remembered: dict[str, tuple[Outcome, float]] = {}
+_turns: dict[str, threading.Lock] = {}
 
 
 def outcome(env: Mapping[str, str], path: str, text: str, *, run: bool) -> Outcome | None:
     """The outcome of `text` from the file at `path`. None only if it is unknown and not `run`."""
     key = _key(env, path, text)
+    if not run:
+        return _outcome(env, key, None)
+    with _turns.setdefault(key, threading.Lock()):
+        return _outcome(env, key, partial(command.run, env, text, os.path.dirname(path)))
+
+
+def _outcome(env: Mapping[str, str], key: str, run: Callable[[], Outcome] | None) -> Outcome | None:
     found, until = _remembered.get(key, (None, -math.inf))
     if time.monotonic() < until:
         return found
@@ -39,9 +49,7 @@ def outcome(env: Mapping[str, str], path: str, text: str, *, run: bool) -> Outco
     entry = folder and os.path.join(folder, f"{_session_tag(env)}-{key}")
     found = _read(entry) if entry else None
     if found is None and run:
-        directory = os.path.dirname(path)
-        found = _run_once(env, text, directory, entry) if entry else None
-        found = found or command.run(env, text, directory)
+        found = (_run_once(run, entry) if entry else None) or run()
     if found is not None:
         lasting = found.failure in (None, command.TIMED_OUT)
         until = math.inf if lasting else time.monotonic() + OWN_FAILURE_SECONDS
@@ -87,7 +95,7 @@ def _folder(env: Mapping[str, str]) -> str | None:
     return folder if ours else None
 
 
-def _run_once(env: Mapping[str, str], text: str, directory: str, entry: str) -> Outcome | None:
+def _run_once(run: Callable[[], Outcome], entry: str) -> Outcome | None:
     """Run the command, or wait for the process that is running it. None if nothing was run."""
     found = None
     try:
@@ -96,7 +104,7 @@ def _run_once(env: Mapping[str, str], text: str, directory: str, entry: str) -> 
             fcntl.flock(lock, fcntl.LOCK_EX)
             found = _read(entry)
             if found is None:
-                found = command.run(env, text, directory)
+                found = run()
                 record = {"version": VERSION, "at": time.time(), "outcome": found}
                 files.replace_file(entry, json.dumps(record).encode())
     except OSError:

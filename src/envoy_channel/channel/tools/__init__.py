@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envoy_channel.channel.tools import reading, roster, sending, topics
+from envoy_channel.channel.tools import reading, roster, sending, slack, topics
 from envoy_channel.channel.tools.tool import Tool
 
 TOOLS: tuple[Tool[Any], ...] = (
@@ -16,6 +16,7 @@ TOOLS: tuple[Tool[Any], ...] = (
     roster.envoy_role_get,
     roster.envoy_whoami,
     roster.envoy_sessions,
+    slack.SLACK_POST,
     reading.envoy_read,
     reading.envoy_status,
 )
