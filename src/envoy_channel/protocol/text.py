@@ -8,12 +8,11 @@ import re
 # C0 and C1 controls but tab and newline, the bidirectional overrides and isolates, and halves of
 # surrogate pairs, which no encoder accepts. `re` compiles it on first use.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-_PLAIN_ASCII = b"\t\n" + bytes(range(0x20, 0x7F))
 
 
 def printable(text: str) -> str:
     """`text` with whatever could steer a terminal spelled out, as `\\x1b`. CRLF becomes LF."""
-    if text.isascii() and not text.encode().translate(None, _PLAIN_ASCII):
+    if text.replace("\n", " ").replace("\t", " ").isprintable():
         return text
     return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 

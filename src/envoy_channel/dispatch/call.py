@@ -1,0 +1,115 @@
+"""One run of a command: its server, its session, and what it has to tell besides its result."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from envoy_channel.dispatch import machine
+from envoy_channel.dispatch.client import Dispatch, actor
+from envoy_channel.dispatch.failures import DispatchError
+from envoy_channel.dispatch.state import SessionFolder, Shown
+from envoy_channel.protocol.http import Exchange, Json, T
+from envoy_channel.settings.outcomes import DispatchServer
+from envoy_channel.transport.blocking import Connections
+
+
+class Call:
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        server: DispatchServer,
+        connections: Connections,
+        *,
+        local: bool,
+        host: str,
+        session_id: str,
+    ) -> None:
+        self.env = env
+        self.local = local
+        self.host = host
+        self.session_id = session_id
+        self.folder = SessionFolder(env, session_id)
+        self.shown = Shown(self.folder)
+        self.client = Dispatch(server.url, server.token, patient=not local)
+        self.dashboard = server.public_url or server.url
+        self._connections = connections
+        self.details: Json = {}
+        """The ids that the call concerned, for the session's log."""
+        self.pictures: list[str] = []
+        self.notices: list[str] = []
+        """Printed last, and whole however long the result is."""
+        self.wrote = False
+
+    @cached_property
+    def actor(self) -> Json:
+        title = self.env.get("DISPATCH_SESSION_TITLE") or self.folder.title()
+        origin = machine.origin(self.env)
+        return actor(self.session_id, host=self.host, session_title=title, **origin)
+
+    def run(self, exchange: Exchange[T]) -> T:
+        return self._connections.run(exchange)
+
+    def get(self, *path: str, **query: Any) -> Any:
+        return self.run(self.client.get(*path, **query))
+
+    def get_if_possible(self, *path: str, **query: Any) -> Any:
+        """For a read that only adds to a result: None if it fails, and no wait for its route."""
+        try:
+            return self.get(*path, patient=False, **query)
+        except DispatchError:
+            return None
+
+    def write(self, method: str, path: Sequence[str], body: Json, **query: Any) -> Any:
+        """Send `body` as this session."""
+        return self.write_with_status(method, path, body, query)[1]
+
+    def write_with_status(
+        self, method: str, path: Sequence[str], body: Json, query: Json | None = None
+    ) -> tuple[int, Any]:
+        signed = {**body, "actor": self.actor}
+        answer = self.run(self.client.write_with_status(method, path, signed, query))
+        self.wrote = True
+        return answer
+
+    def upload(self, path: Sequence[str], fields: Json, mime: str, data: bytes) -> Any:
+        """Send a file, with `fields` that hold its `name`."""
+        from envoy_channel.dispatch.multipart import form
+
+        content_type, body = form({**fields, "actor": self.actor}, fields["name"], mime, data)
+        return self.run(self.client.upload(path, content_type, body))
+
+    def issue_key(self, issue: str) -> str:
+        """The key of an issue that may be given as `owner/repo#n`."""
+        if "#" in issue:
+            try:
+                issue = self.get("issues", "resolve", ref=issue)["key"]
+            except DispatchError as error:
+                if error.not_found:
+                    error.args = (f"no Dispatch issue is linked to {issue}",)
+                    error.adding(f"Create one with dispatch issue --external '{issue}'.")
+                raise
+        self.details.setdefault("issue", issue)
+        return issue
+
+
+def meanwhile(job: Callable[[], T]) -> Callable[[], T]:
+    """Start `job` now, so that its round trip overlaps others. Call the result to wait for it."""
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def work() -> None:
+        try:
+            results.append(job())
+        except Exception as error:
+            errors.append(error)
+
+    def wait() -> T:
+        thread.join()
+        if errors:
+            raise errors[0]
+        return results[0]
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return wait
