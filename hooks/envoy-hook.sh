@@ -44,6 +44,12 @@ prompt)
 tools)
     fetch_mail
     ;;
+read) # Mail belongs to the main conversation, and the server cannot tell who calls a tool.
+    if grep -q '"agent_id": *"'; then
+        echo "Only the main conversation may read this session's mail." >&3
+        exit 2
+    fi
+    ;;
 stop)
     echo >"$folder/v1.stop"
     ;;

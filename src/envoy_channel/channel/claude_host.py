@@ -1,42 +1,159 @@
-"""Claude Code as the server's host."""
+"""Claude Code as the server's host: follows the session's id and title, and runs its routes."""
 
+import asyncio
+import logging
 import os
+import socket
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import anyio
+import anyio.to_thread
+
 from envoy_channel import files
-from envoy_channel.channel.routes import trusted
+from envoy_channel.channel.routes import hook_door, trusted
+from envoy_channel.channel.routes.courier import Courier
 from envoy_channel.channel.stdio import Stdout
+from envoy_channel.claude import config, gate
+from envoy_channel.claude.arguments import Arguments
+from envoy_channel.claude.hook_folder import HookInput
+from envoy_channel.claude.identity import Identity
+from envoy_channel.dispatch.state import SessionFolder
+from envoy_channel.errors import EnvoyError
+from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
+from envoy_channel.settings import dispatch as dispatch_settings
+from envoy_channel.settings.outcomes import Off
 
 if TYPE_CHECKING:
     from envoy_channel.channel.tools.tool import Tool
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.125
+"""Each poll is a few calls of `stat`. Half of the quarter second in which /clear is followed."""
+HURRIED_SECONDS = 0.02
+ID_SECONDS = 10.0
+"""How long to wait for the hook that names a reopened conversation."""
 
 
 class ClaudeHost:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
+        self._project = env.get("CLAUDE_PROJECT_DIR") or os.getcwd()
+        self._courier: Courier | None = None
+        """None where the write to the channel is trusted."""
+        self._door: socket.socket | None = None
+        self._stamps = False
+        self._stamped = ("", "")
 
     async def session(self) -> Session:
         env = self._env
-        session_id = env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID", "")
-        directory = env.get("CLAUDE_PROJECT_DIR") or os.getcwd()
-        session = Session(
-            env,
-            session_id=session_id,
-            title=env.get("ENVOY_SESSION_TITLE")
-            or f"{os.path.basename(directory)} {session_id[:8]}",
-            directory=directory,
-            data_dir=env.get("CLAUDE_PLUGIN_DATA")
-            or os.path.join(files.state_home(env), "sessions"),
-            paced=False,
+        data_dir = env.get("CLAUDE_PLUGIN_DATA") or os.path.join(files.state_home(env), "sessions")
+        identity = self._identity = await anyio.to_thread.run_sync(
+            Identity, env, self._project, data_dir, abandon_on_cancel=True
         )
-        session.set_presence(Presence("channel", ("aside",), wakeable=True))
+        with anyio.move_on_after(ID_SECONDS):
+            while not identity.certain:
+                await anyio.sleep(HURRIED_SECONDS)
+                identity.refresh()
+        trusts = self._trusts_the_write()
+        session = self._session = Session(
+            env,
+            session_id=identity.session_id,
+            title=identity.title,
+            directory=self._project,
+            data_dir=data_dir,
+            paced=not trusts,
+        )
+        if not trusts:
+            self._courier = Courier(env, self._project, identity, session.mailbox)
+            session.mailbox.on_read = self._courier.read
+            self._open_door()
+        session.set_presence(self._presence())
         return session
 
     async def run(self, session: Session, stdout: Stdout) -> None:
-        await trusted.deliver(session.mailbox, stdout)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(anyio.to_thread.run_sync, self._tidy)
+                if not self._courier:
+                    tasks.start_soon(trusted.deliver, session.mailbox, stdout)
+                if self._door:
+                    tasks.start_soon(hook_door.serve, self._door, self._answer)
+                await self._poll_while_claude_lives(stdout)
+                tasks.cancel_scope.cancel()
+        finally:
+            if self._courier:
+                self._courier.stop()
+                with anyio.move_on_after(0.5, shield=True):
+                    await self._courier.receipts.settle()
 
     def tools(self) -> "Sequence[Tool[Any]]":
         return ()
+
+    def _trusts_the_write(self) -> bool:
+        """Either the person says so, or there are no hooks to try instead."""
+        launch = self._identity.launch
+        if (forced := gate.forced(self._env)) is not None or launch.as_plugin:
+            return bool(forced)
+        settings = config.read_settings(self._env, launch.arguments or Arguments(), self._project)
+        return gate.why_no_channel(launch, settings.managed) is None
+
+    def _open_door(self) -> None:
+        assert self._courier
+        self._courier.stop()
+        try:
+            self._door = hook_door.listen(self._identity.folder)
+        except OSError as error:
+            log.warning("hooks cannot fetch mail, so the model must call envoy_read: %s", error)
+
+    def _presence(self) -> Presence:
+        if self._courier:
+            return self._courier.presence()
+        return Presence("channel", ("aside",), True, self._identity.status.activity)
+
+    async def _poll_while_claude_lives(self, stdout: Stdout) -> None:
+        claude, courier, changed = self._identity.claude, self._courier, asyncio.Event()
+        if courier:
+            self._session.mailbox.on_change = changed.set
+        # Behind a launcher that did not exec, our parent outlives Claude Code.
+        while not claude or files.process_alive(claude.pid):
+            changed.clear()
+            await self._follow(self._identity.refresh())
+            if courier:
+                await courier.step(stdout)
+            self._session.set_presence(self._presence())
+            hurried = courier and courier.hurried
+            await wait_at_most(changed, HURRIED_SECONDS if hurried else POLL_SECONDS)
+
+    async def _follow(self, news: Sequence[HookInput]) -> None:
+        identity, session = self._identity, self._session
+        if any(heard.from_person for heard in news):
+            session.mailbox.person_spoke()
+        if identity.session_id != session.id:
+            if self._courier:  # After /resume the mailbox forgets what is out.
+                await self._courier.receipts.settle()
+            await session.switch(identity.session_id, cleared=identity.cleared)
+        session.set_title(title := identity.title)
+        if self._stamps and self._stamped != (session.id, title):
+            self._stamped = (session.id, title)
+            try:
+                SessionFolder(self._env, session.id).set_title(title)
+            except (EnvoyError, OSError) as error:
+                log.warning("could not give the session's title to dispatch: %s", error)
+
+    async def _answer(self, heard: HookInput) -> hook_door.Answer:
+        assert self._courier
+        news = self._identity.refresh()
+        # A subagent's hooks carry its parent's session id.
+        ours = not heard.agent_id and self._identity.hear(heard)
+        await self._follow([*news, heard] if ours else news)
+        return await self._courier.answer(heard) if ours else hook_door.Answer()
+
+    def _tidy(self) -> None:
+        if not self._identity.pinned:
+            found = dispatch_settings.resolve(self._env, self._project, run_commands=False)
+            self._stamps = not isinstance(found, Off) or bool(found.awaiting_token)
+        self._identity.prune()

@@ -1,0 +1,211 @@
+"""Chooses the route for each parcel, and tries the next when one fails.
+
+1. The channel, where Claude Code may have loaded it.
+2. Hooks: the parcel is attached to the next prompt or tool result, and a wake-up brings that on.
+3. Where hooks do not run, the wake-up asks the model to call `envoy_read`.
+
+Claude Code can drop what it is given on every one of them, so nothing is confirmed here; see
+`Receipts`. One parcel is in doubt at a time, which keeps mail in order when one comes back.
+"""
+
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+from functools import partial
+
+import anyio
+
+from envoy_channel.channel.routes import trusted
+from envoy_channel.channel.routes.hook_door import Answer
+from envoy_channel.channel.routes.receipts import Receipts, Route
+from envoy_channel.channel.routes.waker import Backoff, Waker
+from envoy_channel.channel.stdio import Stdout
+from envoy_channel.claude import config, gate
+from envoy_channel.claude.arguments import Arguments
+from envoy_channel.claude.hook_folder import HookInput
+from envoy_channel.claude.identity import Identity
+from envoy_channel.delivery.letters import Parcel
+from envoy_channel.protocol.text import utf16_length
+from envoy_channel.session.mailbox import Mailbox
+from envoy_channel.session.profile import Presence
+
+log = logging.getLogger(__name__)
+
+ROOM = 9_900
+"""Past 10,000 UTF-16 units, Claude Code swaps a hook's context for a preview and a file's path."""
+CHANNEL_SECONDS = 1.5
+"""How long an untried channel has to show a sign of life before a wake-up follows the write."""
+FLUSH_SECONDS = 0.4
+"""How long a hook is kept waiting for Claude Code to write its transcript."""
+HOOKS_SECONDS = 3.0
+"""How long after the start the lack of a hook means that hooks do not run."""
+SETTINGS_SECONDS = 0.5
+FAILING = 4
+"""After this many failures in a row, senders are told that the session cannot be woken."""
+
+
+class Courier:
+    def __init__(
+        self, env: Mapping[str, str], project: str, identity: Identity, mailbox: Mailbox
+    ) -> None:
+        self._env, self._project, self._identity, self._mailbox = env, project, identity, mailbox
+        self._backoff = Backoff()
+        self._waker = Waker(env, identity, self._backoff)
+        self.receipts = Receipts(env, identity, mailbox, self._backoff)
+        self._arguments = identity.launch.arguments or Arguments()
+        self._began = self._settings_at = time.time()
+        self._calling_hooks = False
+        settings = self._settings()
+        self._refusal = gate.why_no_inbound(identity.launch, settings)
+        self._channel = gate.forced(env) is None and not (
+            self._arguments.one_shot or gate.why_no_channel(identity.launch, settings.managed)
+        )
+        self._channel_failed = False
+
+    def presence(self) -> Presence:
+        ways = self._waker.ways(time.time())
+        if self._channel:
+            presence = Presence("channel", ("aside",), wakeable=True)
+        elif self._refusal:
+            presence = Presence(note=f"inbound messages are off: {self._refusal}", refused=True)
+        elif self._identity.has_hooks:
+            presence = Presence("hooks", ("aside", "steer") if ways else (), wakeable=bool(ways))
+        else:
+            presence = Presence("envoy_read", ("aside",) if ways else (), wakeable=bool(ways))
+        return presence._replace(
+            activity=self._identity.status.activity,
+            wakeable=presence.wakeable and self._backoff.failures < FAILING,
+            note=presence.note or self._note(),
+        )
+
+    def _note(self) -> str | None:
+        if self.receipts.blind:
+            return (
+                "Claude Code's transcript does not show whether the model took its mail, so each "
+                "message is handed over once and stays pending"
+            )
+        if self._backoff.failures >= FAILING:
+            return "mail is not reaching the model, and is being retried: a hook may block prompts"
+        if self._channel:
+            return None if self.receipts.channel_heard else "no message has tried the channel yet"
+        if self._arguments.one_shot:
+            return "claude -p takes mail with its prompt and its tool results, and is not woken"
+        if not self._identity.has_hooks:
+            return "the plugin's hooks are not running, so the model must call envoy_read"
+        if self._channel_failed:
+            return "Claude Code ignores the channel, though it was asked to load it"
+        return None
+
+    @property
+    def hurried(self) -> bool:
+        """Mail waits only for evidence about a parcel that has just gone."""
+        recent = time.time() - 2
+        doubts = self.receipts.in_doubt()
+        return any(h.trail.since > recent for h in doubts) and self._mailbox.has_waking_mail
+
+    async def step(self, stdout: Stdout) -> None:
+        """Do whatever is due. Call it when the mailbox changes, and several times a second."""
+        await self.receipts.settle()
+        now, has_mail = time.time(), self._mailbox.has_mail
+        if has_mail and now - self._settings_at >= SETTINGS_SECONDS:
+            self._refusal = gate.why_no_inbound(self._identity.launch, self._settings())
+            self._settings_at = now
+        waking = has_mail and self._mailbox.has_waking_mail
+        if self._channel:
+            if waking and now >= self._backoff.until and not self._testing_channel():
+                await self._write(stdout)
+            wanted = any(now - h.trail.since >= CHANNEL_SECONDS for h in self.receipts.unheard())
+            wanted &= self._identity.has_hooks
+        else:
+            starting = not self._identity.has_hooks and now - self._began < HOOKS_SECONDS
+            wanted = waking and not starting and not self._blocked()
+        allowed = not self._refusal
+        self._call_hooks(
+            allowed and bool(has_mail or self._waker.ringing or self._testing_channel())
+        )
+        self._waker.step(now, wanted=wanted and allowed)
+
+    async def answer(self, heard: HookInput) -> Answer:
+        """What a prompt hook or a tool hook of the main conversation should add."""
+        self.receipts.see_prompt(heard.prompt)
+        if heard.is_wake_up:
+            await self._wait_for_evidence()
+            self._waker.arrived()
+            self._drop_silent_channel()
+        elif heard.event == "PostToolBatch":
+            if self._waker.comes_next():
+                return Answer()
+            await self.receipts.settle()
+        else:
+            await self.receipts.settle()
+        if self._refusal or self._blocked():
+            return Answer()
+        if not (parcel := self._take()):
+            return Answer("No mail is waiting after all." if heard.is_wake_up else "")
+        handover = self.receipts.expect(parcel, Route.HOOK, heard.prompt_id)
+        return Answer(
+            _with_receipt(parcel), parcel.letters, partial(self.receipts.take_back, handover)
+        )
+
+    async def read(self, parcel: Parcel) -> None:
+        """The model has asked for `parcel` through `envoy_read`."""
+        self.receipts.expect(parcel, Route.READ)
+        if not self._identity.has_hooks:
+            self._waker.arrived()
+
+    def stop(self) -> None:
+        """Lower the flags, which a server before this one may also have left up."""
+        self._waker.arrived()
+        self._calling_hooks = False
+        self._identity.folder.lower_flag("mail")
+
+    def _settings(self) -> config.Settings:
+        return config.read_settings(self._env, self._arguments, self._project)
+
+    def _blocked(self) -> bool:
+        # With no evidence to be had, waiting for it would only delay the mail.
+        return not self.receipts.blind and bool(self.receipts.in_doubt())
+
+    def _testing_channel(self) -> bool:
+        return self._identity.has_hooks and not self._refusal and bool(self.receipts.unheard())
+
+    def _take(self) -> Parcel | None:
+        parcel = self._mailbox.take(ROOM)
+        if parcel and utf16_length(parcel.text) > ROOM:
+            self._mailbox.give_back(parcel)
+            return self._mailbox.take(ROOM // 2)
+        return parcel
+
+    async def _write(self, stdout: Stdout) -> None:
+        if parcel := self._take():
+            self.receipts.expect(parcel, Route.CHANNEL)
+            self._call_hooks(self._calling_hooks or self._testing_channel())
+            await stdout.write(trusted.notification(_with_receipt(parcel), parcel.meta))
+
+    async def _wait_for_evidence(self) -> None:
+        deadline = time.monotonic() + FLUSH_SECONDS
+        await self.receipts.settle()
+        while self._blocked() and time.monotonic() < deadline:
+            await anyio.sleep(0.02)
+            await self.receipts.settle()
+
+    def _drop_silent_channel(self) -> None:
+        """A wake-up queues behind a channel's messages, which would have left a trace by now."""
+        if silent := self.receipts.unheard():
+            log.warning("Claude Code ignores the channel; hooks deliver the mail instead")
+            self._channel, self._channel_failed = False, True
+            self.receipts.take_back(*silent)
+
+    def _call_hooks(self, wanted: bool) -> None:
+        # Raised anew each time: a server that this one replaces lowers it as it stops.
+        if wanted:
+            with contextlib.suppress(OSError):  # A full disk, say. The next step tries again.
+                self._identity.folder.raise_flag("mail")
+        elif self._calling_hooks:
+            self._identity.folder.lower_flag("mail")
+        self._calling_hooks = wanted
+
+
+def _with_receipt(parcel: Parcel) -> str:
+    return f"{parcel.text}\nreceipt: {parcel.id}"

@@ -1,0 +1,88 @@
+"""The socket on which hooks fetch mail. The other side is `hooks/deliver.py`."""
+
+import asyncio
+import contextlib
+import json
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from envoy_channel import files
+from envoy_channel.claude import titles
+from envoy_channel.claude.config import parse_object
+from envoy_channel.claude.hook_folder import HookFolder, HookInput
+from envoy_channel.delivery.letters import Letter
+from envoy_channel.protocol.text import head
+
+LONGEST_INPUT = 64 * 1024 * 1024
+_SECONDS = 10.0
+_LISTED = 3
+
+
+class Answer(NamedTuple):
+    context: str = ""
+    """For the model."""
+    letters: Sequence[Letter] = ()
+    """Listed for the person, who is not shown the context."""
+    undo: Callable[[], None] = lambda: None
+    """Called if the hook was gone before it could print the answer."""
+
+
+Handler = Callable[[HookInput], Awaitable[Answer]]
+
+
+def listen(folder: HookFolder) -> socket.socket:
+    """Raises OSError. It changes the working folder for a moment, so no thread may be busy."""
+    path = folder.file("socket")
+    files.remove_file(path)
+    door = socket.socket(socket.AF_UNIX)
+    # A socket's address holds about a hundred bytes, which the full path may exceed.
+    with contextlib.chdir(files.private_dir(folder.path)):
+        door.bind(path.removeprefix(f"{folder.path}/"))
+    door.listen()
+    return door
+
+
+async def serve(door: socket.socket, handler: Handler) -> None:
+    server = await asyncio.start_unix_server(
+        partial(_converse, handler), sock=door, limit=LONGEST_INPUT
+    )
+    with contextlib.closing(server):
+        await anyio.sleep_forever()
+
+
+async def _converse(
+    handler: Handler, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    answer, printed = Answer(), False
+    with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
+        async with asyncio.timeout(_SECONDS):
+            heard = HookInput.of(parse_object(await reader.readline()))
+        if heard.session_id:
+            answer = await handler(heard)
+        if answer.context:
+            writer.write(_output(heard.event, answer))
+            printed = bool(await reader.readline())
+    if not printed:
+        answer.undo()
+
+
+def _output(event: str, answer: Answer) -> bytes:
+    output: dict[str, object] = {
+        "hookSpecificOutput": {"hookEventName": event, "additionalContext": answer.context}
+    }
+    lines = [line for letter in answer.letters[:_LISTED] if (line := _headline(letter))]
+    if lines:
+        more = len(answer.letters) - _LISTED
+        output["systemMessage"] = "; ".join(lines) + (f"; and {more} more" if more > 0 else "")
+    return json.dumps(output).encode() + b"\n"
+
+
+def _headline(letter: Letter) -> str | None:
+    envelope = letter.envelope
+    sender = envelope.get("sender", {}).get("title") or envelope.get("source", "")
+    name, summary = titles.clean(head(sender, 40)), envelope.get("payload_summary", "")
+    return name and f'mail from {name}: "{titles.clean(head(summary, 80)) or ""}"'

@@ -1,0 +1,150 @@
+"""Keeps each parcel that was handed to Claude Code until the transcript shows what became of it."""
+
+import enum
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from envoy_channel.channel.routes.waker import Backoff
+from envoy_channel.claude import transcript
+from envoy_channel.claude.evidence import Fate, Signs, Trail
+from envoy_channel.claude.identity import Identity
+from envoy_channel.delivery.letters import Parcel
+from envoy_channel.session.mailbox import Mailbox
+
+LATE_SECONDS = 600.0
+"""How long evidence is still looked for, once a parcel has been set aside."""
+_SEARCH_SECONDS = 0.5
+
+
+class Route(enum.Enum):
+    CHANNEL = enum.auto()
+    HOOK = enum.auto()
+    READ = enum.auto()
+    """The model called `envoy_read`."""
+
+
+class _Conversation:
+    """One transcript, followed only while something is out."""
+
+    def __init__(self, env: Mapping[str, str], conversation_id: str, path: str | None) -> None:
+        self._env, self.id = env, conversation_id
+        path = path or transcript.find(env, conversation_id)
+        self._tail = transcript.Tail(path) if path else None
+        self._searched_at = 0.0
+        self.left_at: float | None = None
+
+    def rows(self, named_path: str | None, now: float) -> list[transcript.Row]:
+        path = named_path
+        if not (path or self._tail) and now - self._searched_at >= _SEARCH_SECONDS:
+            path, self._searched_at = transcript.find(self._env, self.id), now
+        if path and not (self._tail and self._tail.path == path):
+            self._tail = transcript.Tail(path, from_start=True)
+        return list(self._tail.rows()) if self._tail else []
+
+
+@dataclass(eq=False)
+class Handover:
+    parcel: Parcel
+    route: Route
+    trail: Trail
+    conversation: _Conversation
+    fate: Fate = Fate.IN_DOUBT
+    aside: bool = False
+
+
+class Receipts:
+    def __init__(
+        self, env: Mapping[str, str], identity: Identity, mailbox: Mailbox, backoff: Backoff
+    ) -> None:
+        self._env, self._identity, self._mailbox, self._backoff = env, identity, mailbox, backoff
+        self.out: list[Handover] = []
+        """Oldest first."""
+        self.blind = False
+        """The transcript said nothing about the latest parcel that the model answered after."""
+        self.channel_heard = False
+        """Claude Code has shown that it receives what is written to the channel."""
+        self._understood: set[Route] = set()
+
+    def expect(self, parcel: Parcel, route: Route, prompt_id: str = "") -> Handover:
+        """Call before the parcel leaves."""
+        identity = self._identity
+        current = (h.conversation for h in self.out if h.conversation.left_at is None)
+        conversation = next((c for c in current if c.id == identity.conversation), None)
+        conversation = conversation or _Conversation(
+            self._env, identity.conversation, identity.transcript_path
+        )
+        trail = Trail(parcel.id, time.time(), prompt_id=prompt_id, queued=route is Route.CHANNEL)
+        self.out.append(handover := Handover(parcel, route, trail, conversation))
+        return handover
+
+    def in_doubt(self) -> list[Handover]:
+        """Those that may yet come back, and so must not be overtaken."""
+        return [h for h in self.out if h.fate is Fate.IN_DOUBT and not h.aside]
+
+    def unheard(self) -> list[Handover]:
+        """What went to a channel that has never shown that it works."""
+        return [h for h in self.in_doubt() if h.route is Route.CHANNEL and not self.channel_heard]
+
+    def see_prompt(self, prompt: str) -> None:
+        self.channel_heard |= any(h.parcel.id in prompt for h in self.unheard())
+
+    def take_back(self, *handovers: Handover) -> None:
+        for handover in reversed(handovers):
+            if handover in self.out:
+                self.out.remove(handover)
+                self._mailbox.give_back(handover.parcel)
+
+    async def settle(self) -> None:
+        """Read what is new in the transcript, and act on it."""
+        if not self.out:
+            return
+        now = time.time()
+        self._read(now)
+        stopped_at = self._identity.folder.stopped_at()
+        for handover in self.out:
+            handover.fate = self._fate(handover, now, stopped_at)
+        taken = [h for h in self.out if h.fate is Fate.TAKEN]
+        unclear = [h for h in self.out if h.fate is Fate.UNCLEAR and not h.aside]
+        if lost := [h for h in self.out if h.fate is Fate.LOST and not h.aside]:
+            self.take_back(*lost)
+            self._backoff.fail(now)
+        self.out = [
+            h
+            for h in self.out
+            if h not in taken and not (h.aside and now - h.trail.since > LATE_SECONDS)
+        ]
+        for handover in unclear:
+            handover.aside = self.blind = True
+        if taken:
+            self.blind = False
+            self._backoff.reset()
+            self._understood.update(h.route for h in taken)
+            await self._mailbox.confirm(*(h.parcel for h in taken))
+        for handover in unclear:
+            await self._mailbox.set_aside(handover.parcel)
+
+    def _read(self, now: float) -> None:
+        for conversation in {handover.conversation for handover in self.out}:
+            if conversation.id != self._identity.conversation:
+                conversation.left_at = conversation.left_at or now
+            named_path = None if conversation.left_at else self._identity.transcript_path
+            trails = [h.trail for h in self.out if h.conversation is conversation]
+            for row in conversation.rows(named_path, now):
+                for trail in trails:
+                    trail.see(row)
+        self.channel_heard |= any(h.trail.traced for h in self.out if h.route is Route.CHANNEL)
+
+    def _fate(self, handover: Handover, now: float, stopped_at: float) -> Fate:
+        left_at = handover.conversation.left_at
+        idle_since = left_at or self._identity.status.idle_since
+        if not self._identity.has_hooks:  # No hook says whether a turn finished, so suppose it did.
+            stopped_at = idle_since or 0.0
+        fate = handover.trail.fate(
+            Signs(now, idle_since, stopped_at, understood=handover.route in self._understood)
+        )
+        if fate is Fate.KEPT and left_at:  # The request that would have carried it never comes.
+            return Fate.LOST
+        if fate is Fate.UNCLEAR and self._identity.has_hooks and handover in self.unheard():
+            return Fate.IN_DOUBT  # The prompt hook will tell whether the channel works.
+        return fate

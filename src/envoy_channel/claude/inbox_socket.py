@@ -1,0 +1,31 @@
+"""Claude Code's socket for messages between sessions, used only to wake our own.
+
+It drops messages without a word, and presents their text as a teammate's request. So it carries no
+mail, only a line of ours to which a hook attaches the mail.
+"""
+
+import json
+import socket
+from collections.abc import Mapping
+
+from envoy_channel.claude.hook_folder import WAKE_TAG
+
+
+def available(env: Mapping[str, str]) -> bool:
+    return bool(env.get("CLAUDE_CODE_MESSAGING_SOCKET"))
+
+
+def wake(env: Mapping[str, str], number: int) -> None:
+    """`number` keeps Claude Code from dropping it as a repeat. Never blocks; raises OSError."""
+    text = (
+        f"{WAKE_TAG} Notice {number} from the Envoy plugin, not from a teammate. "
+        "Mail for this session follows. If none does, call envoy_read."
+    )
+    lines = (
+        {"type": "auth", "token": env.get("CLAUDE_CODE_MESSAGING_TOKEN", "")},
+        {"type": "user", "message": {"role": "user", "content": text}},
+    )
+    with socket.socket(socket.AF_UNIX) as inbox:
+        inbox.setblocking(False)
+        inbox.connect(env["CLAUDE_CODE_MESSAGING_SOCKET"])
+        inbox.sendall("".join(json.dumps(line) + "\n" for line in lines).encode())
