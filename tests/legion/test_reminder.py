@@ -366,7 +366,8 @@ async def test_hooks_change_nothing_before_the_claim_or_for_an_architect(start, 
 
 
 @pytest.mark.parametrize(
-    "given", [{}, {"event": "SessionEnd"}, {"event": "Stop", "prompt": 1}, {"event": "Stop", "x": ""}]
+    "given",
+    [{}, {"event": "SessionEnd"}, {"event": "Stop", "prompt": 1}, {"event": "Stop", "x": ""}],
 )
 async def test_arguments_that_fail_the_schema_get_the_description(start, given):
     pane = start(saved := Stall(State.OPEN))

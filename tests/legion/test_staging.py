@@ -73,7 +73,9 @@ def test_conversion_touches_only_the_front_matter():
 
 def test_lists_may_span_lines_and_other_keys_need_not_be_strict_yaml():
     front = "description: Use: when\nmodel:\n  - a\n- b\ntools:\n  - read # why\n# x\n  - 'bash'\n"
-    assert agents.convert(f"---\n{front}---") == "---\ndescription: Use: when\ntools: Read, Bash\n---"
+    assert (
+        agents.convert(f"---\n{front}---") == "---\ndescription: Use: when\ntools: Read, Bash\n---"
+    )
 
 
 @pytest.mark.parametrize(

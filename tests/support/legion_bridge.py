@@ -1,7 +1,7 @@
 """Stand-ins for `legion claude-bridge`, built from its description and never compared with it.
 
-`InboxStandin` is the socket alone: the test plays Claude Code and settles each line. `BridgeStandin`
-puts the real Claude Code behind it.
+`InboxStandin` is the socket alone: the test plays Claude Code and settles each line.
+`BridgeStandin` puts the real Claude Code behind it.
 """
 
 import contextlib

@@ -15,9 +15,13 @@ class BridgeError(EnvoyError):
     """The bridge did not say that Claude Code took the line."""
 
 
+class LineRefused(BridgeError):
+    """The bridge is there, and answered something other than success."""
+
+
 class _Waiting(NamedTuple):
     line_id: str
-    failure: asyncio.Future[str | None]
+    failure: asyncio.Future[BridgeError | None]
 
 
 class _Connection:
@@ -34,13 +38,14 @@ class _Connection:
             while line := await reader.readline():
                 if self.waiting:
                     asked = self.waiting.popleft()
-                    _settle(asked, _failure_in(line, asked.line_id))
+                    refusal = _refusal_in(line, asked.line_id)
+                    _settle(asked, LineRefused(refusal) if refusal else None)
         except (OSError, ValueError) as error:
             why = f"the connection to the bridge broke: {error}"
         finally:
             self.writer.transport.abort()
             while self.waiting:
-                _settle(self.waiting.popleft(), why)
+                _settle(self.waiting.popleft(), BridgeError(why))
 
 
 class BridgeInbox:
@@ -59,7 +64,7 @@ class BridgeInbox:
         connection.waiting.append(asked)
         connection.writer.write(json.dumps({"id": asked.line_id, "content": text}).encode() + b"\n")
         if failure := await asked.failure:
-            raise BridgeError(failure)
+            raise failure
 
     def close(self) -> None:
         """Fail every waiting write."""
@@ -72,17 +77,18 @@ class BridgeInbox:
                 try:
                     streams = await asyncio.open_unix_connection(self._path, limit=_LONGEST_ANSWER)
                 except OSError as error:
-                    raise BridgeError(f"cannot reach the bridge at {self._path}: {error}") from error
+                    why = f"the bridge at {self._path} is out of reach: {error}"
+                    raise BridgeError(why) from error
                 self._connection = _Connection(*streams)
             return self._connection
 
 
-def _settle(asked: _Waiting, failure: str | None) -> None:
+def _settle(asked: _Waiting, failure: BridgeError | None) -> None:
     if not asked.failure.cancelled():
         asked.failure.set_result(failure)
 
 
-def _failure_in(line: bytes, line_id: str) -> str | None:
+def _refusal_in(line: bytes, line_id: str) -> str | None:
     try:
         answer = json.loads(line)
     except (ValueError, RecursionError):

@@ -122,8 +122,6 @@ class Ops:
         handoff = await self.latest_handoff(issue, word)
         if handoff is None:
             raise EnvoyError(f"{issue} has no {word} handoff yet: first write it with {write}")
-        if "id" not in handoff or "version" not in handoff:
-            raise EnvoyError(f"Dispatch gave the {word} handoff of {issue} no id or no version")
         evidence = {"handoffId": handoff["id"], "handoffVersion": handoff["version"]}
         if commit := _head_in(handoff):
             evidence["commit"] = commit

@@ -1,6 +1,7 @@
 """The reminder's state on disk, in the format that Legion saves and restores with a session."""
 
 import json
+import uuid
 from pathlib import Path
 
 from envoy_channel import files
@@ -27,8 +28,9 @@ class StallFile:
 
     def save(self, stall: Stall) -> None:
         """A failure only warns: the state in memory still serves until the server restarts."""
+        scratch = str(self.path.with_name(f".legion-phase-stall-{uuid.uuid4()}"))
         try:
-            files.replace_file(str(self.path), json.dumps(_encode(stall)).encode())
+            files.replace_file(str(self.path), json.dumps(_encode(stall)).encode(), scratch=scratch)
         except OSError as error:
             log.warning("could not write %s: %s", self.path, error)
 

@@ -1,5 +1,6 @@
 """Questions to the worker's jj workspace."""
 
+import re
 import subprocess
 from collections.abc import Mapping
 
@@ -8,6 +9,8 @@ import anyio
 from envoy_channel.errors import EnvoyError
 from envoy_channel.legion.environment import ISSUE_KEY, required
 from envoy_channel.protocol.text import head
+
+_ID_LENGTH = 40
 
 
 class Workspace:
@@ -21,11 +24,11 @@ class Workspace:
 
     async def last_commit(self) -> str:
         """The parent of the working copy."""
-        return await self._commits("@-")
+        return await self._commit("@-")
 
     async def pushed_head(self) -> str:
         """Where the issue's branch is on origin; empty if it was never pushed."""
-        return await self._commits(self._remote)
+        return await self._commit(self._remote)
 
     async def is_pushed(self, commit: str) -> bool:
         """Whether the branch on origin holds `commit`, a full id."""
@@ -34,6 +37,12 @@ class Workspace:
     @property
     def _remote(self) -> str:
         return f'remote_bookmarks(exact:"{self.branch}", exact:"origin")'
+
+    async def _commit(self, revset: str) -> str:
+        ids = await self._commits(revset)
+        if len(ids) > _ID_LENGTH:  # They come with nothing between them.
+            raise EnvoyError(f"{revset} is several commits; run `jj new` if you are on a merge")
+        return ids
 
     async def _commits(self, revset: str) -> str:
         folder = required(self._env, "LEGION_WORKSPACE")
@@ -46,6 +55,11 @@ class Workspace:
         except OSError as error:
             raise EnvoyError(f"could not run jj in {folder}: {error}") from error
         if done.returncode:
-            why = head(done.stderr.decode(errors="replace").strip(), 2000)
+            why = head(_plain(done.stderr), 2000)
             raise EnvoyError(f"jj could not look up {revset} in {folder}: {why}")
-        return done.stdout.decode(errors="replace").strip()
+        return _plain(done.stdout)
+
+
+def _plain(output: bytes) -> str:
+    """With `ui.color = "always"` in its settings, jj colours what it writes to a pipe too."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", output.decode(errors="replace")).strip()

@@ -1,0 +1,90 @@
+"""How a worker takes its claim, and keeps the daemon told that it holds it."""
+
+import asyncio
+import glob
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import anyio
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.legion.claim import Claim
+from envoy_channel.legion.daemon import Daemon, DaemonError
+from envoy_channel.legion.environment import Launch
+from envoy_channel.legion.log import log
+from envoy_channel.session.session import Session
+
+TRANSCRIPT_POLL_SECONDS = 0.1
+
+
+class PaneLost(EnvoyError):
+    """This launch cannot work. Ending it makes the daemon start another."""
+
+
+class Boot:
+    def __init__(self, launch: Launch, session: Session) -> None:
+        self._launch, self._session = launch, session
+        self._daemon = Daemon(launch.daemon_url)
+        self._regained = asyncio.Event()
+
+    async def take_claim(self, keep: Callable[[Claim], None]) -> Claim:
+        """`keep` gets the claim before the daemon hears "ready", as the task may follow at once.
+
+        Any other error than `PaneLost` is left to the daemon's deadline for registration.
+        """
+        await self._session.wait_registered()
+        claim = await self._register(await self._wait_for_transcript())
+        keep(claim)
+
+        def regained(role: str) -> None:
+            if role == claim.token:
+                self._regained.set()
+
+        self._session.roles.on_regained = regained
+        try:
+            await self._session.roles.claim(claim.token, soft=True)
+        except EnvoyError as error:
+            raise PaneLost(f"could not take the Envoy role of this claim: {error}") from error
+        try:
+            await self._session.link.http.run(self._daemon.ready(claim))
+        except DaemonError as error:
+            raise PaneLost(f"could not report ready: {error}") from error
+        log.info("ready as the %s of %s", claim.role, claim.issue)
+        return claim
+
+    async def stay_ready(self, claim: Claim) -> NoReturn:
+        """Report ready again whenever the role comes back, so the daemon sends what it held."""
+        while True:
+            await self._regained.wait()
+            self._regained.clear()
+            try:
+                await self._session.link.http.run(self._daemon.ready(claim))
+            except DaemonError as error:
+                log.warning("regained the role, but could not report ready: %s", error)
+
+    async def _wait_for_transcript(self) -> Path:
+        """The daemon resumes a session from this file, which a fresh one does not have yet."""
+        pattern = f"projects/*/{glob.escape(self._session.id)}.jsonl"
+        while True:
+            for path in self._launch.config_dir.glob(pattern):
+                if path.is_file():
+                    return path
+            await anyio.sleep(TRANSCRIPT_POLL_SECONDS)
+
+    async def _register(self, transcript: Path) -> Claim:
+        exchange = self._daemon.register(
+            boot_token=self._launch.boot_token,
+            session_id=self._session.id,
+            transcript=str(transcript),
+            contract=self._launch.contract,
+        )
+        try:
+            return await self._session.link.http.run(exchange)
+        except DaemonError as error:
+            if not 400 <= error.status < 500:
+                raise
+            raise PaneLost(
+                f"the daemon refused this worker: {error} (it was offered contract "
+                f"{self._launch.contract}; ENVOY_LEGION_CONTRACT names another)"
+            ) from error

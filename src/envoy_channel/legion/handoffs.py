@@ -1,0 +1,38 @@
+"""The handoff records that workers write to Dispatch."""
+
+import anyio.to_thread
+
+from envoy_channel.dispatch.client import Dispatch
+from envoy_channel.dispatch.failures import DispatchError
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.http import Json
+from envoy_channel.session.session import Session
+from envoy_channel.settings import command_cache, dispatch
+from envoy_channel.settings.outcomes import Local, Off
+
+
+async def latest(session: Session, issue: str, word: str) -> Json | None:
+    """The newest handoff for a phase's word, or None if there is none."""
+    env = session.profile.env
+    server = await anyio.to_thread.run_sync(
+        dispatch.resolve, env, session.profile.directory, abandon_on_cancel=True
+    )
+    cannot = f"cannot read the {word} handoff of {issue}"
+    # The local hub is no use here: the daemon looks the handoff up in its own Dispatch.
+    if isinstance(server, Local | Off):
+        why = server.why if isinstance(server, Off) else "DISPATCH_URL is not set"
+        raise EnvoyError(f"{cannot}, as Dispatch is off: {why}")
+    exchange = Dispatch(server.url, server.token).get("issues", issue, "handoffs", word, "latest")
+    try:
+        handoff = await session.link.http.run(exchange)
+    except DispatchError as error:
+        if (error.status, error.code) == (404, "HANDOFF_NOT_FOUND"):
+            return None
+        if error.status == 401:
+            command_cache.forget(env)
+        raise EnvoyError(
+            f"{cannot}: {error}" + (f" ({error.code})" if error.code else "")
+        ) from error
+    if not (isinstance(handoff, dict) and {"id", "version"} <= handoff.keys()):
+        raise EnvoyError(f"{cannot}: Dispatch's answer has no id or no version")
+    return handoff

@@ -1,0 +1,41 @@
+"""The bridge's inbox as a route from the mailbox to the model."""
+
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import anyio
+
+from envoy_channel.legion.bridge import BridgeError, LineRefused
+from envoy_channel.legion.log import log
+from envoy_channel.session.mailbox import Mailbox
+
+REFUSALS = 3
+"""After this many a notice goes in the message's place, so that it cannot block all the rest."""
+FIRST_PAUSE = 1.0
+LONGEST_PAUSE = 30.0
+
+
+async def deliver(
+    mailbox: Mailbox, write: Callable[[str, str | None], Awaitable[None]]
+) -> NoReturn:
+    """One message at a time, which is all the bridge takes in a step, so none can overtake."""
+    refusals, pause = 0, FIRST_PAUSE
+    while True:
+        await mailbox.wait_for_waking_mail()
+        if (parcel := mailbox.take_one()) is None:
+            continue
+        try:
+            await write(parcel.text, parcel.letters[0].envelope.get("event_id"))
+        except BridgeError as error:
+            log.warning("a message stays pending, as %s", error)
+            # A bridge that is out of reach says nothing about the message, so it is not counted.
+            refusals += isinstance(error, LineRefused)
+            if refusals >= REFUSALS:
+                mailbox.give_up(parcel, str(error))
+            else:
+                mailbox.give_back(parcel)
+            await anyio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+        else:
+            refusals, pause = 0, FIRST_PAUSE
+            await mailbox.confirm(parcel)
