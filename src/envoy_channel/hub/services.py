@@ -1,4 +1,4 @@
-"""What the hub offers the packages that extend it: `asks`, `page` and `webhooks`.
+"""What the hub offers the packages that extend it: `page`, with `asks`, and `webhooks`.
 
 Each exports `mount(services)`, an async context manager that yields a list of Starlette routes
 and runs its background work until it is left. The hub adds no check to those routes: each one
@@ -90,11 +90,12 @@ class Services(Protocol):
         """The keys under `name`, a lower-case word."""
 
     async def publish(self, envelope: Envelope) -> Stored:
-        """Store a complete envelope on its `topic`: an inbox or another stored subject.
+        """Store a complete envelope on its `topic`: an inbox, a role or any other topic.
 
         Repeating a call is safe for 72 hours: a copy with the same topic and the same
         `dedupe_key` (if that names its event, else the same `event_id`) is dropped. An inbox need
-        not be known yet. Raises `Refusal`: 400 bad topic, 413 too large, 503 try again.
+        not be known yet. Raises `Refusal`: 400 bad topic, 404 a role with no holder, 413 too
+        large, 503 or 504 try again.
         """
 
     async def send(self, message: Json, caller: Caller) -> Json:

@@ -1,0 +1,44 @@
+"""The hub's stated limits and periods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from envoy_channel.errors import EnvoyError
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+
+BODY_BYTES = 1024 * 1024
+# Well under the broker's 1 MiB, so that a stored message still fits with a frame's headers.
+MESSAGE_BYTES = 1_000_000
+HEADER_ROOM = 16 * 1024
+NAME_BYTES = 256
+LABEL_LENGTH = 4096
+TOPICS = 2048
+RECEIPTS = 250_000
+RECEIPT_WAIT_SECONDS = 30
+LEASE_MS = 5 * MINUTE_MS
+BURST_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each is set by the variable `ENVOY_HUB_<NAME>`."""
+
+    mail_seconds: int = 30 * 24 * 3600
+    event_seconds: int = 72 * 3600
+    idle_seconds: int = 12 * 3600
+    send_rate: int = 10_000
+    store_bytes: int = 1024**3
+
+    @classmethod
+    def read(cls, env: Mapping[str, str]) -> "Limits":
+        given = {}
+        for name in cls.__dataclass_fields__:
+            variable = f"ENVOY_HUB_{name.upper()}"
+            if text := env.get(variable, "").strip():
+                if not (text.isascii() and text.isdigit() and 0 < int(text[:20]) < 10**15):
+                    raise EnvoyError(f"{variable} must be a whole number above 0")
+                given[name] = int(text)
+        return cls(**given)

@@ -1,0 +1,69 @@
+"""The local hub's nats-server.
+
+It inherits a lock on a file that names its process id. While that lock is held the id is certainly
+the broker's, so one that outlived its keeper can be ended safely.
+"""
+
+import glob
+import os
+import signal
+import subprocess
+from collections.abc import Mapping
+
+from envoy_channel import files, local_hub
+from envoy_channel.errors import EnvoyError
+from envoy_channel.hub.local.setup import BROKER_CONFIG
+
+LOCK = "broker.lock"
+
+
+def start(env: Mapping[str, str], program: str) -> "subprocess.Popen[bytes]":
+    end(env)
+    drop_old_logs(env)
+    with open(local_hub.path(env, LOCK), "r+b", buffering=0) as lock:
+        local_hub.try_lock(lock)
+        os.pwrite(lock.fileno(), b"%10d" % 0, 0)
+        process = subprocess.Popen(
+            [program, "-c", BROKER_CONFIG],
+            cwd=local_hub.path(env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock.fileno()],
+        )
+        lock.write(b"%10d" % process.pid)
+    return process
+
+
+def end(env: Mapping[str, str]) -> None:
+    """Return once no broker runs on this folder."""
+    with open(local_hub.path(env, LOCK), "a+b", opener=files.open_private) as lock:
+        lock.seek(0)
+        pid = int(lock.read() or 0)
+        # SIGINT is the signal on which every release of nats-server closes its files and exits.
+        for number in (signal.SIGINT, signal.SIGKILL):
+            if local_hub.try_lock(lock):
+                return
+            try:
+                if pid:
+                    os.kill(pid, number)
+            except ProcessLookupError:
+                pass
+            if local_hub.wait_for_lock(lock, 3):
+                return
+    raise EnvoyError(f"an earlier nats-server (process {pid}) still uses {local_hub.path(env)}")
+
+
+def last_words(env: Mapping[str, str]) -> str:
+    try:
+        with open(local_hub.path(env, "nats.log"), errors="replace") as log:
+            faults = [line for line in log if "[FTL]" in line]
+    except OSError:
+        faults = []
+    return faults[-1].partition("[FTL]")[2].strip() if faults else "it logged no cause"
+
+
+def drop_old_logs(env: Mapping[str, str]) -> None:
+    """The broker rotates its log and deletes none."""
+    for name in sorted(glob.glob("nats.log.*", root_dir=local_hub.path(env)))[:-1]:
+        files.remove_file(local_hub.path(env, name))

@@ -1,0 +1,170 @@
+"""Keeps the local hub's listener and broker running, until the listener ends of its own accord.
+
+The keeper owns the HTTP socket, so requests wait rather than fail while a listener restarts.
+"""
+
+import json
+import logging
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import IO
+
+from envoy_channel import __version__, broker_program, files, local_hub, programs
+from envoy_channel.errors import EnvoyError
+from envoy_channel.hub.local import broker, setup
+from envoy_channel.hub.local.log import open_log
+
+READY = b"ready\n"
+FAILURES = 3
+"""Of starts in a row. The next session then starts a hub afresh, and is told what is wrong."""
+
+log = logging.getLogger(__name__)
+
+
+def main(env: Mapping[str, str]) -> int:
+    if os.fork():  # The starter must not be left with a child to wait for.
+        os._exit(0)
+    os.umask(0o077)
+    try:
+        with ExitStack() as stack:
+            lock = stack.enter_context(open(local_hub.path(env, local_hub.RUN_LOCK), "ab"))
+            if not local_hub.wait_for_lock(lock, local_hub.STOP_SECONDS):
+                raise EnvoyError("an earlier hub has not finished stopping")
+            open_log(env, "keeper.log")
+            keeper = Keeper(env, lock)
+            stack.callback(keeper.stop)
+            keeper.run()
+    except (EnvoyError, OSError) as error:
+        if logging.root.handlers:
+            log.error("%s", error)
+        print(error)
+        return 1
+    return 0
+
+
+class Keeper:
+    def __init__(self, env: Mapping[str, str], lock: IO[bytes]) -> None:
+        self._env = env
+        self._lock = lock
+        self._program = broker_program.ensure(env, log.info)
+        setup.make_secrets(env)
+        self._http, port = setup.open_ports(env)
+        setup.write_broker_config(env, port)
+        self._nats_url = f"nats://{setup.HOST}:{port}"
+        self._notice: IO[bytes] | None = None
+        self._stopping = False
+        self._failures = {"broker": 0, "listener": 0}
+        self._signals, self._signalled = socket.socketpair()
+        self._signalled.setblocking(False)
+        signal.set_wakeup_fd(self._signalled.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._ask_to_stop)
+        self._start_broker()
+        self._start_listener()
+
+    def run(self) -> None:
+        while not self._stopping:
+            if self._broker.poll() is not None:
+                lasted = time.monotonic() - self._broker_started > 5
+                killed = self._broker.returncode < 0
+                self._count("broker", broker.last_words(self._env), failed=not (lasted or killed))
+                self._start_broker()
+                self._announce()
+            elif self._link in select.select([self._signals, self._link], [], [])[0]:
+                self._hear_listener()
+            else:
+                self._signals.recv(4096)
+
+    def stop(self) -> None:
+        files.remove_file(local_hub.path(self._env, local_hub.NOTICE))
+        self._listener.terminate()
+        self._listener.send_signal(signal.SIGCONT)
+        try:
+            self._listener.wait(6)
+        except subprocess.TimeoutExpired:
+            self._listener.kill()
+        self._listener.wait()
+        broker.end(self._env)
+        self._broker.wait()
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _hear_listener(self) -> None:
+        with suppress(ConnectionError):
+            if words := self._link.recv(4096):
+                self._said += words
+                if self._said == READY:
+                    self._announce()
+                return
+        self._link.close()
+        status = self._listener.wait()
+        if status == 0:
+            self._stopping = True
+            return
+        lines = self._said.removeprefix(READY).decode(errors="replace").splitlines()
+        cause = lines[-1] if lines else f"status {status}"
+        if status > 0 and not self._notice:
+            raise EnvoyError(cause)
+        self._count("listener", cause, failed=status > 0 and not self._said.startswith(READY))
+        self._start_listener()
+
+    def _count(self, name: str, cause: str, *, failed: bool) -> None:
+        self._failures[name] = self._failures[name] + 1 if failed else 0
+        if self._failures[name] >= FAILURES:
+            raise EnvoyError(f"the {name} keeps failing: {cause}")
+        log.warning("the %s ended (%s); starting it again", name, cause)
+
+    def _start_broker(self) -> None:
+        self._broker = broker.start(self._env, self._program)
+        self._broker_started = time.monotonic()
+
+    def _start_listener(self) -> None:
+        """Either end of the link learns of the other's death when it closes."""
+        self._said = b""
+        self._link, theirs = socket.socketpair()
+        with theirs:
+            self._listener = subprocess.Popen(
+                programs.command("hub", "listen", str(self._http.fileno()), self._nats_url),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[self._http.fileno(), self._lock.fileno()],
+            )
+
+    def _announce(self) -> None:
+        if not self._notice and self._said != READY:
+            return
+        notice = {
+            "format": local_hub.FORMAT,
+            "release": __version__,
+            "url": f"http://{setup.HOST}:{self._http.getsockname()[1]}",
+            "nats_url": self._nats_url,
+            "pid": self._listener.pid,
+            "broker_pid": self._broker.pid,
+            "keeper_pid": os.getpid(),
+        }
+        path = local_hub.path(self._env, local_hub.NOTICE)
+        try:
+            file = open(path + ".new", "wb", buffering=0)  # noqa: SIM115 - held as a lock
+            local_hub.try_lock(file)
+            file.write(json.dumps(notice).encode())
+            os.replace(file.name, path)
+        except OSError:
+            if self._notice:  # On a full disk the old notice still has the right addresses.
+                return
+            raise
+        if self._notice:
+            self._notice.close()
+        else:
+            with open(os.devnull, "wb") as nowhere:  # Lets the starter go.
+                os.dup2(nowhere.fileno(), 1)
+                os.dup2(nowhere.fileno(), 2)
+        self._notice = file

@@ -1,0 +1,73 @@
+"""The local hub's listener process. Its standard input is a socket to the keeper."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+
+from envoy_channel import local_hub
+from envoy_channel.errors import EnvoyError
+from envoy_channel.hub.local import broker, setup
+from envoy_channel.hub.local.keeper import READY
+from envoy_channel.hub.local.log import open_log
+
+log = logging.getLogger(__name__)
+
+
+def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
+    open_log(env, local_hub.LOG)
+    try:
+        import uvloop
+
+        uvloop.run(_listen(env, socket.socket(fileno=int(descriptor)), nats_url))
+    except Exception as error:
+        log.error("%s", error, exc_info=not isinstance(error, EnvoyError))
+        with suppress(OSError):
+            os.write(0, f"{error}\n".encode(errors="replace"))
+        return 1
+    finally:
+        if _is_orphan():
+            broker.end(env)
+    return 0
+
+
+async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) -> None:
+    # Imported here so that a broken installation is reported like any other failure.
+    from envoy_channel.hub.access import Access
+    from envoy_channel.hub.core import Hub
+    from envoy_channel.hub.local.watch import watch
+    from envoy_channel.hub.server import serving, stop_on_signals
+    from envoy_channel.hub.services import Site
+    from envoy_channel.hub.store.bus import Bus
+
+    url = f"http://{setup.HOST}:{http.getsockname()[1]}"
+    hub = Hub(
+        Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
+        Access((local_hub.read_secret(env, local_hub.TOKEN),), (local_hub.person_token(env),)),
+        Bus([nats_url], nkeys_seed_str=local_hub.read_secret(env, setup.HUB_SEED)),
+    )
+    async with serving(hub, http):
+        stop, loop = stop_on_signals(), asyncio.get_running_loop()
+
+        def keeper_gone() -> None:
+            loop.remove_reader(0)
+            stop.set()
+
+        loop.add_reader(0, keeper_gone)
+        os.write(0, READY)
+        log.info("listening on %s", url)
+        watching = asyncio.create_task(watch(hub, env))
+        watching.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        watching.cancel()
+    log.info("stopped")
+
+
+def _is_orphan() -> bool:
+    with socket.socket(fileno=os.dup(0)) as link:
+        try:
+            return not link.recv(1, socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)

@@ -1,0 +1,215 @@
+"""Sends one session its stored messages, in order, until it has answered `done` to each."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from envoy_channel.hub.clock import rfc3339
+from envoy_channel.hub.registry import Registry
+from envoy_channel.hub.rules.window import Frame, Window
+from envoy_channel.hub.store.layout import Store
+from envoy_channel.hub.store.stream import Message
+from envoy_channel.hub.tasks import each, wait_set
+from envoy_channel.hub.tracker import Tracker
+from envoy_channel.protocol import subjects
+
+BATCH = 64
+# Past these, a queued message is read from the stream again when its turn comes.
+KEPT_MESSAGES = 256
+KEPT_BYTES = 32 * 1024
+# A position must fit in one value of the bucket.
+MOST_HELD = 50_000
+OLD_REPLIES = 4
+
+
+class Queued(NamedTuple):
+    seq: int
+    owner: str
+    message: Message | None = None
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all relays of a hub work with."""
+
+    store: Store
+    registry: Registry
+    tracker: Tracker
+    counts: Counter[str]
+    replies: dict[str, tuple["Relay", Frame]]
+
+
+class Relay:
+    def __init__(self, session_id: str, shared: Shared) -> None:
+        self.id = session_id
+        self.stream_id = shared.store.feed.id
+        self.window = Window()
+        self._shared = shared
+        self._queue: deque[Queued] = deque()
+        self._wake = asyncio.Event()
+        self._stale = True
+        self._covered: set[tuple[str, str]] = set()
+        """The owners' subjects whose older messages are queued. The feed brings the newer."""
+        self._greeted = ("", "", 0)
+
+    def offer(self, message: Message, owner: str) -> None:
+        small = len(message.data) < KEPT_BYTES or not self._queue
+        keep = small and len(self._queue) < KEPT_MESSAGES
+        self._queue.append(Queued(message.seq, owner, message if keep else None))
+        self._wake.set()
+
+    def review(self) -> None:
+        """The session's record, or that of one it inherits from, has changed."""
+        record = self._shared.registry.records[self.id]
+        before, self._greeted = self._greeted, (record.instance, record.epoch, record.updated_at)
+        registered = before != self._greeted
+        if before[:2] != self._greeted[:2] or (registered and self.window.paused_until):
+            self.window.restart()
+        self._stale = True
+        self._wake.set()
+
+    def restart(self) -> None:
+        self.window.restart()
+        self._wake.set()
+
+    def hear(self, frame: Frame, reply: str, word: bytes | None) -> None:
+        """An answer to a frame; None when nobody was subscribed to get it."""
+        now, tracker = time.monotonic(), self._shared.tracker
+        blocked = not self.window.may_send
+        if word == b"done":
+            self._drop(frame)
+            if self.stream_id == self._shared.store.feed.id:
+                (tracker.hold if frame.held else tracker.settle)(frame.owner, frame.seq)
+        elif word in (b"received", b"progress", b"held"):
+            frame.held |= word == b"held"
+            # An answer to an earlier delivery may come from a process that is gone by now.
+            if reply == frame.replies[-1] and frame.due:
+                self.window.answered(frame, now)
+        elif word == b"nak" or word is None:
+            latest = reply == frame.replies[-1] and frame.due
+            del self._shared.replies[reply]
+            frame.held = False
+            if latest and word:
+                self.window.answered(frame, now, nak=True)
+            elif latest:
+                self.window.pause(now)
+            self._wake.set()
+        if self._queue or blocked:
+            self._wake.set()
+
+    def forget_replies(self) -> None:
+        for frame in list(self.window.frames.values()):
+            self._drop(frame)
+
+    async def step(self) -> None:
+        if self._stale:
+            await self._catch_up()
+        again = self.window.due(time.monotonic())
+        if again and self.window.may_send:
+            await self._send([Queued(frame.seq, frame.owner) for frame in again[:BATCH]])
+        elif self._queue and self.window.may_send and self.window.room and not self._spool_full:
+            await self._send(list(itertools.islice(self._queue, min(BATCH, self.window.room))))
+        else:
+            seconds = self.window.wait(time.monotonic())
+            await wait_set(self._wake, 1 if seconds is None and self._queue else seconds)
+
+    @property
+    def _spool_full(self) -> bool:
+        return len(self._shared.tracker.position(self._queue[0].owner).held) >= MOST_HELD
+
+    async def _catch_up(self) -> None:
+        self._stale = False
+        try:
+            wanted = self._wanted()
+            new = list(wanted - self._covered)
+            found = await each(self._older, new, width=16)
+        except BaseException:
+            self._stale = True
+            raise
+        self._covered = wanted
+        if any(found):
+            queued = {item.seq: item for item in itertools.chain(*found, self._queue)}
+            self._queue = deque(queued[seq] for seq in sorted(queued.keys() - self.window.frames))
+
+    def _wanted(self) -> set[tuple[str, str]]:
+        registry = self._shared.registry
+        return {
+            (owner, subject)
+            for owner in registry.line(self.id)
+            for subject in (subjects.inbox(owner), *registry.records[owner].follows)
+            if subjects.is_stored(subject)
+        }
+
+    async def _older(self, wanted: tuple[str, str]) -> list[Queued]:
+        owner, subject = wanted
+        store, tracker = self._shared.store, self._shared.tracker
+        position = tracker.position(owner)
+        if subject == subjects.inbox(owner):
+            await tracker.backlog.load(owner)
+            seqs = position.open | tracker.backlog.of(owner).keys()
+            return [Queued(seq, owner) for seq in seqs if not position.is_done(seq)]
+        record = self._shared.registry.records.get(owner)
+        if not record or subject not in record.follows:
+            return []
+        after = max(min(position.open, default=position.through), record.follows[subject])
+        until = record.cleared_at if record.successor else store.feed.seq
+        return await store.mail.scan(subject, after, until, lambda m: Queued(m.seq, owner))
+
+    async def _send(self, batch: list[Queued]) -> None:
+        restarts = self.window.restarts
+        missing = [item.seq for item in batch if not item.message]
+        read = dict(zip(missing, await each(self._shared.store.mail.get, missing), strict=True))
+        for seq, owner, message in batch:
+            # What changed during an await may have to go first.
+            if self._stale or not self.window.may_send or restarts != self.window.restarts:
+                return
+            if self._queue and self._queue[0].seq == seq:
+                self._queue.popleft()
+            frame = self.window.frames.get(seq) or Frame(seq, owner)
+            await self._deliver(frame, message or read[seq])
+
+    async def _deliver(self, frame: Frame, message: Message | None) -> None:
+        shared = self._shared
+        position = shared.tracker.position(frame.owner)
+        inherited = frame.owner != self.id
+        if position.is_done(frame.seq) or (
+            inherited and frame.owner not in shared.registry.line(self.id)
+        ):
+            self._drop(frame)
+            return
+        position.hand_out(frame.seq)
+        subject = message and self._shown_subject(message, frame.owner)
+        if not message or not subject:
+            self._drop(frame)
+            shared.tracker.settle(frame.owner, frame.seq, "expired")
+            return
+        reply = shared.store.bus.answer_subject()
+        shared.replies[reply] = self, frame
+        frame.replies.append(reply)
+        if len(frame.replies) > OLD_REPLIES:
+            shared.replies.pop(frame.replies.pop(0), None)
+        self.window.sent(frame, len(message.data), time.monotonic())
+        shared.counts["frames"] += 1
+        headers = {
+            "Envoy-Subject": subject,
+            "Envoy-Stream-Seq": str(frame.seq),
+            "Envoy-Stream-Id": self.stream_id,
+            "Envoy-Delivered": str(frame.deliveries),
+            "Envoy-Stored-At": rfc3339(message.stored_at),
+        }
+        await shared.store.bus.publish(subjects.relay(self.id), message.data, reply, headers)
+
+    def _shown_subject(self, message: Message, owner: str) -> str | None:
+        """The last check of every frame: the owner's inbox, or a topic it follows now."""
+        if message.subject == subjects.inbox(owner):
+            return subjects.inbox(self.id)
+        since = self._shared.registry.followers.of(message.subject).get(owner, message.seq)
+        return message.subject if since < message.seq else None
+
+    def _drop(self, frame: Frame) -> None:
+        self.window.finished(frame)
+        for reply in frame.replies:
+            self._shared.replies.pop(reply, None)

@@ -1,0 +1,1 @@
+"""The hub's rules, with no I/O and no clock."""

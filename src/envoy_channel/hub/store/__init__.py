@@ -1,0 +1,1 @@
+"""The hub's connection to NATS, and what it keeps in JetStream."""

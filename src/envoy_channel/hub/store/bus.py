@@ -1,0 +1,214 @@
+"""One NATS connection that is redialled for ever, and the replies that come in on it.
+
+Replies of two kinds share one subscription, so they are seen in the order the server sent them.
+Sessions may publish to `ANSWERS` and to nothing else, which keeps JetStream's replies out of
+their reach.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import os
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from envoy_channel.hub.limits import HEADER_ROOM, MESSAGE_BYTES
+from envoy_channel.hub.services import Refusal
+from envoy_channel.hub.tasks import wait_set
+
+ANSWERS = "_ENVOY.answer."
+REQUEST_SECONDS = 2.0
+PING_SECONDS = 3.0
+
+Handler = Callable[[Msg], None]
+log = logging.getLogger(__name__)
+
+
+class Unavailable(Refusal):
+    """The bus or a stream did not answer. What was asked may still have happened."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(503, f"envoy: the message bus did not answer ({cause})")
+
+
+def unheard(message: Msg) -> bool:
+    """Whether this is the server's word that nobody subscribes to what was just published."""
+    return bool(message.headers and message.headers.get("Status") == "503")
+
+
+class Bus:
+    def __init__(self, urls: Sequence[str], **credentials: Any) -> None:
+        """`credentials` are options of the NATS client's `connect`."""
+        self.id = os.urandom(8).hex()
+        self.connected_at = 0.0
+        self.trouble = "not connected yet"
+        self.on_connect: list[Callable[[], None]] = []
+        self.on_answer: Handler = lambda _: None
+        """Hears the answers that no `expect` waits for."""
+        self._urls = random.sample(list(urls), len(urls))
+        self._credentials = credentials
+        self._client = Client()
+        self._up = asyncio.Event()
+        self._lost = asyncio.Event()
+        self._numbers = itertools.count()
+        self._expected: dict[str, Handler] = {}
+        self._subscriptions: list[tuple[str, str, Callable[[Msg], Awaitable[None]]]] = []
+        self.subscribe(f"_ENVOY.*.{self.id}.*", self._hear_reply)
+
+    @property
+    def message_bytes(self) -> int:
+        return min(MESSAGE_BYTES, self._client.max_payload - HEADER_ROOM)
+
+    def subscribe(
+        self, subject: str, handler: Callable[[Msg], Awaitable[None]], queue: str = ""
+    ) -> None:
+        """Call before `run`. The subscription is renewed on every connection."""
+        self._subscriptions.append((subject, queue, handler))
+
+    async def run(self) -> None:
+        pause = 0.01
+        for url in itertools.cycle(self._urls):
+            self._client = client = Client()
+            try:
+                await self._connect(client, url)
+                pause = 0.01
+                await self._watch(client)
+            except (OSError, nats.errors.Error, Unavailable) as error:
+                self._note(client.last_error or error)
+            finally:
+                self._up.clear()
+                # Closing writes out what is buffered, which never ends on a frozen link.
+                with contextlib.suppress(Exception):
+                    async with asyncio.timeout(0.5):
+                        await client.close()
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, 1)
+
+    async def wait_connected(self, seconds: float = REQUEST_SECONDS) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                await self._up.wait()
+        except TimeoutError:
+            raise Unavailable(self.trouble) from None
+
+    async def publish(
+        self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None
+    ) -> None:
+        if not self._up.is_set():
+            await self.wait_connected()
+        try:
+            await self._client.publish(subject, data, reply, headers)
+        except (OSError, nats.errors.Error) as error:
+            raise Unavailable(str(error)) from error
+
+    def answer_subject(self) -> str:
+        """A new subject for a session to answer on, which nobody else can guess."""
+        return f"{ANSWERS}{self.id}.{os.urandom(12).hex()}"
+
+    def expect(self, handler: Handler, *, from_session: bool = False) -> str:
+        """A new reply subject, whose messages go to `handler` until `forget`."""
+        private = f"_ENVOY.reply.{self.id}.{next(self._numbers)}"
+        subject = self.answer_subject() if from_session else private
+        self._expected[subject] = handler
+        return subject
+
+    def forget(self, subject: str) -> None:
+        self._expected.pop(subject, None)
+
+    async def request(
+        self,
+        subject: str,
+        data: bytes = b"",
+        headers: dict[str, str] | None = None,
+        receipt: asyncio.Event | None = None,
+    ) -> bytes:
+        """The reply to a message, sent to the hub itself if `subject` is empty.
+
+        With `receipt` a session may reply as well, with no bytes, which sets the event.
+        """
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[Msg | None] = loop.create_future()
+
+        def hear(message: Msg | None) -> None:
+            if receipt and message and not message.data and not message.headers:
+                receipt.set()
+            elif not answer.done():
+                answer.set_result(message)
+
+        reply = self.expect(hear, from_session=receipt is not None)
+        timer = loop.call_later(REQUEST_SECONDS, hear, None)
+        try:
+            await self.publish(subject or reply, data, reply, headers)
+            message = await answer
+        finally:
+            timer.cancel()
+            if receipt:
+                loop.call_later(REQUEST_SECONDS, self.forget, reply)
+            else:
+                self.forget(reply)
+        if message is None:
+            raise Unavailable(f"nothing came within {REQUEST_SECONDS:g} s")
+        if unheard(message):
+            raise Unavailable("JetStream is off, or its stream has no leader")
+        return message.data
+
+    async def round_trip(self) -> None:
+        """Return once the server has handled all that was published before."""
+        await self.request("")
+
+    async def _hear_reply(self, message: Msg) -> None:
+        self._expected.get(message.subject, self.on_answer)(message)
+
+    async def _connect(self, client: Client, url: str) -> None:
+        async def note(error: Exception) -> None:
+            self._note(error)
+
+        async def closed() -> None:
+            self._lost.set()
+
+        # The client's own reconnection can hang on a full send buffer and gives up on some
+        # errors, so each connection gets a new client.
+        await client.connect(
+            url,
+            name=f"claude-envoy-hub-{self.id}",
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            connect_timeout=2,
+            flush_timeout=REQUEST_SECONDS,
+            skip_subject_validation=True,
+            error_cb=note,
+            disconnected_cb=closed,
+            **self._credentials,
+        )
+        for subject, queue, handler in self._subscriptions:
+            await client.subscribe(subject, queue, handler)
+        self.connected_at = time.monotonic()
+        self.trouble = "reconnecting"
+        self._up.set()
+        log.info("connected to NATS")
+        for callback in self.on_connect:
+            callback()
+
+    async def _watch(self, client: Client) -> None:
+        while True:
+            await wait_set(self._lost, PING_SECONDS)
+            if not client.is_connected:
+                return
+            try:
+                await self.round_trip()
+            except Unavailable:  # The first may have fallen into this machine's sleep.
+                await self.round_trip()
+
+    def _note(self, error: Exception) -> None:
+        text = str(error) or type(error).__name__
+        if text != self.trouble:
+            log.warning("NATS: %s", text)
+        self.trouble = text

@@ -1,0 +1,92 @@
+"""Every message of a stream, in order and without a gap, as it is stored.
+
+The server republishes what it stores, with its sequence, to whoever listens at that moment. A
+sequence that is skipped, or that a regular look at the stream shows to be missing, is read back.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from nats.aio.msg import Msg
+
+from envoy_channel.hub.clock import now_ms
+from envoy_channel.hub.store.stream import EVENT_ID, Info, Message, Stream
+from envoy_channel.hub.tasks import persist, wait_set
+
+LOOK_SECONDS = 3.0
+LONGEST_GAP = 2000
+
+
+class Feed:
+    def __init__(self, stream: Stream, republished: str, *, history: bool) -> None:
+        """With `history` the feed starts at the stream's beginning, else at its end."""
+        self.stream = stream
+        self.id = ""
+        self.seq = 0
+        self.on_message: list[Callable[[Message], None]] = []
+        self.on_reset: list[Callable[[], None]] = []
+        """Called when the feed starts afresh: what was learnt from it no longer holds."""
+        self._history = history
+        self._created = ""
+        self._early: dict[int, Message] = {}
+        self._doubt = asyncio.Event()
+        self._syncing = asyncio.Lock()
+        stream.on_trouble = self._doubt.set
+        stream.bus.on_connect.append(self._doubt.set)
+        stream.bus.subscribe(republished, self._hear)
+
+    async def run(self) -> None:
+        async def look() -> None:
+            await wait_set(self._doubt, LOOK_SECONDS)
+            await self.sync()
+
+        await persist(f"reading {self.stream.name}", look)
+
+    async def sync(self) -> Info:
+        """Return once everything stored before this call has been passed on."""
+        async with self._syncing:
+            known = self.seq
+            info = await self.stream.info()
+            # A stream put back from a copy, or cut short by a power failure, will use sequences
+            # a second time. In a cluster the same signs only mean a new leader.
+            moved = info.last_seq < known or info.created != self._created
+            if info.id == self.id and moved and not info.clustered:
+                await self.stream.renew_id()
+                info = await self.stream.info()
+            if info.id != self.id or (not self._history and info.last_seq > self.seq + LONGEST_GAP):
+                self._reset(info)
+            for message in await self.stream.scan(">", self.seq, info.last_seq, lambda m: m):
+                if message.seq > self.seq:
+                    self._pass_on(message)
+            self.seq = max(self.seq, info.last_seq)
+            self._early = {seq: early for seq, early in self._early.items() if seq > self.seq}
+            self._pass_on_early()
+            return info
+
+    def _reset(self, info: Info) -> None:
+        self.id, self._created = info.id, info.created
+        self.seq = 0 if self._history else info.last_seq
+        self._early.clear()
+        for callback in self.on_reset:
+            callback()
+
+    async def _hear(self, heard: Msg) -> None:
+        headers = heard.headers or {}
+        seq = int(headers["Nats-Sequence"])
+        message = Message(seq, headers["Nats-Subject"], heard.data, now_ms(), headers.get(EVENT_ID))
+        if seq == self.seq + 1 and self.id:
+            self._pass_on(message)
+            self._pass_on_early()
+            return
+        if seq > self.seq and len(self._early) < LONGEST_GAP:
+            self._early[seq] = message
+        self._doubt.set()
+
+    def _pass_on_early(self) -> None:
+        while message := self._early.pop(self.seq + 1, None):
+            self._pass_on(message)
+
+    def _pass_on(self, message: Message) -> None:
+        self.seq = message.seq
+        for callback in self.on_message:
+            callback(message)
