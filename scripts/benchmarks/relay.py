@@ -5,8 +5,10 @@ This process plays the listener's relay and Claude Code. It refills the window o
 
 import asyncio
 import json
+import subprocess
 import time
 import uuid
+from functools import partial
 from typing import NamedTuple
 
 import nats
@@ -24,6 +26,9 @@ SECONDS = 1.5
 # An empty ledger must stay nearly so, and that bounds the frames sent to one.
 NEARLY_EMPTY = 1_000
 BODY = json.dumps({"title": "Fix the retry loop", "body": "The relay now backs off. " * 18})
+HELLO = (
+    b'{"jsonrpc":"2.0","id":0,"method":"initialize","params":%s}\n' % json.dumps(CLIENT).encode()
+)
 
 
 class Load(NamedTuple):
@@ -59,7 +64,8 @@ def run(bench):
             }
             return bench.interleave(cases, rounds=rounds, warm_up=warm_up)
 
-        greetings = measure(30, ("ours", "peer"), Run.greet, warm_up=True)
+        greeters = {name: partial(greet, sandbox, *servers[name]) for name in list(servers)[:2]}
+        greetings = bench.interleave(greeters, rounds=60)
         firsts = measure(5, ("ours", "peer"), Run.first_frame, rows=FULL, warm_up=True)
         one = measure(5, servers, Run.load, 1, None, rows=FULL)
         many = measure(5, servers, Run.load, 64, None, rows=FULL)
@@ -84,7 +90,21 @@ def run(bench):
     row("Spawn to the first frame shown, full ledger", "ms", firsts)
     row("Peak memory under load, full ledger", "MiB", many, "peak", at_most=0.4)
     row("Idle memory, full ledger", "MiB", one, "idle", at_most=1.5)
-    row("The load driver's use of one core, 64 in flight", "%", many, "driver_busy")
+    row("The load driver's use of one core, 64 in flight", "%", many, "driver_busy", None)
+
+
+def greet(sandbox, argv, env):
+    """Without an event loop, whose way of starting a process would add to both sides."""
+    env = sandbox.environment({**env, "ENVOY_SESSION_ID": "greeted"})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    began = time.perf_counter()
+    with subprocess.Popen(argv, env=env, cwd=sandbox.project, **pipes) as process:
+        process.stdin.write(HELLO)
+        reply = process.stdout.read(1 << 16)
+        elapsed = time.perf_counter() - began
+        process.kill()
+    assert "result" in json.loads(reply)
+    return elapsed * 1000
 
 
 class Run:
@@ -108,28 +128,26 @@ class Run:
         self.began = time.perf_counter()
         pipe = asyncio.subprocess.PIPE
         self.process = await asyncio.create_subprocess_exec(
-            *self.argv, env=self.env, cwd=self.cwd, stdin=pipe, stdout=pipe
+            *self.argv, env=self.env, cwd=self.cwd, stdin=pipe, stdout=pipe, stderr=pipe
         )
         try:
             async with asyncio.timeout(60):
                 return await job(self, *arguments)
-        finally:
+        except TimeoutError:
             self.process.kill()
+            raise TimeoutError((await self.process.stderr.read()).decode()) from None
+        finally:
+            if self.process.returncode is None:
+                self.process.kill()
             await self.process.wait()
             await self.bus.close()
             for path in self.state.parent.glob(f"replay-{self.id}*"):
                 path.unlink()
 
-    async def greet(self):
-        self.write({"id": 0, "method": "initialize", "params": CLIENT})
-        reply = await self.process.stdout.readline()
-        elapsed = time.perf_counter() - self.began
-        assert "result" in json.loads(reply)
-        return elapsed * 1000
-
     async def first_frame(self):
-        await self.greet()
-        self.write({"method": "notifications/initialized"})
+        self.process.stdin.write(HELLO)
+        await self.process.stdout.readline()
+        self.process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         self.reader = asyncio.create_task(self.read_stdout())
         while not self.received.is_set():  # Until it has subscribed. The copies are one message.
             await self.publish(1)
@@ -139,8 +157,9 @@ class Run:
 
     async def load(self, window, most):
         await self.first_frame()
-        await asyncio.sleep(0.7)
-        server = psutil.Process(self.process.pid)
+        server, used = psutil.Process(self.process.pid), None
+        while used != (used := server.cpu_times()):  # Until it has loaded all that it will.
+            await asyncio.sleep(0.5)
         idle = peak = server.memory_info().rss
         self.shown.clear()
         self.done = 0
@@ -195,9 +214,6 @@ class Run:
         while not condition():
             self.progress.clear()
             await self.progress.wait()
-
-    def write(self, message):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
 
 def names(event_id):
