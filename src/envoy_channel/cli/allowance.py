@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envoy_channel import files, programs
+from envoy_channel.claude.config import config_folder
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import Greeter
 
@@ -13,8 +14,7 @@ PREFIX = "mcp__plugin_claude-envoy_envoy__"
 
 
 def settings_path(env: Mapping[str, str]) -> str:
-    folder = env.get("CLAUDE_CONFIG_DIR") or os.path.join(files.home(env), ".claude")
-    return os.path.join(folder, "settings.json")
+    return os.path.join(config_folder(env), "settings.json")
 
 
 def missing(path: str) -> list[str]:

@@ -2,13 +2,16 @@
 
 import os
 import sys
+from collections.abc import Mapping
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.listener import Listener
-from envoy_channel.settings import envoy
+from envoy_channel.settings import credentials, envoy
 from envoy_channel.settings.outcomes import Deployment, Local, Off
+
+PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
 
 
 def deployment(*, inbound: bool = False) -> Deployment:
@@ -34,9 +37,17 @@ def person_present() -> bool:
 def speaker() -> tuple[Listener, Json]:
     """The listener to send through, and the fields that say who sends."""
     env, found = os.environ, deployment()
-    if person_present() and found == local_hub.find(env):
-        return Listener(found.url, local_hub.person_token(env)), {"source": "human"}
+    if person_present():
+        local = found == local_hub.find(env)
+        if token := local_hub.person_token(env) if local else team_person_token(env):
+            return Listener(found.url, token), {"source": "human"}
     fields = {"source": "agent"}
     if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):
         fields["source_session"] = session_id
     return Listener(found.url, found.token), fields
+
+
+def team_person_token(env: Mapping[str, str]) -> str | None:
+    # A file only: a token in a variable would be inherited by every agent started from this shell.
+    named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
+    return credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE"))

@@ -22,9 +22,9 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def show_json(data: object) -> None:
-    """One line of ASCII, or an indented form at a terminal."""
-    click.echo(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
+def show_json(data: object, *, indent: bool = True) -> None:
+    """One line of ASCII, or with `indent` several at a terminal."""
+    click.echo(json.dumps(data, indent=2 if indent and sys.stdout.isatty() else None))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: str = "") -> None:

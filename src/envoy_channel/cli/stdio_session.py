@@ -16,6 +16,7 @@ from envoy_channel.protocol.http import Json
 
 # From a shell inside a session these would lend it that session's identity.
 _NOT_INHERITED = ("CLAUDE", "LEGION_", "ENVOY_SESSION_", "ENVOY_DRIVEN")
+_SETTINGS = "CLAUDE_CONFIG_DIR"
 
 
 class StdioSession:
@@ -39,7 +40,8 @@ class StdioSession:
         }
         self._process = subprocess.Popen(
             programs.command("launch"),
-            env={k: v for k, v in env.items() if not k.startswith(_NOT_INHERITED)} | own,
+            env={k: v for k, v in env.items() if k == _SETTINGS or not k.startswith(_NOT_INHERITED)}
+            | own,
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

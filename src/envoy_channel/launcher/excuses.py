@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
 
 HOLD_SECONDS = 15.0
 """How long a tool call waits for the install before it is told of it."""
@@ -14,13 +13,10 @@ _INSTALLING = (
 )
 
 
-def excuse(
-    line: bytes, *, tools: Collection[str], waited: float, failure: str | None, patient: bool
-) -> bytes | None:
+def excuse(line: bytes, *, waited: float, failure: str | None, patient: bool) -> bytes | None:
     """The bytes that dispose of `line`, or None to keep it for the real server.
 
-    `tools` are the ones a model can call; any other call comes from a hook. A `patient` session,
-    such as a Legion pane, depends on its hooks, so there every call waits while there is hope.
+    A `patient` Legion pane opens its phase with a call, which waits while there is hope.
     """
     try:
         message = json.loads(line)
@@ -32,10 +28,6 @@ def excuse(
         return None if hopeful else b""
     if method != "tools/call":
         return _reply(message["id"], error={"code": -32601, "message": "Method not found"})
-    params = message.get("params")
-    if not patient and not (isinstance(params, dict) and str(params.get("name")) in tools):
-        # A hook holds up the person's prompt, and its error would be shown on each one.
-        return _reply(message["id"], result={"content": [{"type": "text", "text": ""}]})
     if hopeful:
         return None
     text = f"Envoy is not available: {failure}" if failure else _INSTALLING

@@ -50,8 +50,7 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
 
         from envoy_channel.launcher import stand_in
 
-        tools = {tool["name"] for tool in Greeter(catalog).catalog["tools"]}
-        return stand_in.serve(conversation, tools=tools, patient=pane, never=never)
+        return stand_in.serve(conversation, patient=pane, never=never)
     except (KeyboardInterrupt, BrokenPipeError):  # Claude Code ends a server with SIGINT.
         return 0
 

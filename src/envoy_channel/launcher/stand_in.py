@@ -19,7 +19,7 @@ FIRST_RETRY_SECONDS = 15.0
 LAST_RETRY_SECONDS = 900.0
 
 
-def serve(conversation: Conversation, *, tools: set[str], patient: bool, never: str | None) -> int:
+def serve(conversation: Conversation, *, patient: bool, never: str | None) -> int:
     """Returns when stdin ends. `never` is why no real server will come; nothing is built then."""
     build = None if never else Build()
     arrivals: list[float] = []
@@ -34,9 +34,7 @@ def serve(conversation: Conversation, *, tools: set[str], patient: bool, never: 
         failure = build.failure if build else never
         kept = []
         for line, arrived in zip(lines, arrivals):
-            reply = excuse(
-                line, tools=tools, waited=now - arrived, failure=failure, patient=patient
-            )
+            reply = excuse(line, waited=now - arrived, failure=failure, patient=patient)
             if reply is None:
                 kept.append((line, arrived))
             else:

@@ -1,0 +1,190 @@
+"""The checks behind `doctor`. Each rests on those before it, and is left out if they failed."""
+
+import asyncio
+import hashlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from envoy_channel import __version__, broker_program, local_hub
+from envoy_channel.claude.gate import PLUGIN
+from envoy_channel.cli import sessions, targets
+from envoy_channel.cli.stdio_session import StdioSession
+from envoy_channel.driver import readiness
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.listener import Listener, ListenerError
+from envoy_channel.settings import dispatch, envoy
+from envoy_channel.settings.location import BadLocation, chosen_path
+from envoy_channel.settings.notice import start_notice
+from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
+from envoy_channel.transport.blocking import run
+
+PATIENCE = 20.0
+
+
+class Finding(NamedTuple):
+    check: str
+    level: Literal["ok", "note", "fault"]
+    detail: str
+    fix: str | None = None
+
+
+def examine(env: Mapping[str, str]) -> Iterator[Finding]:
+    with ThreadPoolExecutor(1) as aside:  # Claude Code takes a while to answer.
+        about_claude = aside.submit(lambda: list(_claude_code(env)))
+        yield Finding("Python", "ok", f"{sys.version.split()[0]}, with libraries in {sys.prefix}")
+        settings = yield from _settings(env)
+        if not isinstance(settings, Off) and (deployment := (yield from _server(env, settings))):
+            listener = Listener(deployment.url, deployment.token)
+            yield from _sessions(env, listener)
+            yield _round_trip(env, deployment, listener)
+        yield from about_claude.result()
+
+
+def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | Local | Off]:
+    """As a session started here would read them."""
+    found, project = envoy.resolve(env), os.getcwd()
+    for check, section in (("Settings", found), ("Dispatch", dispatch.resolve(env, project))):
+        match section:
+            case Off(why, error=True):
+                yield Finding(check, "fault", why, "Correct that setting; see docs/settings.md.")
+            case Off(why):
+                yield Finding(check, "note", f"off: {why}")
+            case Deployment(url) | DispatchServer(url):
+                yield Finding(check, "ok", f"set to use {url}")
+            case _:
+                yield Finding(check, "ok", "no server is named, so the local hub serves")
+    if not isinstance(found, Off) and (notice := start_notice(env, project)):
+        yield Finding("Settings", "note", notice)
+    with suppress(BadLocation):
+        theirs, ours = chosen_path(env), chosen_path(env, "command")
+        if theirs != ours and (os.path.exists(theirs) or os.path.exists(ours)):
+            detail = f"sessions read {theirs}, but commands in this shell read {ours}"
+            yield Finding("Settings", "note", detail, "Set ENVOY_CONFIG_FILE to the first.")
+    return found
+
+
+def _server(
+    env: Mapping[str, str], settings: Deployment | Local
+) -> Generator[Finding, None, Deployment | None]:
+    check, fix = "Listener", "Check that it runs, and that envoy.url or ENVOY_URL names it."
+    try:
+        if isinstance(settings, Local):
+            check, fix = "Broker", "Run `claude-envoy setup`."
+            if not (path := broker_program.find(env)):
+                raise EnvoyError(f"{broker_program.NAME} is not installed")
+            yield Finding(check, "ok", f"{path} ({broker_program.checked_version(path)})")
+            check = "Hub"
+            fix = f"Run `claude-envoy hub stop`, then read {local_hub.path(env, local_hub.LOG)}."
+            settings = local_hub.ensure(env)
+        listener = Listener(settings.url, settings.token)
+        status = run(listener.health()).get("status")
+        run(listener.sessions(title=_probe_id()))  # /healthz asks for no token.
+    except EnvoyError as error:
+        if isinstance(error, ListenerError) and error.status in (401, 403) and check != "Hub":
+            fix = "Give its token in envoy.token, ENVOY_TOKEN_FILE or ENVOY_TOKEN."
+        yield Finding(check, "fault", str(error), fix)
+        return None
+    yield Finding(check, "ok" if status == "healthy" else "note", f"{settings.url} is {status}")
+    return settings
+
+
+def _sessions(env: Mapping[str, str], listener: Listener) -> Iterator[Finding]:
+    here = env.get("ENVOY_MACHINE_ID") or socket.gethostname()
+    live = [row for row in run(listener.sessions()) if row.get("host", here) == here]
+    if not live:
+        yield Finding("Sessions", "ok", "none is running on this machine")
+    yield from map(judge_session, live)
+
+
+def judge_session(row: Json) -> Finding:
+    name, note = targets.name(row), row.get("note")
+    if "route" not in row:
+        modes = ", ".join(row.get("capabilities") or ()) or "no delivery mode"
+        ask = "Its route is known only to itself: ask it to call envoy_status"
+        return Finding("Session", "note", f"{name} offers {modes}. {ask}")
+    detail = (
+        f"{name} is {sessions.state(row)}, route {row['route']}, {row.get('pending', 0)} pending"
+    )
+    detail += f": {note}" if note else ""
+    if row["route"] == "none":
+        fix = "Remove that cause, or restart the session. Its mail stays pending meanwhile."
+        return Finding("Session", "fault", detail, fix)
+    if not row.get("wakeable"):
+        return Finding("Session", "note", f"{detail}; it gets mail only while it works")
+    return Finding("Session", "note" if note else "ok", detail)
+
+
+def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: Listener) -> Finding:
+    fix = "Check envoy.natsUrls or ENVOY_NATS_URL, and the NATS seed."
+    if deployment.inbound_off:
+        return Finding("Round trip", "fault", f"no mail can arrive: {deployment.inbound_off}", fix)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="envoy-doctor-") as scratch,
+            StdioSession(env, _probe_id(), "doctor", scratch, patience=PATIENCE) as session,
+        ):
+            session.call("envoy_list")
+            began = time.perf_counter()
+            message = {"target_session": session.id, "message": "A test from claude-envoy doctor."}
+            session.card(run(listener.send(message))["event_id"])
+            elapsed = (time.perf_counter() - began) * 1000
+    except EnvoyError as error:
+        return Finding("Round trip", "fault", str(error), fix)
+    finally:
+        with suppress(EnvoyError):
+            run(listener.call("DELETE", f"/v1/interests/{_probe_id()}"))
+    return Finding("Round trip", "ok", f"a real server showed a test message in {elapsed:.0f} ms")
+
+
+def _probe_id() -> str:
+    """The same on every run, so that a listener keeps one consumer for it and not many."""
+    place = f"{socket.gethostname()} {os.getuid()}"
+    return "doctor-" + hashlib.sha256(place.encode()).hexdigest()[:8]
+
+
+def _claude_code(env: Mapping[str, str]) -> Iterator[Finding]:
+    reading = asyncio.run(readiness.check(env))
+    yield Finding("Claude Code", "ok" if reading.ready else "note", reading.summary)
+    if not reading.program:
+        return
+    argv = [reading.program, "plugin", "list", "--json"]
+    try:
+        listed = subprocess.check_output(
+            argv, env=env, input=b"", stderr=subprocess.DEVNULL, timeout=PATIENCE
+        )
+        yield judge_plugins(json.loads(listed))
+    except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
+        yield Finding("Plugin", "note", "`claude plugin list --json` gave no list of plugins")
+
+
+def judge_plugins(plugins: list[Json]) -> Finding:
+    copies = {p["id"]: p for p in plugins if p["id"].startswith(f"{PLUGIN}@")}
+    enabled = [copy for copy in copies.values() if copy["enabled"]]
+    if not copies:
+        fix = "Run `claude plugin marketplace add <this repository>`, "
+        fix += f"then `claude plugin install {PLUGIN}@envoy`."
+        return Finding("Plugin", "fault", "it is not installed in Claude Code", fix)
+    if not enabled:
+        fix = f"Run `claude plugin enable {min(copies)}`."
+        return Finding("Plugin", "fault", "it is installed but disabled", fix)
+    if len(enabled) > 1:
+        detail = f"several copies are enabled: {', '.join(copy['id'] for copy in enabled)}"
+        return Finding("Plugin", "fault", detail, "Keep one; `claude plugin disable` the rest.")
+    copy = enabled[0]
+    detail = f"{copy['id']} {copy['version']}"
+    if errors := copy.get("errors"):
+        fix = f"Run `claude plugin uninstall {copy['id']}`, then install it again."
+        return Finding("Plugin", "fault", f"{detail} does not load: {errors[0]}", fix)
+    if copy["version"] != __version__:
+        return Finding("Plugin", "note", f"{detail}, while this command is {__version__}")
+    return Finding("Plugin", "ok", detail)

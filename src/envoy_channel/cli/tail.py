@@ -1,0 +1,107 @@
+"""`claude-envoy tail`: a bystander on the bus. It answers nothing, so it takes nobody's mail."""
+
+import asyncio
+import logging
+import os
+import time
+from functools import partial
+
+import anyio.to_thread
+import click
+from nats.aio.msg import Msg
+
+from envoy_channel.cli import connect, output
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol import envelope, subjects
+from envoy_channel.protocol.text import head, one_line
+from envoy_channel.session.bus import Bus
+from envoy_channel.session.link import Link
+from envoy_channel.settings.outcomes import Deployment
+
+
+@click.command()
+@click.argument("topics", nargs=-1)
+@click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many messages.")
+@output.json_option
+def tail(topics: tuple[str, ...], count: int | None, as_json: bool) -> None:
+    """Print messages as they pass, one a line: all of them, or those on TOPICS.
+
+    In a topic, * stands for one word and > for all the rest, as in 'github.acme.app.pr.7.>'.
+    """
+    named = [subjects.ROOT + topic.removeprefix(subjects.ROOT) for topic in topics]
+    everything = subjects.ROOT + ">"
+    patterns = [everything] if not named or everything in named else subjects.expand(named)
+    logging.basicConfig(format="claude-envoy: %(message)s")
+    asyncio.run(_Watch(patterns, count, as_json).run())
+
+
+class _CommandLink(Link):
+    """A command may read another settings file than a session does."""
+
+    async def deployment(self, *, failed: Deployment | None = None) -> Deployment:
+        found = await anyio.to_thread.run_sync(partial(connect.deployment, inbound=True))
+        if found.inbound_off:
+            raise EnvoyError(found.inbound_off)
+        return found
+
+
+class _Watch:
+    def __init__(self, patterns: list[str], count: int | None, as_json: bool) -> None:
+        self._patterns, self._left, self._as_json = patterns, count, as_json
+
+    async def run(self) -> None:
+        self._finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        bus = Bus(_CommandLink(os.environ), "claude-envoy-tail")
+
+        def never_connected() -> None:
+            self._finish(EnvoyError(bus.problem))
+
+        def connected() -> None:
+            bus.on_failed = lambda: None  # From here on the bus says so, and tries again.
+            logging.disable(logging.NOTSET)
+            output.note(f"Watching {' '.join(self._patterns)}")
+
+        logging.disable()
+        bus.on_connected, bus.on_failed = connected, never_connected
+        for pattern in self._patterns:
+            await bus.subscribe(pattern, partial(self._show, pattern))
+        running = asyncio.create_task(bus.run())
+        try:
+            await self._finished
+        finally:
+            running.cancel()
+
+    async def _show(self, pattern: str, message: Msg) -> None:
+        subject = message.subject
+        # Each pattern that matches brings a copy, and the relay repeats what has passed already.
+        first = next(p for p in self._patterns if subjects.overlap(p, subject))
+        if pattern != first or subject.startswith(subjects.RELAYS) or self._finished.done():
+            return
+        reading = envelope.read(message.data)
+        try:
+            if self._as_json:
+                output.show_json({"subject": subject, "envelope": reading.envelope}, indent=False)
+            else:
+                output.say(_line(subject, reading))
+        except OSError as error:
+            self._finish(error)
+        if self._left is not None:
+            self._left -= 1
+            if not self._left:
+                self._finish()
+
+    def _finish(self, error: Exception | None = None) -> None:
+        if self._finished.done():
+            return
+        if error:
+            self._finished.set_exception(error)
+        else:
+            self._finished.set_result(None)
+
+
+def _line(subject: str, reading: envelope.Reading) -> str:
+    message = reading.envelope
+    sender = message.get("source_session") or message.get("source") or "unknown"
+    summary = "(not an envelope)" if reading.unreadable else message.get("payload_summary", "")
+    fields = (time.strftime("%X"), subject.removeprefix(subjects.ROOT), f"{sender}:", summary)
+    return "  ".join(head(one_line(field), 400) for field in fields)
