@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from support.broker import Broker
+from support.listener_standin import ListenerStandin
 from support.sandbox import Sandbox
 
 settings.register_profile(
@@ -18,3 +20,13 @@ def sandbox():
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def broker(sandbox):
+    return Broker(sandbox)
+
+
+@pytest.fixture
+def legion_listener(sandbox, broker):
+    return sandbox.keep(ListenerStandin(broker))

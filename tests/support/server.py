@@ -43,7 +43,9 @@ class Server:
         self.reading.set()
         self._replies = {}
         self._changed = threading.Condition()
-        threading.Thread(target=self._read, daemon=True).start()
+        self._hanging_up = False
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
         self.hello = self.request("initialize", CLIENT)["result"]
         self.write({"method": "notifications/initialized"})
 
@@ -60,6 +62,8 @@ class Server:
                     elif "id" in message:
                         self._replies[message["id"]] = message
                     self._changed.notify_all()
+                if self._hanging_up:
+                    break
 
     def write(self, message):
         self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -95,6 +99,12 @@ class Server:
     def wait_for(self, text, timeout=30):
         """The first notification that holds `text`."""
         return self.wait(lambda: self.cards(text), timeout)[0]
+
+    def close_stdout(self):
+        """Hang up on the server's output, as a client that has crashed would."""
+        self._hanging_up = True
+        self.request("ping")
+        self._reader.join(10)
 
     def stop(self):
         self.process.stdin.close()

@@ -2,6 +2,8 @@
 
 import os
 
+from envoy_channel.channel.claude_host import ClaudeHost
+from envoy_channel.channel.server import serve
 from envoy_channel.protocol.handshake import Greeter
 from envoy_channel.settings.switch import switched_off
 
@@ -14,7 +16,4 @@ def main(argv: list[str]) -> int:
 
 def take_over(greeter: Greeter, backlog: bytes) -> int:
     """Go on from a handshake that the launcher began."""
-    from envoy_channel.channel.claude_host import ClaudeHost
-    from envoy_channel.channel.server import serve
-
     serve(ClaudeHost(os.environ), greeter, backlog)

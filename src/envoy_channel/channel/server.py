@@ -54,8 +54,10 @@ class _Server:
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
 
         async def until(work: Callable[[], Awaitable[object]]) -> None:
-            with suppress(StdoutClosed):
+            try:
                 await work()
+            except* StdoutClosed:
+                pass
             serving.cancel()
 
         async def receive(session: Session) -> None:

@@ -1,0 +1,78 @@
+"""A `Session` in a thread of the test's own process, for tests that play the route themselves."""
+
+import contextlib
+import json
+
+import anyio
+import anyio.from_thread
+
+from envoy_channel.session.session import Session
+from support.sandbox import eventually
+
+
+class Hosted:
+    """With `deliver`, a route shows and confirms everything; otherwise the test takes the mail."""
+
+    def __init__(self, sandbox, session_id, env, *, paced=False, deliver=True):
+        self.shown = []
+        self._stack = sandbox.keep(contextlib.ExitStack())
+        self._portal = self._stack.enter_context(anyio.from_thread.start_blocking_portal())
+        self._stack.callback(self._portal.call, self._portal.stop, True)
+        self.session = self.do(
+            lambda: Session(
+                sandbox.environment(env),
+                session_id=session_id,
+                title="test",
+                directory=str(sandbox.project),
+                data_dir=str(sandbox.data),
+                paced=paced,
+            )
+        )
+        self.mailbox = self.session.mailbox
+        self._running = self._portal.start_task_soon(self.session.run)
+        if deliver:
+            self.start_delivering()
+
+    def do(self, function, *arguments, **options):
+        """Call `function`, plain or async, on the session's thread."""
+        return self._portal.call(lambda: function(*arguments, **options))
+
+    def ready(self):
+        self.do(self.session.started)
+        return self
+
+    def start_delivering(self):
+        async def deliver():
+            while True:
+                await self.mailbox.wait_for_waking_mail()
+                parcel = self.mailbox.take(9000) if self.mailbox.paced else self.mailbox.take_one()
+                self.shown.append(parcel.text)
+                await self.mailbox.confirm(parcel)
+
+        self._portal.start_task_soon(deliver)
+
+    def call(self, name, /, **arguments):
+        from envoy_channel.channel.tools import TOOLS
+
+        tool = next(tool for tool in TOOLS if tool.name == name)
+        return json.loads(self.do(tool.call, self.session, arguments))
+
+    def cards(self, text=""):
+        return [card for card in list(self.shown) if text in card]
+
+    def wait_for(self, text):
+        return eventually(lambda: self.cards(text))[0]
+
+    def wait_pending(self, count):
+        eventually(lambda: self.do(lambda: self.mailbox.pending) == count, 60)
+
+    def heartbeat(self, listener):
+        """Have it register now, and wait until it has."""
+        before = len(listener.registrations)
+        for count in (1, 2):  # The second starts only when the first is wholly done.
+            self.do(self.session.tenure.register_soon)
+            eventually(lambda count=count: len(listener.registrations) >= before + count)
+
+    def stop(self):
+        assert not self._running.done(), self._running.exception()
+        self._stack.close()
