@@ -1,12 +1,18 @@
 """`claude-envoy hub`: the local hub, and a team's."""
 
+import json
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
-from envoy_channel import broker_program, local_hub
-from envoy_channel.cli.output import json_option, note, say, show_json
+from envoy_channel import broker_program, files, local_hub
+from envoy_channel.cli.output import json_option, note, say, show_json, table
+from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @click.group()
@@ -39,6 +45,65 @@ def stop(as_json: bool) -> None:
 def status(as_json: bool) -> None:
     """Say whether the local hub is running, and where."""
     _show_status(as_json)
+
+
+@hub.command()
+@click.argument("folder", type=click.Path(file_okay=False))
+def keys(folder: str) -> None:
+    """Make a team's secrets in FOLDER, and the NATS users that go with them.
+
+    Secrets that are there already stay as they are.
+    """
+    from envoy_channel.hub import keys
+
+    try:
+        users = json.dumps(keys.make(folder), indent=2)
+        files.replace_file(os.path.join(folder, "users.conf"), f"authorization: {users}\n".encode())
+    except OSError as error:
+        raise EnvoyError(f"cannot write to {folder}: {error.strerror}") from error
+    rows = [
+        (local_hub.TOKEN, "hubs, and every machine that runs sessions"),
+        (local_hub.SESSION_SEED, "every machine that runs sessions"),
+        (local_hub.PERSON_TOKEN, "hubs, and people who answer asks; never an agent"),
+        (keys.HUB_SEED, "hubs only"),
+        ("users.conf", "each nats-server, to include; it holds no secret"),
+    ]
+    table(("File", "Goes to"), ((os.path.join(folder, name), use) for name, use in rows))
+
+
+def _file(name: str, text: str, variable: str | None = None) -> Callable[[F], F]:
+    return click.option(name, metavar="FILE", envvar=variable, show_envvar=True, help=text)
+
+
+@hub.command()
+@click.option("--listen", default="127.0.0.1:9020", show_default=True, metavar="HOST:PORT")
+@click.option(
+    "--nats",
+    required=True,
+    envvar="ENVOY_NATS_URL",
+    show_envvar=True,
+    metavar="URLS",
+    help="The NATS servers, with commas between them.",
+)
+@click.option("--url", metavar="URL", help="The address at which people reach this hub.")
+@_file("--token-file", "The sessions' tokens, one a line.", "ENVOY_API_TOKEN_FILE")
+@_file("--person-token-file", "People's tokens, one a line.", "ENVOY_PERSON_TOKEN_FILE")
+@_file("--nats-seed-file", "The nkey seed of the hub's NATS user.", "NATS_NKEY_SEED_FILE")
+@_file("--nats-ca", "The authority that signed the NATS servers' certificates.")
+@_file("--tls-cert", "The certificate chain to serve HTTPS with.")
+@_file("--tls-key", "Its private key.")
+@click.option("--no-tls", is_flag=True, help="Serve plain HTTP beyond loopback, behind a proxy.")
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 5),
+    help="Copies of each new stream.  [default: 3 on a cluster]",
+)
+@click.option("--asks", metavar="FOLDER", help="Keep the team's asks here. For one hub only.")
+def serve(**options: Any) -> None:
+    """Run a team's hub in the foreground, on an existing NATS server or cluster."""
+    from envoy_channel.hub import team
+
+    team.serve(team.Options(**options), os.environ)
 
 
 def _show_status(as_json: bool) -> None:

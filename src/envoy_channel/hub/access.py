@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
@@ -20,8 +21,8 @@ def is_loopback(host: str) -> bool:
 class Access:
     """Several tokens of a kind let a team replace one without a pause."""
 
-    session_tokens: tuple[str, ...] = field(repr=False)
-    person_tokens: tuple[str, ...] = field(repr=False)
+    session_tokens: Sequence[str] = field(repr=False)
+    person_tokens: Sequence[str] = field(repr=False)
 
     def caller(self, request: HTTPConnection) -> Caller | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 class Hub:
     """Also the `Services` that extensions are given."""
 
-    def __init__(self, site: Site, access: Access, bus: Bus, replicas: int = 1) -> None:
+    def __init__(self, site: Site, access: Access, bus: Bus, replicas: int | None = 1) -> None:
         self.site = site
         self.access = access
         self.limits = limits = Limits.read(site.env)

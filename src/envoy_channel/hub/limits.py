@@ -9,6 +9,9 @@ MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 
+ANSWERS = "_ENVOY.answer."
+"""The only subjects that sessions may publish to."""
+
 BODY_BYTES = 1024 * 1024
 # Well under the broker's 1 MiB, so that a stored message still fits with a frame's headers.
 MESSAGE_BYTES = 1_000_000

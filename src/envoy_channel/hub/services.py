@@ -36,7 +36,7 @@ class Site:
     url: str
     """The address people reach it at, with no slash at the end."""
     data_dir: str
-    """A private folder that outlives the process."""
+    """A private folder that outlives the process; empty on a hub that serves no asks."""
     local: bool
     """Whether this is one person's own hub, on their desktop."""
     serves_asks: bool

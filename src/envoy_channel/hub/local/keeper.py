@@ -53,7 +53,6 @@ class Keeper:
         self._env = env
         self._lock = lock
         self._program = broker_program.ensure(env, log.info)
-        setup.make_secrets(env)
         self._http, port = setup.open_ports(env)
         setup.write_broker_config(env, port)
         self._nats_url = f"nats://{setup.HOST}:{port}"

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
+from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.keeper import READY
 from envoy_channel.hub.local.log import open_log
@@ -46,7 +47,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) ->
     hub = Hub(
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
         Access((local_hub.read_secret(env, local_hub.TOKEN),), (local_hub.person_token(env),)),
-        Bus([nats_url], nkeys_seed_str=local_hub.read_secret(env, setup.HUB_SEED)),
+        Bus([nats_url], nkeys_seed_str=local_hub.read_secret(env, keys.HUB_SEED)),
     )
     async with serving(hub, http):
         stop, loop = stop_on_signals(), asyncio.get_running_loop()

@@ -19,11 +19,10 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from envoy_channel.hub.limits import HEADER_ROOM, MESSAGE_BYTES
+from envoy_channel.hub.limits import ANSWERS, HEADER_ROOM, MESSAGE_BYTES
 from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.tasks import wait_set
 
-ANSWERS = "_ENVOY.answer."
 REQUEST_SECONDS = 2.0
 PING_SECONDS = 3.0
 

@@ -17,22 +17,24 @@ _DAY_NS = 24 * 3600 * 10**9
 
 
 class Store:
-    def __init__(self, bus: Bus, limits: Limits, replicas: int) -> None:
+    def __init__(self, bus: Bus, limits: Limits, replicas: int | None) -> None:
+        """With no `replicas`, a new stream has three on a cluster and one on a lone server."""
+
         def bucket(name: str, **more: Any) -> Stream:
             shape = {"subjects": [f"$KV.{name}.>"], "max_msgs_per_subject": 1, **more}
-            return Stream(bus, f"KV_{name}", num_replicas=replicas, **shape)
+            return Stream(bus, f"KV_{name}", replicas, **shape)
 
         self.bus = bus
         # No age limit: the sweeper deletes, so that no mail goes before its sender is told.
         self.mail = Stream(
             bus,
             "ENVOY_NOTIFICATIONS",
+            replicas,
             subjects=[family + ">" for family in subjects.STORED_FAMILIES],
             max_bytes=limits.store_bytes,
             discard="new",
             duplicate_window=3 * _DAY_NS,
             republish={"src": subjects.ROOT + ">", "dest": "_ENVOY_MAIL.>"},
-            num_replicas=replicas,
         )
         self.feed = Feed(self.mail, "_ENVOY_MAIL.>", history=False)
         registry = bucket(
@@ -42,10 +44,10 @@ class Store:
         self.receipts = Stream(
             bus,
             "ENVOY_RECEIPTS",
+            replicas,
             subjects=[RECEIPT_PREFIX + "*"],
             max_msgs=RECEIPTS,
             max_age=90 * _DAY_NS,
-            num_replicas=replicas,
         )
         self._shared = bucket("envoy_shared", max_age=7 * _DAY_NS, max_msgs=100_000)
         self._doubt = asyncio.Event()

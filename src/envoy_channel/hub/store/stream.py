@@ -29,6 +29,7 @@ RETRY_SECONDS = 1.5
 WALKERS = 32
 
 _NO_MESSAGE, _NO_STREAM, _NAME_TAKEN, _WRONG_REVISION = 10037, 10059, 10058, 10071
+_NO_CLUSTER = 10074
 _EVENT_ID = re.compile(rf"\r\n{EVENT_ID}: ([^\r]*)")
 
 
@@ -58,6 +59,7 @@ class Declined(Refusal):
         reason = "its stream is full" if full else "it could not store it"
         text = f"envoy: the message bus refused the message because {reason} ({cause})"
         super().__init__(503, text)
+        self.cause = cause
         self.code = error.get("err_code")
 
 
@@ -66,12 +68,13 @@ class Conflict(Exception):
 
 
 class Stream:
-    def __init__(self, bus: Bus, name: str, **config: Any) -> None:
+    def __init__(self, bus: Bus, name: str, replicas: int | None, **config: Any) -> None:
         self.bus = bus
         self.name = name
         self.on_trouble: Callable[[], None] = lambda: None
         """Called when a write fails, since the stream may be gone."""
         self._config = {"name": name, "storage": "file", **config}
+        self._replicas = replicas
         self._configured = False
 
     async def info(self) -> Info:
@@ -189,11 +192,15 @@ class Stream:
 
     async def _create(self) -> Json:
         try:
-            return await self._call("CREATE", {**self._config, **_new_identity()})
+            config = {**self._config, **_new_identity(), "num_replicas": self._replicas or 3}
+            return await self._call("CREATE", config)
         except Declined as error:
+            if error.code == _NO_CLUSTER and not self._replicas:
+                self._replicas = 1
+                return await self._create()
             if error.code == _NAME_TAKEN:
                 return await self._call("INFO")
-            raise Refusal(503, f"cannot create the stream {self.name}: {error}") from error
+            raise Refusal(503, f"cannot create the stream {self.name}: {error.cause}") from error
 
     async def _adjust(self, deployed: Json) -> None:
         wanted = self._config.get("max_bytes")
