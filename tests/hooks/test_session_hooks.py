@@ -8,6 +8,7 @@ import pytest
 
 from envoy_channel.protocol.text import utf16_length
 from support.dispatch_standin import DRIP, HANG, NO_ROUTE, Answer, DispatchStandin, Page
+from support.hub import Hub
 from support.sandbox import ROOT, eventually
 
 MODES = ("open-asks", "dispatch-first", "answers")
@@ -73,6 +74,26 @@ def test_with_no_settings_the_hooks_start_nothing_and_add_two_lines(hooks, sandb
     assert not any(hooks.context(mode, "SubagentStart") for mode in MODES[1:])
     assert not (sandbox.home / ".local").exists()
     assert not sandbox.processes()
+
+
+def test_on_the_local_hub_the_hooks_add_only_a_few_lines(hooks, sandbox):
+    hub = Hub(sandbox)
+    assert hooks.context("open-asks") + hooks.answers() == ""
+
+    def ask(number):
+        argv = sandbox.command("dispatch", "ask", "--question", f"Question {number}?")
+        done = sandbox.run(argv, env={"DISPATCH_HOST": "claude", "CLAUDE_CODE_SESSION_ID": "s-1"})
+        return done.stdout.split()[1]
+
+    asks = [ask(0)]
+    eventually(lambda: "Question 0?" in hooks.context("open-asks"))
+    asks += map(ask, range(1, 5))
+    assert len(eventually(lambda: hooks.context("open-asks")).splitlines()) == 2
+    for number, ask_id in enumerate(asks):
+        answer = {"selected": [], "text": f"Answer {number}"}
+        assert hub.person.post(f"/api/v1/asks/{ask_id}/answer", answer).is_success
+    context = eventually(lambda: "Answer 4" in (shown := hooks.answers()) and shown)
+    assert (context.count("Answer "), "2 more items" in context) == (3, True)
 
 
 def test_with_dispatch_off_the_hooks_say_nothing(hooks, dispatch):

@@ -59,7 +59,7 @@ class Checks(BaseModel):
     repo: str
     number: int
     sha: str
-    from_outsider: bool = False
+    outsider: bool = False
     """The pull request is an outsider's, who can name its checks."""
     runs: dict[int, Run] = {}
     suites: dict[int, Suite] = {}
@@ -139,7 +139,7 @@ class Checks(BaseModel):
                 "snapshot": self.snapshot(),
                 "superseded_settlement": "true" if self.announcements else "",
             },
-            outsider=github.OUTSIDER if self.from_outsider else "",
+            outsider=github.OUTSIDER if self.outsider else "",
         )
 
     def _results(self) -> list[Run]:

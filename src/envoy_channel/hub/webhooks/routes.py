@@ -1,5 +1,6 @@
 """The `/webhook` routes. They take no token: each request proves itself by its signature."""
 
+import asyncio
 import json
 import logging
 import re
@@ -9,8 +10,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
-import anyio
-from anyio.abc import TaskGroup
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
@@ -36,11 +35,9 @@ async def mount(services: Services) -> AsyncIterator[list[BaseRoute]]:
         raise EnvoyError("; ".join(config.problems))
     for problem in config.problems:  # Messaging must not go down with a webhook's setting.
         log.warning("%s", problem)
-    async with anyio.create_task_group() as tasks:
-        receiver = _Receiver(services, config, tasks)
-        tasks.start_soon(receiver.settler.sweep)
+    receiver = _Receiver(services, config)
+    async with receiver.settler.running():
         yield [route("github", receiver.github), route("slack", receiver.slack)]
-        tasks.cancel_scope.cancel()
 
 
 def route(service: str, handle: Callable[[Request, bytes], Awaitable[Response]]) -> Route:
@@ -72,10 +69,10 @@ async def _body(request: Request, limit: int) -> bytes:
 
 
 class _Receiver:
-    def __init__(self, services: Services, config: Config, tasks: TaskGroup) -> None:
+    def __init__(self, services: Services, config: Config) -> None:
         self._services = services
         self._config = config
-        self.settler = Settler(services, tasks, partial(self._publish, "github"))
+        self.settler = Settler(services, partial(self._publish, "github"))
 
     async def github(self, request: Request, body: bytes) -> Response:
         signature = request.headers[SIGNATURE_HEADERS["github"]]
@@ -113,7 +110,7 @@ class _Receiver:
             how = "run `claude-envoy webhooks`" if local else f"set {SECRET_VARIABLES[service]}"
             raise Refusal(404, f"this hub takes no {service} webhooks: {how}")
         # Anyone can send 25 MiB, and hashing it must not hold up mail.
-        if not await anyio.to_thread.run_sync(lambda: any(map(signed_with, secrets))):
+        if not await asyncio.to_thread(lambda: any(map(signed_with, secrets))):
             raise Refusal(401, "bad signature")
 
     async def _publish(self, source: str, delivery: str, event: Event) -> None:
