@@ -90,7 +90,7 @@ def test_on_the_local_hub_the_hooks_add_only_a_few_lines(hooks, sandbox):
     asks += map(ask, range(1, 5))
     assert len(eventually(lambda: hooks.context("open-asks")).splitlines()) == 2
     for number, ask_id in enumerate(asks):
-        answer = {"selected": [], "text": f"Answer {number}"}
+        answer = {"selected": [], "text": f"Answer {number}", "expected_edited_at": None}
         assert hub.person.post(f"/api/v1/asks/{ask_id}/answer", answer).is_success
     context = eventually(lambda: "Answer 4" in (shown := hooks.answers()) and shown)
     assert (context.count("Answer "), "2 more items" in context) == (3, True)
