@@ -9,6 +9,8 @@ from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
 from envoy_channel.hub.asks.fields import stamp
 from envoy_channel.hub.asks.store import Store
+from support.hub import Hub
+from support.sandbox import Sandbox
 
 
 class Answer(NamedTuple):
@@ -93,3 +95,10 @@ def open_api(tmp_path):
 @pytest.fixture
 def api(open_api):
     return open_api()
+
+
+@pytest.fixture(scope="module")
+def hub():
+    """One real hub for a module's tests."""
+    with Sandbox() as sandbox:
+        yield Hub(sandbox)

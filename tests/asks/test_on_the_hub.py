@@ -1,0 +1,141 @@
+"""What needs the real hub: tokens, headers, waiting, crashes and the desktop."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from envoy_channel.hub.asks import desktop
+from support.asks import api, ask, event
+from support.hub import Hub
+from support.sandbox import eventually
+
+GO = {"text": "go", "expected_edited_at": None}
+ASKS = "/api/v1/issues/INBOX-1/asks"
+
+
+def test_only_the_person_token_answers_or_opens_the_page(hub):
+    route = f"/api/v1/asks/{ask(hub, 'May I?')}/answer"
+    for path in (route, "/page/link"):
+        assert hub.post(path, GO).json()["code"] == "HUMAN_ONLY"
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            assert httpx.post(hub.url + path, json=GO, headers=headers).status_code == 401
+    assert hub.post(route.replace("/api/v1", "/page/api"), GO).status_code == 401
+    assert hub.get("/page/state").status_code == 401
+    assert hub.person.post(route, GO).status_code == 200
+
+
+def test_requests_that_race_under_one_key_make_one_ask(hub):
+    assert hub.get("/healthz").json()["idempotency_keys"] is True
+    body = {"question": "Once?", "actor": {"kind": "session", "id": "racer"}}
+
+    def post(key):
+        return hub.http.post(ASKS, json=body, headers={"Idempotency-Key": key})
+
+    with ThreadPoolExecutor(4) as pool:
+        responses = list(pool.map(post, ["k1"] * 4))
+    assert len({response.json()["id"] for response in responses}) == 1
+    assert {response.headers["idempotency-key"] for response in responses} == {"k1"}
+    assert sum("idempotency-replayed" in response.headers for response in responses) == 3
+    assert post("not a key").json()["code"] == "KEY_INVALID"
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "status"),
+    [
+        ("text/plain", b"{}", 415),
+        ("application/json", b" " * ((1 << 20) + 1), 413),
+        ("application/json", b"[" * 100_000, 400),
+        ("application/json", b"\xff", 400),
+    ],
+    ids=["type", "size", "nesting", "encoding"],
+)
+def test_a_bad_body_is_refused(hub, kind, content, status):
+    response = hub.http.post(ASKS, content=content, headers={"Content-Type": kind})
+    assert response.status_code == status
+
+
+def test_a_read_can_wait_for_the_answer(hub):
+    route = f"/api/v1/asks/{ask(hub, 'Wait?')}"
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(hub.get, route, wait=30)
+        assert hub.get(route, wait=1).json()["ask"]["state"] == "open"
+        ask(hub, "Another write")
+        assert not waiting.done()
+        hub.person.post(f"{route}/answer", GO)
+        assert waiting.result(20).json()["ask"]["answer"]["text"] == "go"
+
+
+def test_an_answer_accepted_just_before_a_crash_still_arrives_once(sandbox):
+    hub = Hub(sandbox)
+    session = hub.receiver("asker")
+    question = ask(hub, "Ship?")
+    status = hub.status
+    os.kill(status["broker_pid"], signal.SIGSTOP)
+    assert hub.person.post(f"/api/v1/asks/{question}/answer", GO).status_code == 200
+    for part in ("pid", "broker_pid"):  # The broker never read what the hub sent it.
+        os.kill(status[part], signal.SIGKILL)
+    assert not session.frames
+
+    eventually(lambda: session.frames, 60)
+    assert event(session.frames[0])["payload"]["answer"]["text"] == "go"
+    with contextlib.closing(sqlite3.connect(sandbox.state / "hub" / "asks.db")) as db:
+        eventually(lambda: not db.execute("SELECT * FROM outbox").fetchall())
+    assert len({frame.seq for frame in session.frames}) == 1
+
+
+def test_a_damaged_database_is_named_and_kept_and_mail_still_flows(sandbox):
+    file = sandbox.folder("home/.local/state/claude-envoy/hub") / "asks.db"
+    file.write_text("not a database")
+    hub = Hub(sandbox)
+    assert str(file) in hub.get("/api/v1/inbox").json()["error"]
+    session = hub.receiver()
+    hub.send(session.id, "still here")
+    session.wait_for("still here")
+    assert file.read_text() == "not a database"
+
+
+def test_new_asks_raise_desktop_notifications_with_their_text_as_text(sandbox):
+    log, program = sandbox.tmp / "shown", sandbox.bin / "notify-send"
+    log.touch()
+    program.write_text(
+        f"#!{sys.executable}\nimport json, sys\n"
+        f"print(json.dumps(sys.argv[1:]), file=open({str(log)!r}, 'a'))\n"
+    )
+    program.chmod(0o700)
+    hub = Hub(sandbox)
+
+    def shown():
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+    actor = {"kind": "session", "id": "asker", "origin": {"session_title": "api\nwork"}}
+    first = ask(hub, "--help <b>now</b> \\074 $(id)", actor=actor)
+    text = "--help &lt;b&gt;now&lt;/b&gt; \\\\074 $(id)"
+    assert eventually(shown) == [["--app-name=claude-envoy", "--", "Claude asks: api work", text]]
+    api(hub, "PATCH", f"/asks/{first}", urgency="low")
+    for _ in range(5):
+        ask(hub, "Burst?")
+
+    def told_of():
+        later = [line[-1] for line in shown()[1:]]
+        return len(later) + sum(map(int, re.findall(r"and (\d) more", " ".join(later))))
+
+    eventually(lambda: told_of() == 5)
+    assert len(shown()) < 6
+
+
+def test_on_macos_the_question_is_an_argument_and_never_script(sandbox):
+    env, question = {"PATH": str(sandbox.bin)}, '" & (do shell script "id") & "'
+    asked = {"author": {}, "question": question}
+    assert desktop.command(env, asked, 0) is None
+    (sandbox.bin / "osascript").touch(0o700)
+    _, _, script, *arguments = desktop.command(env, asked, 0)
+    assert arguments == ["--", "Claude asks", question]
+    assert "shell" not in script

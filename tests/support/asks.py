@@ -1,0 +1,87 @@
+"""The two sides of an ask on the real hub: an agent's `dispatch`, a person's terminal and browser."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import subprocess
+
+from support.installed import SHIM
+from support.sandbox import ROOT, program
+
+
+def dispatch(sandbox, session, *arguments, status=0):
+    """What `bin/dispatch` prints in that session's shell."""
+    env = {"DISPATCH_HOST": "claude", "CLAUDE_CODE_SESSION_ID": session}
+    done = sandbox.run([str(ROOT / "bin" / "dispatch"), *arguments], env=env)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def api(hub, method, path, session="asker", **body):
+    """A write by a session."""
+    actor = {"kind": "session", "id": session}
+    response = hub.http.request(method, f"/api/v1{path}", json={"actor": actor, **body})
+    assert response.is_success, response.text
+    return response.json()
+
+
+def ask(hub, question, *labels, session="asker", on="INBOX-1", **more):
+    """A new ask's id. A label may be `Label: description`."""
+    pairs = (label.split(": ", 1) for label in labels)
+    options = [dict(zip(("label", "description"), pair, strict=False)) for pair in pairs]
+    body = {"question": question, "options": options, **more}
+    return api(hub, "POST", f"/issues/{on}/asks", session, **body)["id"]
+
+
+def read_ask(hub, ask_id):
+    return hub.get(f"/api/v1/asks/{ask_id}").json()["ask"]
+
+
+def event(frame):
+    """The Dispatch event in a relayed frame."""
+    return json.loads(frame.envelope["payload"])
+
+
+def at_terminal(sandbox, *arguments, typed="", env=None):
+    """`claude-envoy` with a terminal for its input, as when a person runs it."""
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, typed.encode())
+        return subprocess.run(
+            [SHIM, *arguments],
+            env=sandbox.environment(env),
+            cwd=sandbox.project,
+            stdin=terminal,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
+        )
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def page_link(sandbox):
+    done = at_terminal(sandbox, "open", "--print")
+    assert done.returncode == 0, done.stderr
+    return re.search(r"http\S+", done.stdout)[0]
+
+
+@contextlib.contextmanager
+def chromium(sandbox):
+    """The system's Chromium. It resolves no name but `*.test` and `localhost`, both to loopback."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    names = "MAP *.test 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium"),
+            env=sandbox.environment(),
+            args=[f"--host-resolver-rules={names}", "--no-proxy-server"],
+        )
+        with contextlib.closing(browser):
+            yield browser
