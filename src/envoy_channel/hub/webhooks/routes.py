@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect, Request
@@ -20,7 +21,9 @@ from envoy_channel.hub.webhooks import github, signatures, slack
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
 from envoy_channel.hub.webhooks.events import Event, envelopes
 from envoy_channel.hub.webhooks.fields import Fields
-from envoy_channel.hub.webhooks.settler import Settler
+
+if TYPE_CHECKING:
+    from envoy_channel.hub.webhooks.settler import Settler
 
 MAX_BYTES = {"github": 25 << 20, "slack": 1 << 20}
 SIGNATURE_HEADERS = {"github": "x-hub-signature-256", "slack": "x-slack-signature"}
@@ -36,8 +39,12 @@ async def mount(services: Services) -> AsyncIterator[list[BaseRoute]]:
     for problem in config.problems:  # Messaging must not go down with a webhook's setting.
         log.warning("%s", problem)
     receiver = _Receiver(services, config)
-    async with receiver.settler.running():
+    if config.secrets("github"):
+        receiver.settler()  # Checks may have been left unannounced.
+    try:
         yield [route("github", receiver.github), route("slack", receiver.slack)]
+    finally:
+        await receiver.aclose()
 
 
 def route(service: str, handle: Callable[[Request, bytes], Awaitable[Response]]) -> Route:
@@ -72,7 +79,19 @@ class _Receiver:
     def __init__(self, services: Services, config: Config) -> None:
         self._services = services
         self._config = config
-        self.settler = Settler(services, partial(self._publish, "github"))
+        self._settler: Settler | None = None
+
+    def settler(self) -> "Settler":
+        """Started on first use: its models would add a quarter to the start of every hub."""
+        if self._settler is None:
+            from envoy_channel.hub.webhooks.settler import Settler
+
+            self._settler = Settler(self._services, partial(self._publish, "github"))
+        return self._settler
+
+    async def aclose(self) -> None:
+        if self._settler:
+            await self._settler.aclose()
 
     async def github(self, request: Request, body: bytes) -> Response:
         signature = request.headers[SIGNATURE_HEADERS["github"]]
@@ -83,10 +102,10 @@ class _Receiver:
             body = unquote_to_bytes(body.removeprefix(b"payload=").replace(b"+", b" "))
         delivery = github.Delivery(name, _parsed(body), self._config.policy)
         if name in ("check_run", "check_suite"):
-            await self.settler.observe(delivery)
+            await self.settler().observe(delivery)
         elif event := github.translate(delivery):
             if name == "pull_request":
-                await self.settler.note_head(delivery)
+                await self.settler().note_head(delivery)
             await self._publish("github", guid, event)
         return PlainTextResponse("ok")
 

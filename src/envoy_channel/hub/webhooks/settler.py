@@ -9,8 +9,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from pydantic import BaseModel
@@ -50,6 +49,8 @@ class Head(BaseModel):
 
 
 class Settler:
+    """Works in the background until `aclose`."""
+
     def __init__(
         self, services: Services, publish: Callable[[str, Event], Awaitable[None]]
     ) -> None:
@@ -58,17 +59,13 @@ class Settler:
         self._heads = Records(services.bucket("forks"), Head)
         self._publish = publish
         self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._sweeper = asyncio.create_task(persist("looking for settled checks", self._sweep))
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        sweeper = asyncio.create_task(persist("looking for settled checks", self._sweep))
-        try:
-            yield
-        finally:
-            tasks = [sweeper, *self._watchers.values()]
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+    async def aclose(self) -> None:
+        tasks = [self._sweeper, *self._watchers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
     async def note_head(self, delivery: Delivery) -> None:
         """Take in a `pull_request` event."""
