@@ -16,6 +16,7 @@ from envoy_channel import files
 from envoy_channel.channel.host import Host
 from envoy_channel.channel.stdio import Stdout
 from envoy_channel.claude import titles
+from envoy_channel.dispatch.state import SessionFolder
 from envoy_channel.errors import EnvoyError
 from envoy_channel.legion import environment, phase_hook, route
 from envoy_channel.legion.bridge import BridgeInbox
@@ -86,8 +87,6 @@ class PaneHost:
         return await phase_hook.answer(given, self._worker.reminder if self._worker else None)
 
     async def _deliver(self, text: str, line_id: str | None) -> None:
-        # The bridge would mend half a surrogate pair, and the prompt then match no noted line.
-        text = text.encode(errors="replace").decode()
         if self._worker:
             self._worker.reminder.note_line(text)
         await self._inbox.write(text, line_id)
@@ -113,4 +112,6 @@ def _bridged_session(env: Mapping[str, str]) -> Session:
         paced=False,
     )
     session.set_presence(Presence("bridge", ("aside", "steer"), wakeable=True))
+    with suppress(EnvoyError, OSError):  # Without it, `dispatch` only leaves the title out.
+        SessionFolder(env, session_id).set_title(session.profile.title)
     return session

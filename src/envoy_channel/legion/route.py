@@ -1,5 +1,6 @@
 """The bridge's inbox as a route from the mailbox to the model."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
@@ -14,6 +15,10 @@ REFUSALS = 3
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 30.0
 
+# The bridge makes a line the user's own prompt, where a word like `@path` attaches that file and
+# `@agent-name` asks for an agent. Addresses and jj's `@` and `@-` need no escape.
+_MENTION = re.compile(r"(?<![!-~])@(?![-+]*(?:\s|$))", re.ASCII)
+
 
 async def deliver(
     mailbox: Mailbox, write: Callable[[str, str | None], Awaitable[None]]
@@ -24,16 +29,18 @@ async def deliver(
         await mailbox.wait_for_waking_mail()
         if (parcel := mailbox.take_one()) is None:
             continue
+        text = _MENTION.sub(r"\\@", parcel.text)
         try:
-            await write(parcel.text, parcel.letters[0].envelope.get("event_id"))
+            await write(text, parcel.letters[0].envelope.get("event_id"))
         except BridgeError as error:
             log.warning("a message stays pending, as %s", error)
             # A bridge that is out of reach says nothing about the message, so it is not counted.
             refusals += isinstance(error, LineRefused)
-            if refusals >= REFUSALS:
+            if refusals == REFUSALS:
                 mailbox.give_up(parcel, str(error))
-            else:
-                mailbox.give_back(parcel)
+                refusals += 1  # If the notice fails too, it is only tried again.
+                continue
+            mailbox.give_back(parcel)
             await anyio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE)
         else:
