@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel
@@ -144,15 +145,7 @@ class Checks(BaseModel):
 
     def _results(self) -> list[Run]:
         """The latest attempt at each check, by name."""
-        namesakes: dict[str, list[Run]] = {}
-        for run in self.runs.values():
-            namesakes.setdefault(run.name, []).append(run)
-        results = [
-            self._concluded(run)
-            for runs in namesakes.values()
-            for run in runs
-            if not any(self._replaces(other, run) for other in runs)
-        ]
+        results = [self._concluded(run) for run in self._latest_attempts()]
         used = {run.suite for run in self.runs.values()}
         for number, suite in self.suites.items():
             # A workflow file that cannot be read fails its suite without any run.
@@ -161,14 +154,21 @@ class Checks(BaseModel):
                 results.append(Run(id=0, name=name, suite=number, conclusion=suite.conclusion))
         return sorted(results, key=lambda run: (run.name, run.id, run.suite))
 
-    def _replaces(self, new: Run, old: Run) -> bool:
-        """Two workflows of one push may each have a `build`, and neither may hide the other."""
-        if new.id <= old.id or new.suite == old.suite:
-            return new.id > old.id
-        later, earlier = self.suites.get(new.suite), self.suites.get(old.suite)
-        if later is None or earlier is None or later.app != earlier.app:
-            return False
-        return "" < old.ended_at <= later.created_at
+    def _latest_attempts(self) -> Iterator[Run]:
+        """A run is replaced by a later one of its name in its suite, or in a suite that its app
+        created after it had ended. Two workflows of one push may each have a `build`, and neither
+        may hide the other.
+        """
+        seen: set[tuple[str, int]] = set()
+        last_created: dict[tuple[str, str], str] = {}
+        for _, run in sorted(self.runs.items(), reverse=True):
+            suite = self.suites.get(run.suite)
+            app, created = (suite.app, suite.created_at) if suite else ("", "")
+            later = last_created.get((run.name, app), "")
+            if (run.name, run.suite) not in seen and not "" < run.ended_at <= later:
+                yield run
+            seen.add((run.name, run.suite))
+            last_created[run.name, app] = max(later, created)
 
     def _concluded(self, run: Run) -> Run:
         """GitHub does not repeat a webhook that failed, so a suite's end stands for its runs'."""
