@@ -27,10 +27,21 @@ def test_it_settles_on_a_revision_with_channels(server):
     assert newer["protocolVersion"] == server.hello["protocolVersion"] == "2025-11-25"
     assert server.hello["capabilities"] == {"tools": {}, "experimental": {"claude/channel": {}}}
     tools = server.request("tools/list")["result"]["tools"]
-    assert [tool["name"].removeprefix("envoy_") for tool in tools] == (
-        "subscribe unsubscribe list inbox send publish role_set role_get whoami sessions "
-        "slack_post read status"
-    ).split()
+    assert [tool["name"].removeprefix("envoy_") for tool in tools] == [
+        "subscribe",
+        "unsubscribe",
+        "list",
+        "inbox",
+        "send",
+        "publish",
+        "role_set",
+        "role_get",
+        "whoami",
+        "sessions",
+        "slack_post",
+        "read",
+        "status",
+    ]
 
 
 def test_bad_lines_and_calls_get_errors_and_the_server_goes_on(server):

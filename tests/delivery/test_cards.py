@@ -239,8 +239,28 @@ def test_a_session_cannot_name_itself_as_a_person_and_markup_is_left_alone():
 
 
 WORDS = st.sampled_from(
-    "id body ask_id question answer selected options anchor resolution opened_event_id by topics "
-    "session_id author editors diff artifact version previous label".split()
+    [
+        "id",
+        "body",
+        "ask_id",
+        "question",
+        "answer",
+        "selected",
+        "options",
+        "anchor",
+        "resolution",
+        "opened_event_id",
+        "by",
+        "topics",
+        "session_id",
+        "author",
+        "editors",
+        "diff",
+        "artifact",
+        "version",
+        "previous",
+        "label",
+    ]
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
@@ -248,8 +268,18 @@ VALUES = st.recursive(
     max_leaves=12,
 )
 KINDS = st.sampled_from(
-    "ask.opened ask.answered ask.resolved comment.created artifact.human_edited artifact.version "
-    "message.created subscription.removed ask.follower_added issue.updated".split()
+    [
+        "ask.opened",
+        "ask.answered",
+        "ask.resolved",
+        "comment.created",
+        "artifact.human_edited",
+        "artifact.version",
+        "message.created",
+        "subscription.removed",
+        "ask.follower_added",
+        "issue.updated",
+    ]
 )
 FIELDS = st.dictionaries(st.sampled_from(list(envelope.Envelope.__annotations__)), VALUES)
 

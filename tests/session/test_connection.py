@@ -79,10 +79,8 @@ def test_nkey_and_tls_on_both_connections(sandbox):
     certificate.private_key_and_cert_chain_pem.write_to_path(pem)
     authority.cert_pem.write_to_path(trusted)
     seed, public = user_key()
-    broker = Broker(
-        sandbox,
-        f'tls {{cert_file: "{pem}", key_file: "{pem}"}}\nauthorization {{users: [{{nkey: {public}}}]}}',
-    )
+    tls = f'tls {{cert_file: "{pem}", key_file: "{pem}"}}'
+    broker = Broker(sandbox, f"{tls}\nauthorization {{users: [{{nkey: {public}}}]}}")
     https = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     certificate.configure_cert(https)
     connect = {"nkeys_seed_str": seed, "tls": ssl.create_default_context(cafile=trusted)}

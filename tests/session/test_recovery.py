@@ -234,7 +234,7 @@ def test_a_stream_restored_under_its_id_is_noticed(listener, start, mode):
     listener.stream, listener.last_seq = {}, 0
     for consumer in listener.consumers.values():
         consumer.sent = 0
-    listener.send("s", "after the restore")
+    listener.put(INBOX, envelope(INBOX, "after the restore"), age=-5)
     session.heartbeat(listener)
     session.wait_for("after the restore")
     assert len(session.cards("stream moved back")) == 1

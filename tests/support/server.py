@@ -111,8 +111,10 @@ class Server:
         return self.process.wait(10)
 
     def kill(self):
+        """What it had already written is still read."""
         self.process.kill()
         self.process.wait()
+        self.reading.set()
 
 
 _numbers = itertools.count(1)

@@ -1,5 +1,6 @@
 """Where a relay may start again without skipping anything."""
 
+import math
 from typing import NamedTuple
 
 from envoy_channel.delivery.follows import CLOCK_SLACK_MS
@@ -19,8 +20,12 @@ class Resume:
         self.stream_id = saved.stream_id if saved else None
         self._done = saved.seq if saved else 0
         self._open: set[int] = set()
-        self.newest: float | None = None
-        """No frame received so far was stored after this time."""
+        self._newest = -math.inf
+        self._earlier_run = math.inf if saved else -math.inf
+
+    def ran_until(self, moment: float) -> None:
+        """No frame that an earlier run settled was stored after `moment`."""
+        self._earlier_run = moment
 
     @property
     def point(self) -> Point | None:
@@ -31,16 +36,14 @@ class Resume:
         notice = None
         if frame.stream_id != self.stream_id:
             notice = self.meet(frame.stream_id)
-        elif (
-            frame.seq <= self._done
-            and self.newest is not None
-            and frame.stored_at > self.newest + CLOCK_SLACK_MS
+        elif frame.seq <= self._done and (
+            frame.stored_at > max(self._newest, self._earlier_run) + CLOCK_SLACK_MS
         ):
             # A redelivery is old as well as low. New and low, the stream was restored.
             self._done = 0
             notice = Notice.MOVED_BACK
-        if self.newest is None or frame.stored_at > self.newest:
-            self.newest = frame.stored_at
+        if frame.stored_at > self._newest:
+            self._newest = frame.stored_at
         self._open.add(frame.seq)
         return notice
 

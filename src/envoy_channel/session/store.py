@@ -26,7 +26,8 @@ class Store:
 
     def __init__(self, data_dir: str, session_id: str) -> None:
         self.state = State()
-        self.existed = False
+        self.saved_at = 0
+        """When an earlier run last wrote, in milliseconds; 0 if none did."""
         self._path = os.path.join(data_dir, f"replay-{files.file_name(session_id)}.json")
         self._journal_path = self._path.removesuffix(".json") + ".journal"
         self._journal: int | None = None
@@ -40,7 +41,7 @@ class Store:
             journal, journal_at = _read(self._journal_path)
         except OSError as error:  # Starting afresh would overwrite what could not be read.
             raise EnvoyError(f"cannot read {error.filename}: {error.strerror}") from error
-        self.existed = saved is not None or journal is not None
+        self.saved_at = max(saved_at, journal_at) // 1_000_000
         if saved is not None and (damaged := self.state.load_file(saved)):
             parts = ", ".join(list(dict.fromkeys(damaged))[:5])
             log.warning("%s is damaged (%s); the rest was kept", self._path, parts[:200])
@@ -51,7 +52,6 @@ class Store:
             self.state.load_journal(journal.splitlines(), positions=journal_at >= saved_at)
             self._size = len(journal)
         self.state.ledger.expire(now_ms())
-        self.state.resume.newest = max((at for _, _, at in self.state.ledger), default=None)
 
     def record_shown(self, names: list[tuple[str | None, str | None]]) -> bool:
         """Whether they reached the journal. The ledger in memory has them either way."""

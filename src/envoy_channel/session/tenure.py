@@ -189,7 +189,9 @@ class Tenure:
         """Every answer sets the mode anew."""
         state, first = self.store.state, self.mode is None
         if first:
-            self._relay.epoch_began += self.registry.clock() - now_ms()
+            skew = self.registry.clock() - now_ms()
+            self._relay.epoch_began += skew
+            state.resume.ran_until((self.store.saved_at or now_ms()) + skew)
         match answer.get("delivery"):
             case {"mode": "consumer", "stream_id": str(stream_id), "gap": bool(gap)} if stream_id:
                 if state.resume.stream_id is None and state.cursors.point:
@@ -202,7 +204,7 @@ class Tenure:
                     # Legion's listener joins a new stream at its end.
                     self._tasks.start_soon(self._replay.fetch, self.id, self._replay.topics, None)
             case _:
-                if self.mode == "consumer" or (first and self.store.existed):
+                if self.mode == "consumer" or (first and self.store.saved_at):
                     state.cursors.catch_up(self._replay.topics, state.resume.point)
                     self._live.catching_up = True
                 self.mode, self._replay.enabled = "core", True
