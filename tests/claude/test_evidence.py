@@ -93,6 +93,7 @@ def test_a_mention_that_the_model_never_reads_is_no_evidence(mention):
         ([PROMPT, RECORD, NEXT_PROMPT, ANSWER], SOON),
         ([PROMPT, RECORD], AT_REST),
         ([], AT_REST),
+        ([], AT_REST._replace(idle_since=SINCE - 0.1)),
         ([QUEUED, ANSWER], AT_REST._replace(understood=True)),
     ],
 )
@@ -110,7 +111,7 @@ def test_text_in_a_request_that_was_cut_short_stays_for_the_next(ending):
     [
         ([], MUCH_LATER),
         ([PROMPT, RECORD], MUCH_LATER),
-        ([], MUCH_LATER._replace(idle_since=SINCE - 5)),
+        ([], MUCH_LATER._replace(idle_since=SINCE - 60)),
         ([QUEUED, ANSWER], MUCH_LATER),
         ([attached("hook_cancelled", "failed", command="/their/hook")], SOON),
         ([row("system", "blocked", at=-0.5, preventContinuation=True)], SOON),

@@ -90,6 +90,10 @@ class Claude:
             if request.body.get("tools") and session_id in (None, request.session_id)
         ]
 
+    def context(self, session_id):
+        """Everything in the conversation's latest request, to count how often a text is in it."""
+        return json.dumps(self.turns(session_id)[-1].body["messages"])
+
     def transcript(self, session_id):
         """The rows that Claude Code has recorded for a session so far."""
         files = self.config.glob(f"projects/*/{session_id}.jsonl")

@@ -14,6 +14,8 @@ from envoy_channel.claude.transcript import Kind, Row
 
 AT_REST = 3.0
 """Seconds at the prompt after which a session has written all that it is going to."""
+HOOK_SECONDS = 5.0
+"""The timeout of our hooks."""
 PATIENCE = 10.0
 """Seconds that the transcript may lag behind the end of a turn."""
 
@@ -97,8 +99,10 @@ class Trail:
     def fate(self, signs: Signs) -> Fate:
         if self._fate is not Fate.IN_DOUBT:
             return self._fate
+        # When another hook blocks the prompt, the session is idle again before ours has answered.
+        earliest = self.since - (0 if self._queued else HOOK_SECONDS)
         idle_since = signs.idle_since or 0.0
-        at_rest = idle_since >= self.since and signs.now - idle_since >= AT_REST
+        at_rest = idle_since >= earliest and signs.now - max(idle_since, self.since) >= AT_REST
         answered_at = self._passed_at or signs.answered_at
         if answered_at < self.since - 0.001:
             return Fate.LOST if at_rest else Fate.IN_DOUBT

@@ -1,0 +1,114 @@
+"""Delivery with no channel: how soon the real Claude Code wakes, and what its hooks cost."""
+
+import itertools
+import json
+import statistics
+import time
+
+import psutil
+
+from benchmarks.harness import percentile, time_command
+from support.claude import Claude
+from support.installed import SHIM
+from support.model_standin import Call
+from support.post import Post
+from support.sandbox import ROOT, eventually
+
+HOOK = str(ROOT / "hooks" / "envoy-hook.sh")
+
+
+def run(bench):
+    with bench.sandbox() as sandbox:
+        claude, post = Claude(sandbox), Post(sandbox)
+        terminal = claude.open()
+        session = post.wait_for_session(route="hooks")["session_id"]
+        idle(bench, terminal)
+        wakes(bench, sandbox, claude, post, session)
+        hooks(bench, sandbox, {"CLAUDE_PLUGIN_DATA": claude.data, "CLAUDE_PID": terminal.pid})
+    tool_calls(bench)
+
+
+def idle(bench, terminal):
+    [server] = eventually(
+        lambda: [p for p in psutil.Process(terminal.pid).children() if "launch" in p.cmdline()]
+    )
+    time.sleep(3)  # The MCP SDK loads after the registration.
+    seconds, before = bench.scaled(20), sum(server.cpu_times()[:2])
+    time.sleep(seconds)
+    used = sum(server.cpu_times()[:2]) - before
+    bench.row("Server CPU in an idle session", "% of a core", 100 * used / seconds)
+
+
+def wakes(bench, sandbox, claude, post, session):
+    def timed(send):
+        text = f"news {time.time_ns()}"
+        post.wait_for_session(activity="idle", pending=0)
+        time.sleep(0.8)  # Each bell rings again half a second later, which would flatter the next.
+        began = time.time()
+        send(text)
+        elapsed = (claude.model.wait_for(text).time - began) * 1000
+        eventually(lambda: not post.sessions()[session]["pending"])
+        return elapsed
+
+    times = bench.interleave(
+        {
+            "Send over HTTP": lambda: timed(lambda text: post.send(session, text)),
+            "`claude-envoy send`": lambda: timed(
+                lambda text: time_command(sandbox, [SHIM, "send", session, text])
+            ),
+        },
+        rounds=20,
+    )
+    for name, samples in times.items():
+        bench.row(f"{name} to an idle session's model request, p50", "ms", samples, limit=300)
+        bench.row(f"{name} to an idle session's model request, p95", "ms", percentile(samples, 95))
+
+
+def hooks(bench, sandbox, env):
+    def event(**fields):
+        return json.dumps({"session_id": "s", "hook_event_name": "UserPromptSubmit", **fields})
+
+    for size, length in (("short", 100), ("100 kB", 100_000)):
+        prompt = event(prompt="word " * (length // 5), session_title="Review")
+        commands = {"ours": [HOOK, "prompt"]}
+        if bench.baseline:
+            commands["peer"] = bench.baseline.command("title-hook")
+        times = bench.interleave(
+            {
+                name: lambda argv=argv, text=prompt: time_command(
+                    sandbox, argv, env=env, input=text
+                )
+                for name, argv in commands.items()
+            },
+            rounds=100,
+        )
+        bench.row(f"Hook on a {size} prompt", "ms", times["ours"], times.get("peer"), at_most=0.5)
+    times = [
+        time_command(sandbox, [HOOK, "tools"], env=env, input=event())
+        for _ in range(bench.scaled(100))
+    ]
+    bench.row("Hook after a tool call", "ms", times)
+
+
+def tool_calls(bench):
+    """The time between the model's requests, in sessions with the plugin and without."""
+
+    def median_gap(plugin):
+        with bench.sandbox() as sandbox:
+            claude = Claude(sandbox, plugin=plugin)
+            for number in range(40):
+                (sandbox.project / str(number)).write_text("text")
+            reads = [Call("Read", {"file_path": str(f)}) for f in sandbox.project.iterdir()]
+            # The first answer waits until the server and its hub have finished starting.
+            claude.model.on("read them", Call("Read", reads[0].input, delay=3), *reads[1:])
+            claude.print("read them")
+            times = [request.time for request in claude.turns()[1:]]
+        return statistics.median(1000 * (b - a) for a, b in itertools.pairwise(times))
+
+    gaps = bench.interleave(
+        {"with": lambda: median_gap(ROOT), "without": lambda: median_gap(None)},
+        rounds=5,
+        warm_up=False,
+    )
+    added = statistics.median(gaps["with"]) - statistics.median(gaps["without"])
+    bench.row("Added to each tool call in Claude Code", "ms", added)

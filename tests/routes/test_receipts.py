@@ -1,0 +1,89 @@
+"""A hook's answer is no proof: mail that the real Claude Code drops is offered again, once."""
+
+import sys
+
+from support.model_standin import Text
+from support.sandbox import eventually
+
+
+def test_mail_in_a_hook_that_times_out_comes_again(sandbox, claude, post, open_session):
+    python = sandbox.bin / "slow-once"
+    python.write_text(f"""#!/bin/sh
+case "$*" in *deliver*)
+    mkdir {sandbox.tmp}/slowed 2>/dev/null && "{sys.executable}" "$@" && exec sleep 20
+esac
+exec "{sys.executable}" "$@"
+""")
+    python.chmod(0o700)
+    _, session = open_session(env={"ENVOY_PYTHON": python})
+    post.wait_delivered(post.send(session, "late news"))
+    assert "hook_cancelled" in str(claude.transcript(session))
+    assert "late news" not in claude.turns(session)[0].new_text
+    assert claude.context(session).count("late news") == 1
+
+
+def test_mail_on_a_prompt_that_another_hook_blocks_stays_pending(
+    sandbox, claude, post, open_session
+):
+    theirs = {"type": "command", "command": "[ -e allow ] || { echo not now >&2; exit 2; }"}
+    claude.configure(hooks={"UserPromptSubmit": [{"hooks": [theirs]}]})
+    _, session = open_session()
+    events = [post.send(session, text) for text in ("first news", "second news")]
+    eventually(lambda: str(claude.transcript(session)).count("operation blocked by hook") >= 2)
+    assert [post.state(event) for event in events] == ["stored", "stored"]
+    assert not claude.turns(session)
+    (sandbox.project / "allow").touch()
+    post.wait_delivered(*events)
+    context = claude.context(session)
+    assert (context.count("first news"), context.count("second news")) == (1, 1)
+    assert context.index("first news") < context.index("second news")
+
+
+def test_mail_on_a_prompt_that_esc_takes_back_comes_again(claude, post, open_session):
+    claude.model.on("think", Text("too late", delay=60))
+    terminal, session = open_session()
+    event = post.send(session, "quiet news", urgency="low")
+    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    terminal.submit("think")
+    claude.model.wait_for("quiet news")
+    post.wait_for_session(activity="busy")
+    terminal.press("Escape")
+    post.wait_for_session(activity="idle")
+    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    assert post.state(event) == "stored"
+    terminal.press("C-u")
+    terminal.submit("something else")
+    post.wait_delivered(event)
+    assert claude.context(session).count("quiet news") == 1
+
+
+def test_mail_in_a_turn_that_esc_cuts_short_is_read_with_the_next(claude, post, open_session):
+    claude.model.on("go on", Text("going"))
+    claude.model.on("loud news", Text("too late", delay=60))
+    terminal, session = open_session()
+    event = post.send(session, "loud news")
+    claude.model.wait_for("loud news")
+    terminal.press("Escape")
+    terminal.wait_for_screen("Interrupted")
+    assert post.state(event) == "stored"
+    terminal.submit("go on")
+    post.wait_delivered(event)
+    assert claude.context(session).count("loud news") == 1
+
+
+def test_mail_that_a_killed_session_had_not_answered_comes_again(
+    sandbox, claude, post, open_session
+):
+    claude.model.on("fatal news", Text("too late", delay=60))
+    terminal, session = open_session()
+    post.wait_delivered(post.send(session, "earlier news"))
+    event = post.send(session, "fatal news")
+    claude.model.wait_for("fatal news")
+    terminal.kill()
+    eventually(lambda: session not in post.sessions())
+    assert post.state(event) == "stored"
+    claude.model.on("fatal news", Text("read"))
+    open_session("--resume", session)
+    post.wait_delivered(event)
+    assert event in claude.turns(session)[-1].new_text
+    assert claude.context(session).count("earlier news") == 1
