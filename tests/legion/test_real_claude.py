@@ -86,13 +86,13 @@ def pane(sandbox, hub):
 
 def test_one_whole_phase(pane, hub, sandbox):
     gate = sandbox.project / "gate"
-    handoff = pane.dispatch.world.add_handoff("OPS-1", "test", "{}")
     complete = {"op": "handoff_complete", "summary": "All pass.", "verdict": "pass"}
     work = Call("Bash", {"command": "touch started; until [ -e gate ]; do sleep 0.05; done"})
     pane.model.on("Test OPS-1.", work, Text("WAITING for a word"))
     pane.model.on("Mind the edge case", Text("Minded."))
     pane.model.on(REMINDER, Text("Still thinking."))
-    finish = (Call("Bash", {"command": "true"}), Call("mcp__legion__legion", complete))
+    write = "dispatch handoff-write --issue OPS-1 --phase test --body '{}'"
+    finish = (Call("Bash", {"command": write}), Call("mcp__legion__legion", complete))
 
     def finish_at_the_timed_reminder():
         if pane.stall == ("open", 2):
@@ -111,6 +111,8 @@ def test_one_whole_phase(pane, hub, sandbox):
     assert hub.receipt(sent["event_id"], wait=30)["state"] == "delivered"
 
     (completion,) = eventually(lambda: pane.daemon.bodies("/handoff/complete"), 60)
+    (handoff,) = pane.dispatch.world.handoffs.values()
+    assert handoff["author"]["id"] == pane.id
     assert (completion["handoffId"], completion["verdict"]) == (handoff["id"], "pass")
     eventually(lambda: len(pane.results()) == 4 and bridge.idle, 60)
     # The delivery's step was blocked once, so "Minded." ended no step.
@@ -120,7 +122,7 @@ def test_one_whole_phase(pane, hub, sandbox):
     assert pane.stall == ("closed", 0)
 
     # Silence: mail still arrives, but opens no phase and draws no reminder.
-    hub.send(pane.id, "Thank you.  \n")
+    hub.send(pane.id, "Thank you.\n" + "A long message. " * 20_000)
     pane.model.wait_for("Thank you.")
     eventually(lambda: len(pane.results()) == 5, 60)
     assert pane.stall == ("closed", 0)
@@ -175,3 +177,8 @@ def test_a_delivery_attaches_no_file_and_runs_no_command(pane, hub, sandbox):
     request = pane.model.wait_for("but not user@example.com or jj -r @- here")
     assert "only for the worker" not in request.new_text
     assert pane.stall == ("closed", 0)
+
+
+def test_claude_code_accepts_the_staged_plugin(pane, sandbox):
+    done = sandbox.run([pane.claude.path, "plugin", "validate", "--strict", pane.root / "legion"])
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -2,8 +2,8 @@
 
 import asyncio
 import glob
+import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import NoReturn
 
 import anyio
@@ -63,20 +63,20 @@ class Boot:
             except DaemonError as error:
                 log.warning("regained the role, but could not report ready: %s", error)
 
-    async def _wait_for_transcript(self) -> Path:
+    async def _wait_for_transcript(self) -> str:
         """The daemon resumes a session from this file, which a fresh one does not have yet."""
-        pattern = f"projects/*/{glob.escape(self._session.id)}.jsonl"
+        folder, name = glob.escape(str(self._launch.config_dir)), glob.escape(self._session.id)
         while True:
-            for path in self._launch.config_dir.glob(pattern):
-                if path.is_file():
+            for path in glob.iglob(f"{folder}/projects/*/{name}.jsonl"):
+                if os.path.isfile(path):
                     return path
             await anyio.sleep(TRANSCRIPT_POLL_SECONDS)
 
-    async def _register(self, transcript: Path) -> Claim:
+    async def _register(self, transcript: str) -> Claim:
         exchange = self._daemon.register(
             boot_token=self._launch.boot_token,
             session_id=self._session.id,
-            transcript=str(transcript),
+            transcript=transcript,
             contract=self._launch.contract,
         )
         try:
