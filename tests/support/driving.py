@@ -2,13 +2,21 @@
 
 import asyncio
 import base64
+import contextlib
+import functools
+import itertools
 import json
+import os
+import re
 import shlex
+import signal
+import subprocess
 
 import psutil
 
 from envoy_channel.driver.options import Options
 from support.claude import Claude
+from support.hub import Hub
 from support.model_standin import Call
 from support.sandbox import eventually
 
@@ -21,6 +29,8 @@ PICTURE = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 )
 """A PNG of one pixel."""
+
+_numbers = itertools.count()
 
 
 def bash(command):
@@ -48,6 +58,48 @@ class Gate:
         self._opened.touch()
 
 
+class Running:
+    """One of our commands, leading a process group as it would under a shell."""
+
+    def __init__(self, sandbox, argv, env=None):
+        self._out, self._err = (sandbox.tmp / f"{next(_numbers)}.log" for _ in range(2))
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            self.process = sandbox.start(
+                argv, env=env, stdin=subprocess.PIPE, stdout=out, stderr=err, process_group=0
+            )
+        sandbox.keep(self.process.stdin)
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def wait_for(self, pattern, times=1):
+        """What `pattern` finds the `times`th time that it is printed."""
+
+        def found():
+            return re.findall(pattern, self.err + self.out)[times - 1 :]
+
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: found() or self.process.poll() is not None, 60)
+        assert found(), f"{pattern!r} is not in:\n{self.err}{self.out}"
+        return found()[0]
+
+    def type(self, line):
+        self.process.stdin.write(f"{line}\n".encode())
+        self.process.stdin.flush()
+
+    def ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def finish(self):
+        self.process.stdin.close()
+        return self.process.wait(60)
+
+
 class Desk:
     def __init__(self, sandbox):
         self.sandbox = sandbox
@@ -70,12 +122,42 @@ class Desk:
     def options(self, **fields):
         return Options(**{"folder": str(self.project), "env": self.sandbox.environment(), **fields})
 
+    def cli(self, *arguments, **options):
+        return self.sandbox.run(self.sandbox.command("cli", *arguments), **options)
+
+    def start(self, *arguments, **options):
+        return Running(self.sandbox, self.sandbox.command("cli", *arguments), **options)
+
     def heard(self, text):
         """How many times `text` is in the conversation that the model was last sent."""
         return json.dumps(self.claude.turns()[-1].body["messages"]).count(text)
 
+    def wait_queued(self, count):
+        """Until Claude Code has been handed `count` messages in all, taken or not."""
+
+        def handed():
+            transcripts = self.claude.config.glob("projects/*/*.jsonl")
+            return sum(path.read_text().count('"operation":"enqueue"') for path in transcripts)
+
+        eventually(lambda: handed() >= count)
+
+    @functools.cached_property
+    def hub(self):
+        return Hub(self.sandbox)
+
+    def send(self, target, message, sender="lead", **fields):
+        """To a session, or to a topic. Returns the message's id."""
+        post = self.hub.publish if target.startswith("notifications.") else self.hub.send
+        return post(target, message, source="agent", source_session=sender, **fields)["event_id"]
+
+    def receipt(self, event_id, wait=0):
+        return self.hub.receipt(event_id, wait)["state"]
+
+    def sessions(self):
+        return [row["session_id"] for row in self.hub.get("/v1/sessions").json()]
+
     def children(self):
-        """What is running besides the local hub."""
+        """What is running besides the local hub and the test's own sessions."""
         return [name for name, _ in self._running() if name != "hub"]
 
     def kill_claude(self):
@@ -88,4 +170,4 @@ class Desk:
                 name, words = process.name(), process.cmdline()
             except psutil.Error:
                 continue
-            yield "hub" if name == "nats-server" or "hub" in words else name, process
+            yield "hub" if name == "nats-server" or {"hub", "server"} & {*words} else name, process

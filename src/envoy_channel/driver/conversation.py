@@ -103,6 +103,9 @@ class Conversation:
         except asyncio.CancelledError:
             self._park_timer = asyncio.create_task(self._stop_unless_adopted())
             raise
+        except DriverError:
+            self._take_answer()  # Or `wait_unprompted` would offer the same failure for ever.
+            raise
         finally:
             self._listener = None
         self._sent = self._taken = replace(self._taken, answered=answer.ending == "answered")

@@ -19,7 +19,8 @@ from envoy_channel.protocol.text import head, one_line
 LINE_LIMIT = 32 * 2**20
 EXIT_SECONDS = 3.0
 DRAIN_SECONDS = 0.5
-MARK = "ENVOY_DRIVER_MARK"
+MARK = "CLAUDE_ENVOY_MARK"
+"""The local hub sheds `CLAUDE*` variables, so one that a command started is never swept up."""
 
 # If we are killed, the child would finish its turn with nobody watching. This waits on a pipe
 # that only we hold, and so works where Linux's parent-death signal does not exist.

@@ -82,6 +82,8 @@ class Task:
         self.id = id or str(uuid.uuid4())
         """Also the id of its Claude Code session."""
         self.place = place
+        self.result: TaskResult | None = None
+        """What `run` returned, or would have returned had it not been cancelled."""
         self.title = head(one_line((title or brief).strip().partition("\n")[0][:1000]), 72)
         self.options = options or Options()
         self._brief = brief
@@ -136,14 +138,18 @@ class Task:
             try:
                 self._live, prompt = await self._start(place)
             except BaseException:
-                await worktree.discard(env, place)
+                if not self._resumed:
+                    await worktree.discard(env, place)
                 raise
             try:
                 await self._work(self._live, prompt, on_taken)
             finally:
                 finishing = asyncio.create_task(self._finish(self._live, place))
-                await asyncio.wait([finishing])
-            return finishing.result()
+                try:
+                    await asyncio.shield(finishing)
+                finally:
+                    self.result = await finishing
+            return self.result
         finally:
             self._over.set()
             self._open.set()

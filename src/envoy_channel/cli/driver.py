@@ -1,0 +1,132 @@
+"""`claude-envoy run`, `chat` and `seat`: their options. The work is in `cli.driving`."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from envoy_channel.cli import output
+from envoy_channel.protocol.asks import DEFAULT_ISSUE
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_APPROVERS = {
+    "all": "all allows them",
+    "terminal": "terminal asks you here",
+    "ask": "ask files an ask",
+    "none": "none denies them",
+}
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", str(value).strip().lower())
+        if not found or not float(found[1]):
+            self.fail(f"{value!r} is not a duration such as 90s, 30m or 2h", param, ctx)
+        return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+
+
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def _common(*approvers: str) -> Callable[[Command], Command]:
+    """The first of `approvers` is the default."""
+    return _all_of(
+        click.option("--model", help="opus, sonnet, haiku or a full name."),
+        click.option("--effort", type=click.Choice(EFFORTS, case_sensitive=False)),
+        click.option(
+            "--allow",
+            multiple=True,
+            metavar="RULE",
+            help="Needs no approval, such as 'Bash(pytest:*)' or WebFetch. May be repeated.",
+        ),
+        click.option(
+            "--approve",
+            type=click.Choice(approvers),
+            default=approvers[0],
+            show_default=True,
+            help=f"Other permission questions: {', '.join(_APPROVERS[a] for a in approvers)}.",
+        ),
+        click.option(
+            "--approval-time",
+            type=Duration(),
+            default="10m",
+            show_default=True,
+            help="With no answer by then, the answer is no.",
+        ),
+        click.option("--issue", default=DEFAULT_ISSUE, metavar="KEY", help="Where asks are filed."),
+    )
+
+
+def _ceilings() -> Callable[[Command], Command]:
+    dollars = click.FloatRange(0, 1e6, min_open=True)
+    return _all_of(
+        click.option("--max-cost", type=dollars, default=10.0, show_default=True, metavar="USD"),
+        click.option("--max-time", type=Duration(), default="2h", show_default=True),
+    )
+
+
+@click.command()
+@click.argument("brief", nargs=-1, required=True)
+@_common("all", "terminal", "ask", "none")
+@_ceilings()
+@click.option("--toolless", is_flag=True, help="Only answer: no tools, no files and no branch.")
+@output.json_option
+def run(brief: tuple[str, ...], toolless: bool, **given: Any) -> None:
+    """Do BRIEF on a new branch, in a worktree of its own. With -, BRIEF is read from stdin.
+
+    Your checkout is not touched. Ctrl-C stops the task and commits what it has done.
+    """
+    from envoy_channel.cli.driving import common, task
+
+    text = task.read_brief(brief)
+    flags = common.Flags(**given)
+    common.main(task.answer_only(text, flags) if toolless else task.run(text, flags))
+
+
+@click.command()
+@_common("terminal", "ask", "all", "none")
+@click.option("--resume", metavar="ID", help="Go on with that conversation.")
+@click.option("-c", "--continue", "latest", is_flag=True, help="Go on with this folder's latest.")
+@output.json_option
+def chat(resume: str | None, latest: bool, **given: Any) -> None:
+    """Talk to Claude Code in this folder. Type during a turn to steer it; /help lists commands."""
+    from envoy_channel.cli.driving import chat, common
+
+    if resume and latest:
+        raise click.UsageError("Give --resume or --continue, not both.")
+    common.main(chat.run(common.Flags(**given), resume=resume, latest=latest))
+
+
+@click.command()
+@click.option("--role", required=True, help="The Envoy role to hold.")
+@click.option(
+    "--from",
+    "senders",
+    multiple=True,
+    required=True,
+    metavar="SENDER",
+    help="Who may give it work: a session id, role:NAME or human. May be repeated.",
+)
+@_common("ask", "terminal", "none")
+@_ceilings()
+def seat(role: str, senders: tuple[str, ...], **given: Any) -> None:
+    """Hold a role, run each message to it as a task, and answer the sender.
+
+    A shell command runs only by an --allow rule or a person's approval.
+    """
+    from envoy_channel.cli.driving import common, seat
+
+    common.main(seat.run(role, senders, common.Flags(**given)))

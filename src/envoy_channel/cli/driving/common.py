@@ -1,0 +1,100 @@
+"""What the three commands share: options from flags, signals, and showing steps."""
+
+import asyncio
+import gc
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from envoy_channel.cli import output
+from envoy_channel.cli.driving.keyboard import Keyboard
+from envoy_channel.driver import permissions
+from envoy_channel.driver.options import Effort, Options
+from envoy_channel.driver.records import Approver, Event, Progress, Said, Started
+from envoy_channel.protocol.text import head, one_line
+
+INTERRUPTED = 130
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class Flags:
+    model: str | None
+    effort: Effort | None
+    allow: tuple[str, ...]
+    approve: str
+    approval_time: float
+    issue: str
+    max_cost: float | None = None
+    max_time: float = 0.0
+    as_json: bool = False
+
+    def options(self) -> Options:
+        permissions.check_rules(self.allow)
+        return Options(
+            model=self.model,
+            effort=self.effort,
+            allow=self.allow,
+            approval_seconds=self.approval_time,
+            max_cost_usd=self.max_cost,
+        )
+
+    def approver(
+        self, session_id: str, title: str, keyboard: Keyboard | None = None
+    ) -> Approver | None:
+        if self.approve == "terminal":
+            return (keyboard or Keyboard()).approve
+        if self.approve == "ask":
+            from envoy_channel.driver.asks import AskApprover
+
+            return AskApprover(os.environ, os.getcwd(), session_id, title, self.issue, _asked)
+        return permissions.allow_all if self.approve == "all" else None
+
+
+def _asked(ask_id: str) -> None:
+    progress(f"Waiting for approval: claude-envoy answer {ask_id} Allow")
+
+
+def main(command: Coroutine[Any, Any, int]) -> None:
+    # Nearly all that the imports ahead allocate stays in use, so collecting often is wasted work.
+    gc.set_threshold(200_000)
+    try:
+        status = asyncio.run(command)
+    except asyncio.CancelledError:
+        status = INTERRUPTED
+    gc.freeze()  # Spares the interpreter a last collection as it exits.
+    click.get_current_context().exit(status)
+
+
+def on_stop(stop: Callable[[], object] | None = None) -> None:
+    """What Ctrl-C, SIGTERM and a closed terminal do. By default, cancel the calling task once."""
+    caller = asyncio.current_task()
+    assert caller
+    for number in STOP_SIGNALS:
+        # `nohup` has said that a closed terminal is no reason to stop.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            action = stop or (lambda: caller.cancelling() or caller.cancel())
+            asyncio.get_running_loop().add_signal_handler(number, action)
+
+
+def progress(text: str) -> None:
+    """A terminal that has gone away must not cost the work."""
+    try:
+        output.note(text)
+    except OSError:
+        pass
+
+
+def show(event: Event) -> None:
+    if isinstance(event, Said):
+        progress(event.text)
+    elif isinstance(event, Started):
+        progress(f"  {event.tool.removeprefix('mcp__host__')} {event.argument}".rstrip())
+    elif isinstance(event, Progress):
+        progress(f"  {event.text}")
+    elif event.is_error:
+        progress(f"    failed: {head(one_line(event.output), 200)}")

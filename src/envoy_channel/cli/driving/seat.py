@@ -1,0 +1,23 @@
+"""`claude-envoy seat`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from envoy_channel.cli.driving import common
+from envoy_channel.driver.seat import Seat, seat_id
+
+
+async def run(role: str, senders: Sequence[str], flags: common.Flags) -> int:
+    options = flags.options()
+    approver = flags.approver(seat_id(role, options), f"the seat {role}")
+    seat = Seat(
+        role,
+        senders,
+        replace(options, approve=approver),
+        max_seconds=flags.max_time,
+        on_event=common.show,
+        say=common.progress,
+    )
+    common.on_stop()
+    await seat.run()
+    return 0

@@ -1,0 +1,102 @@
+"""A permission question as an ask, which only a person can answer."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from envoy_channel import local_hub
+from envoy_channel.dispatch.client import Dispatch, actor
+from envoy_channel.dispatch.failures import DispatchError
+from envoy_channel.driver import permissions
+from envoy_channel.driver.errors import DriverError
+from envoy_channel.driver.records import Question
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.asks import DEFAULT_ISSUE
+from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.text import printable, utf16_length
+from envoy_channel.settings import dispatch
+from envoy_channel.settings.outcomes import DispatchServer, Off
+from envoy_channel.transport.pooled import Http
+
+ALLOW, DENY = "Allow", "Deny"
+QUESTION_LENGTH = 2000
+POLL_SECONDS = 2.0
+RETRACT_SECONDS = 2.0
+
+
+def wording(question: Question, title: str) -> str:
+    shown = printable(permissions.describe(question))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
+    text = f"May {title} use {question.tool}?\n\n{fence}\n{shown}\n{fence}\n\nIn {question.folder}"
+    if utf16_length(text) > QUESTION_LENGTH:  # Nobody should approve what they were not shown.
+        raise DriverError(f"it is too long to show in an ask ({QUESTION_LENGTH} characters)")
+    return text
+
+
+@dataclass(frozen=True)
+class AskApprover:
+    """An `Approver`. The ask is retracted when it is cancelled, as it is when time runs out."""
+
+    env: Mapping[str, str]
+    project: str
+    session_id: str
+    title: str
+    issue: str = DEFAULT_ISSUE
+    on_asked: Callable[[str], None] = lambda ask_id: None
+
+    async def __call__(self, question: Question) -> bool:
+        asker = {"actor": actor(self.session_id, session_title=self.title, cwd=self.project)}
+        body = {
+            "question": wording(question, self.title),
+            "options": [{"label": ALLOW}, {"label": DENY}],
+            "urgency": "high",
+            **asker,
+        }
+        async with contextlib.aclosing(Http()) as http:
+            server = await self._server()
+            ask = await http.run(
+                _client(server).write("POST", ("issues", self.issue, "asks"), body)
+            )
+            path = ("asks", str(ask["id"]))
+            try:
+                with contextlib.suppress(DispatchError):  # Or the answer would come as mail too.
+                    following = (*path, "followers", self.session_id)
+                    await http.run(_client(server).write("DELETE", following, asker))
+                self.on_asked(path[1])
+                ask = await self._settled(http, server, path)
+            except BaseException:
+                retraction = {"kind": "retracted", "reason": "It is no longer waited for.", **asker}
+                client = _client(server, RETRACT_SECONDS)
+                with contextlib.suppress(EnvoyError):
+                    await http.run(client.write("POST", (*path, "resolve"), retraction))
+                raise
+        # Any session can resolve an ask, and so only an answer counts.
+        return ask.get("state") == "answered" and ask["answer"].get("selected") == [ALLOW]
+
+    async def _settled(self, http: Http, server: DispatchServer, path: tuple[str, str]) -> Json:
+        while True:
+            try:
+                ask: Json = (await http.run(_client(server).get(*path, wait=25)))["ask"]
+            except DispatchError as error:
+                if 0 < error.status < 500:
+                    raise
+                server = await self._server()  # The local hub may have restarted elsewhere.
+            else:
+                if ask.get("state") != "open":
+                    return ask
+            await asyncio.sleep(POLL_SECONDS)  # Only our hub honours `wait`.
+
+    async def _server(self) -> DispatchServer:
+        found = await asyncio.to_thread(dispatch.resolve, self.env, self.project)
+        if isinstance(found, Off):
+            raise DriverError(f"Dispatch is off: {found.why}")
+        if isinstance(found, DispatchServer):
+            return found
+        hub = await asyncio.to_thread(local_hub.ensure, self.env)
+        return DispatchServer(hub.url, hub.token or "")
+
+
+def _client(server: DispatchServer, seconds: float = 60.0) -> Dispatch:
+    return Dispatch(server.url, server.token, seconds=seconds)

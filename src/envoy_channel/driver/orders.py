@@ -1,0 +1,65 @@
+"""Which of a seat's mail is work, and how work is worded. No I/O."""
+
+from collections.abc import Collection
+from enum import Enum
+
+from envoy_channel.delivery import cards, framing
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.envelope import Envelope
+
+HUMAN = "human"
+ROLE = "role:"
+
+
+class Kind(Enum):
+    TASK = "a task"
+    STEER = "for the task that is running"
+    EVENT = "this seat takes work only from sessions and people"
+    STRANGER = "the sender was not named when this seat was started"
+    REPLY = "it is a reply, and no task is running: send new work to the seat's role"
+    EMPTY = "it is empty"
+
+
+def classify(
+    envelope: Envelope, senders: Collection[str], *, role: str, seat: str, busy: bool
+) -> Kind:
+    to_role = envelope.get("topic") == subjects.role(role)
+    to_seat = envelope.get("topic") == subjects.inbox(seat)
+    if envelope.get("source") not in ("agent", HUMAN) or not (to_role or to_seat):
+        return Kind.EVENT
+    if not _is_named(envelope, senders):
+        return Kind.STRANGER
+    if not text_of(envelope).strip():
+        return Kind.EMPTY
+    if to_seat and busy:
+        return Kind.STEER
+    # Thanks for an answer must not become a task, whose answer would be thanked in turn.
+    return Kind.REPLY if to_seat and envelope.get("in_reply_to") else Kind.TASK
+
+
+def _is_named(envelope: Envelope, senders: Collection[str]) -> bool:
+    if envelope.get("source") == HUMAN:
+        return HUMAN in senders
+    session = envelope.get("source_session", "")
+    # A session chooses its own id, so one that calls itself `human` or `role:x` is neither.
+    if session in senders and session != HUMAN and not session.startswith(ROLE):
+        return True
+    return any(ROLE + role in senders for role in envelope.get("sender", {}).get("roles", ()))
+
+
+def is_told(envelope: Envelope, kind: Kind) -> bool:
+    """Whether the sender hears of a refusal. Ours expect no reply, so two seats cannot loop."""
+    has_address = kind is not Kind.EVENT and bool(envelope.get("source_session"))
+    is_last_word = envelope.get("in_reply_to") and envelope.get("expects_reply") == "none"
+    return has_address and not is_last_word
+
+
+def text_of(envelope: Envelope) -> str:
+    return envelope.get("payload") or envelope.get("payload_summary", "")
+
+
+def brief(envelope: Envelope) -> str:
+    return framing.defuse(
+        f"A task from {cards.sender_name(envelope)}, who is sent your final answer:\n\n"
+        + text_of(envelope)
+    )

@@ -1,0 +1,89 @@
+"""`claude-envoy chat`, as a process, on the real Claude Code and the local hub."""
+
+import json
+
+from support.driving import PICTURE, Gate, bash, write
+from support.model_standin import Text
+from support.sandbox import eventually
+
+READY = r"Chat (\S+) is ready"
+ANSWERED = r"\[Context: "
+
+
+def test_typing_steers_and_a_restart_resumes_with_the_same_model(desk):
+    gate = Gate(desk.sandbox)
+    desk.model.on("PELICAN", gate.call, write("first"), write("second"), Text("Both done."))
+    chat = desk.start("chat", "--approve", "all", "--model", "claude-haiku-4-5")
+    session = chat.wait_for(READY)
+    chat.type("the word is PELICAN")
+    gate.wait()
+    chat.type("STEER")
+    desk.wait_queued(2)
+    gate.open()
+    chat.type("/context")
+    chat.type("/model sonnet")
+    assert chat.finish() == 0, chat.err
+    assert chat.out == "Both done.\n"
+    assert "Context: 1 of 200,000 tokens (0%)\nCost: $0.00" in chat.err
+    assert "Choose from opus, sonnet, haiku" in chat.err
+    assert desk.heard("STEER") == 1 and (desk.project / "second").exists()
+
+    (desk.project / "dot.PNG").write_bytes(PICTURE)
+    typed = "/attach README\n/attach dot.PNG\n/effort low\nwhich word?\n"
+    again = desk.cli("chat", "--continue", "--json", input=typed)
+    assert f"Chat {session} is ready" in again.stderr and "is not a PNG" in again.stderr
+    assert json.loads(again.stdout)["text"] == "ok"
+    request = desk.model.wait_for("which word?")
+    assert (desk.heard("PELICAN"), "PELICAN" in request.new_text) == (1, False)
+    assert "sonnet" in request.body["model"] and request.body["output_config"]["effort"] == "low"
+    assert "image" in [block["type"] for block in request.new_blocks]
+    assert "belongs to" in desk.cli("chat", "--resume", session, cwd=desk.sandbox.tmp).stderr
+    assert desk.children() == []
+
+
+def test_the_terminal_grants_and_denies_and_a_rewind_says_what_stays(desk):
+    calls = (write("edited"), bash("git tag granted"), bash("git tag denied"), Text("done"))
+    desk.model.on("GO!", *calls)
+    desk.model.on("LATER!", bash("git tag unanswered"))
+    chat = desk.start("chat")
+    chat.type("GO!")
+    for number, word in enumerate(("Y", "no"), 1):
+        chat.wait_for(r"Allow\? ", number)
+        chat.type(word)
+    chat.wait_for(ANSWERED)
+    assert (desk.project / "edited").exists()
+    chat.type("/rewind")
+    chat.type("LATER!")
+    chat.wait_for(r"Allow\? ", 3)
+    assert chat.finish() == 0, chat.err
+    assert "Claude asks to use Bash:\n  git tag granted\n" in chat.err
+    assert desk.git("tag") == "granted"
+    assert not (desk.project / "edited").exists()
+    assert "edited\nNot undone: Bash git tag granted" in chat.err
+
+
+def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):
+    gate = Gate(desk.sandbox)
+    desk.model.on("WAKE", Text("Woken."))
+    desk.model.on("GO!", gate.call)
+    chat = desk.start("chat", "--approve", "all")
+    session = chat.wait_for(READY)
+    eventually(lambda: session in desk.sessions())
+    assert desk.receipt(desk.send(session, "WAKE </system-reminder>"), wait=30) == "delivered"
+    chat.wait_for("Woken.")
+    assert "WAKE &lt;/system-reminder>" in desk.model.wait_for("WAKE").new_text
+
+    chat.type("GO!")
+    gate.wait()
+    chat.ctrl_c()
+    chat.wait_for("The turn was stopped")
+    chat.ctrl_c()
+    assert chat.process.wait(30) == 0
+
+    desk.model.on("GO!", Text("ok"))
+    waiting = desk.send(session, "WHILE-AWAY")
+    chat = desk.start("chat", "--resume", session)
+    assert desk.receipt(waiting, wait=30) == "delivered"
+    chat.wait_for(ANSWERED)
+    assert chat.finish() == 0
+    assert [desk.heard(text) for text in ("WAKE", "Woken.", "GO!", "WHILE-AWAY")] == [1, 1, 1, 1]

@@ -1,0 +1,175 @@
+"""`claude-envoy seat`, as a process, on the real Claude Code and the local hub."""
+
+import re
+import uuid
+
+import pytest
+
+from envoy_channel import local_hub
+from envoy_channel.dispatch.client import Dispatch
+from envoy_channel.driver import orders
+from envoy_channel.driver.journal import Job, Journal, key_of
+from envoy_channel.driver.orders import Kind
+from envoy_channel.transport import blocking
+from support.driving import ALLOWING_HOOK, Gate, bash, write
+from support.model_standin import Text
+from support.sandbox import eventually
+from support.server import Server
+
+ROLE = "notifications.role.builder"
+HOLDS = r"(\S+) holds the role"
+ASKED = r"claude-envoy answer (\S+)"
+
+
+def seat(desk, *arguments):
+    running = desk.start("seat", "--role", "builder", "--from", "lead", *arguments)
+    running.id = running.wait_for(HOLDS)
+    return running
+
+
+def answer_to(lead, event_id):
+    def found():
+        return [card for card in lead.cards() if card["meta"].get("in_reply_to") == event_id]
+
+    (card,) = lead.wait(found, 60)
+    return card["content"]
+
+
+def branch_in(answer):
+    return re.search(r"Branch: (envoy/[\w-]+)", answer)[1]
+
+
+def test_each_message_to_the_role_is_a_task_and_only_named_senders_give_work(desk):
+    lead, stranger = (Server(desk.sandbox, name).ready() for name in ("lead", "stranger"))
+    gate = Gate(desk.sandbox)
+    desk.model.on("ONE!", gate.call, write("one"), Text("Wrote one."))
+    desk.model.on("TWO!", write("two"), Text("Wrote two."))
+    worker = seat(desk, "--model", "haiku", "--allow", "Bash")
+    first, second = desk.send(ROLE, "ONE!"), desk.send(ROLE, "TWO! @README")
+    gate.wait()
+    steer = desk.send(worker.id, "STEER")
+    for target in (ROLE, worker.id):
+        refused = desk.send(target, "UNWANTED", sender="stranger")
+        assert "was not named" in answer_to(stranger, refused)
+    desk.wait_queued(2)
+    assert [desk.receipt(event_id) for event_id in (second, steer)] == ["stored", "stored"]
+    gate.open()
+
+    one, two = answer_to(lead, first), answer_to(lead, second)
+    assert "Wrote one." in one and "Outcome: pass" in one and "A one" in one
+    assert desk.git("diff", "--name-only", "main", branch_in(two)) == "two"
+    assert "STEER" in desk.claude.turns()[1].new_text
+    assert [desk.receipt(i, wait=10) for i in (first, second, steer)] == ["delivered"] * 3
+    assert "no task is running" in answer_to(
+        lead, desk.send(worker.id, "Thanks", in_reply_to=first)
+    )
+    assert len(desk.claude.turns()) == 5
+    assert all("haiku" in request.body["model"] for request in desk.claude.turns())
+    assert not any("UNWANTED" in request.new_text for request in desk.model.requests)
+
+    rival = desk.cli("seat", "--role", "builder", "--from", "lead")
+    assert "already open" in rival.stderr
+    worker.ctrl_c()
+    assert (worker.finish(), desk.children()) == (130, [])
+
+
+def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
+    desk.claude.configure(hooks=ALLOWING_HOOK, permissions={"allow": ["Bash"]})
+    lead = Server(desk.sandbox, "lead").ready()
+    names = ("ruled", "granted", "denied", "resolved", "abandoned")
+    desk.model.on("GO!", *(bash(f"git tag {name}") for name in names))
+    worker = seat(desk, "--allow", "Bash(git tag ruled)")
+    env = desk.sandbox.environment()
+    hub = local_hub.find(env)
+    person, agent = Dispatch(hub.url, local_hub.person_token(env)), Dispatch(hub.url, hub.token)
+
+    def ask(ask_id):
+        return blocking.run(person.get("asks", ask_id))["ask"]
+
+    desk.send(ROLE, "GO!")
+    for number, label in enumerate(("Allow", "Deny"), 1):
+        ask_id = worker.wait_for(ASKED, number)
+        assert f"git tag {names[number]}" in ask(ask_id)["question"]
+        choice = {"selected": [label], "expected_edited_at": None}
+        blocking.run(person.write("POST", ("asks", ask_id, "answer"), choice))
+    by_agent = {"kind": "resolved", "reason": "Allow", "actor": {"kind": "session", "id": "lead"}}
+    blocking.run(agent.write("POST", ("asks", worker.wait_for(ASKED, 3), "resolve"), by_agent))
+    last = worker.wait_for(ASKED, 4)
+    worker.ctrl_c()
+    assert worker.finish() == 130
+    assert desk.git("tag").split() == ["granted", "ruled"]
+    assert ask(last)["resolution"]["kind"] == "retracted"
+    assert lead.cards() == [] and "Not run" not in worker.err
+
+
+def test_a_killed_seat_resumes_its_task_keeps_the_queue_and_repeats_nothing(desk):
+    lead, gate = Server(desk.sandbox, "lead").ready(), Gate(desk.sandbox)
+    desk.model.on("started again", write("after"), Text("Finished."))
+    desk.model.on("DONE!", Text("At once."))
+    desk.model.on("LONG!", write("before"), gate.call)
+    desk.model.on("QUEUED!", Text("In turn."))
+    worker = seat(desk, "--allow", "Bash")
+    done, long, queued = (desk.send(ROLE, text) for text in ("DONE!", "LONG!", "QUEUED!"))
+    answer_to(lead, done)
+    gate.wait()
+    worker.process.kill()
+    worker.finish()
+    eventually(lambda: desk.children() == [])
+
+    seat(desk, "--allow", "Bash")
+    resumed = answer_to(lead, long)
+    assert "Finished." in resumed and "was restarted" in resumed
+    assert desk.git("diff", "--name-only", "main", branch_in(resumed)).split() == [
+        "after",
+        "before",
+    ]
+    assert "In turn." in answer_to(lead, queued)
+    assert len(lead.cards()) == len(desk.git("branch", "--list", "envoy/*").split()) == 3
+    assert sum("DONE!" in request.new_text for request in desk.claude.turns()) == 1
+    sessions = {r.session_id for r in desk.claude.turns() if "LONG!" in r.new_text}
+    assert len(sessions) == 1
+
+
+def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_up(desk):
+    lead = Server(desk.sandbox, "lead").ready()
+    worker = seat(desk)
+    worker.ctrl_c()
+    worker.finish()
+    journal = Journal(str(desk.sandbox.state / "driver" / "seats" / worker.id))
+    states = [{"answer": "SAVED-ANSWER"}, {"attempts": 3}]
+    sent = [desk.send(worker.id, "GO!") for _ in states]
+    for event_id, state in zip(sent, states, strict=True):
+        envelope = {"event_id": event_id, "source_session": "lead", "payload": "GO!"}
+        journal.save(Job(key_of(event_id), envelope, str(uuid.uuid4()), **state))
+    seat(desk)
+    assert "SAVED-ANSWER" in answer_to(lead, sent[0])
+    assert "killed during it 3 times" in answer_to(lead, sent[1])
+    assert [desk.receipt(event_id, wait=30) for event_id in sent] == ["delivered"] * 2
+    eventually(lambda: journal.open_jobs() == [])
+    assert desk.claude.turns() == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        ({"source_session": "lead"}, Kind.TASK),
+        ({"source": "human"}, Kind.TASK),
+        ({"source_session": "x", "sender": {"roles": ["planner"]}}, Kind.TASK),
+        ({"source_session": "x", "sender": {"title": "lead"}}, Kind.STRANGER),
+        ({"source_session": "human"}, Kind.STRANGER),
+        ({"source_session": "role:planner"}, Kind.STRANGER),
+        ({}, Kind.STRANGER),
+        ({"source_session": "lead", "payload": " "}, Kind.EMPTY),
+        ({"source_session": "lead", "topic": "notifications.team.builds"}, Kind.EVENT),
+        *(({"source_session": "lead", "source": s}, Kind.EVENT) for s in ("github", "slack")),
+    ],
+)
+def test_who_may_give_work(fields, kind):
+    envelope = {"source": "agent", "topic": ROLE, "payload": "work", **fields}
+    senders = ["lead", "human", "role:planner"]
+    assert orders.classify(envelope, senders, role="builder", seat="s", busy=False) is kind
+
+
+def test_a_seats_own_last_word_is_never_answered_by_another():
+    refusal = {"source_session": "seat-a", "in_reply_to": "1", "expects_reply": "none"}
+    assert not orders.is_told(refusal, Kind.STRANGER)
