@@ -8,6 +8,10 @@ import os
 import sys
 from collections.abc import Mapping
 
+# First, so that what it defers is not loaded through another module.
+from envoy_channel.transport.blocking import Connections
+
+# isort: split
 from envoy_channel.dispatch import catalog, machine, output
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import Command, Surroundings, issue_from_variable
@@ -20,7 +24,6 @@ from envoy_channel.protocol.text import head, one_line, printable
 from envoy_channel.settings import dispatch as settings
 from envoy_channel.settings.old_places import checkout_warning
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
-from envoy_channel.transport.blocking import Connections
 
 HOSTS = ("claude", "omp", "opencode")
 REFUSED, UNUSABLE, INTERRUPTED = 1, 2, 130
