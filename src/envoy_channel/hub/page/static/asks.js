@@ -22,7 +22,7 @@ export function showAsks({ asks, open_count }) {
 
   const cards = [...list.children];
   const moved = cards.filter((each) => places.get(each) !== each.getBoundingClientRect().top);
-  if (places.size) moved.forEach(settle);
+  if (known) moved.forEach(settle);
   if (focused >= 0 && !list.contains(document.activeElement)) {
     // To a card and not to its button, so that a second Enter answers nothing.
     (cards[focused] ?? cards.at(-1) ?? byId("asks-title")).focus({ preventScroll: true });
@@ -53,6 +53,10 @@ function card(ask, old) {
 
   async function send(path, body, done) {
     if (busy || controls.hasAttribute("aria-disabled")) return;
+    if (element.querySelector(".changed")) {
+      error.textContent = "Confirm that you have read the new wording first.";
+      return;
+    }
     busy = true;
     error.textContent = "";
     try {
@@ -74,7 +78,7 @@ function card(ask, old) {
     if (text.value.trim()) {
       send(`issues/${ask.issue_key}/comments`, { ask_id: ask.id, body: text.value }, "Replied.");
     } else {
-      error.textContent = "Write your reply first.";
+      error.textContent = "Write your question first.";
       text.focus();
     }
   }
@@ -94,10 +98,11 @@ function card(ask, old) {
     make("div.options", {}, ...options),
     make("div.write", {}, text,
       make(ask.multiple || !options.length ? "button.primary" : "button", {}, "Answer"),
-      make("button.plain", { type: "button", title: replyHint, onclick: reply }, "Reply"),
+      make("button.plain", { type: "button", title: replyHint, onclick: reply }, "Ask back"),
     ),
   );
 
+  const reworded = old && (old.editedAt !== ask.edited_at || old.querySelector(".changed"));
   const urgent = ["high", "blocking"].includes(ask.urgency);
   const element = make("form.ask", { id: `ask-${ask.id}`, tabIndex: -1 },
     make("p.meta", {},
@@ -110,15 +115,31 @@ function card(ask, old) {
     ),
     make("h3", { id: `question-${ask.id}`, dir: "auto" }, ask.question),
     ...ask.replies.map((each) => make("p.reply", {}, make("b", {}, each.from.name), " ", each.text)),
+    reworded && warning(),
     controls,
     error,
   );
+  element.editedAt = ask.edited_at;
   element.setAttribute("aria-labelledby", `question-${ask.id}`);
   element.onsubmit = (event) => {
     event.preventDefault();
     answer(ticked(element));
   };
   return element;
+}
+
+/** Someone who is typing an answer does not see the question change above it. */
+function warning() {
+  const confirm = make("button", { type: "button" }, "I have read it");
+  const line = make("p.changed", { role: "alert" }, "The agent changed this question.", confirm);
+  confirm.onclick = () => {
+    const element = confirm.form;
+    line.remove();
+    element.querySelector(".error").textContent = "";
+    element.focus();
+    [...list.children].forEach(settle);
+  };
+  return line;
 }
 
 function textBox() {

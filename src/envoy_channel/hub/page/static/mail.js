@@ -47,19 +47,17 @@ export function showMail({ mail, issue }, session) {
 function letter(entry) {
   const [word, meaning] = RECEIPTS[entry.receipt] ?? [];
   // The kind decides the look, so a session that names itself "You" does not pass for the person.
-  return make(`li.letter.${entry.from.kind}`, {},
+  return make(`li.letter.from-${entry.from.kind}`, {},
     make("p.meta", {},
       make("b", { title: entry.from.id ?? "" }, entry.from.name),
       make("span", {}, entry.to.kind === "issue" ? "on" : "to"),
       make("b.to", { title: entry.to.id ?? "" }, entry.to.name),
+      time(entry.at),
+      word && make(`span.receipt.${entry.receipt}`, { title: meaning }, word),
     ),
     make("div.bubble", {},
       entry.about && make("blockquote", { dir: "auto" }, entry.about),
       make("p", { dir: "auto" }, entry.text),
-    ),
-    make("p.meta", {},
-      time(entry.at),
-      word && make(`span.receipt.${entry.receipt}`, { title: meaning }, word),
     ),
   );
 }
