@@ -18,6 +18,7 @@ const drawn = new WeakMap();
  * that is new or has changed, so the others keep their focus, selection and typed text.
  */
 export function showList(parent, items, draw) {
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
   const old = new Map([...parent.children].map((child) => [drawn.get(child).id, child]));
   const elements = items.map((item) => {
     const previous = old.get(item.id);
@@ -27,7 +28,6 @@ export function showList(parent, items, draw) {
     drawn.set(element, { id: item.id, json });
     return element;
   });
-  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
   const wanted = new Set(elements);
   for (const child of old.values()) if (!wanted.has(child)) child.remove();
   let next = parent.firstChild;

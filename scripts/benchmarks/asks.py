@@ -1,0 +1,102 @@
+"""The hub's asks: each route over HTTP, on a new hub and on one with 10,000 issues and open asks."""
+
+import itertools
+import random
+import time
+import uuid
+from datetime import UTC, datetime
+from unittest import mock
+
+from benchmarks.harness import time_call, time_command
+from envoy_channel.hub.asks import requests
+from envoy_channel.hub.asks.store import Store, encode
+from support.hub import Hub, ok
+from support.installed import SHIM
+
+SIZE = 10_000
+ASKS = "/api/v1/issues/INBOX-1/asks"
+ANSWER = {"selected": ["Yes"], "expected_edited_at": None}
+
+# Word frequencies fall off as in prose, so that the commonest are in a large share of the texts.
+_WORDS = [f"w{number}ord" for number in range(2000)]
+_WEIGHTS = list(itertools.accumulate(1 / (number + 5) for number in range(2000)))
+_random = random.Random(0)
+
+
+def text(words):
+    return " ".join(_random.choices(_WORDS, cum_weights=_WEIGHTS, k=words))
+
+
+def write(hub, path, session="asker", **body):
+    body["actor"] = {"kind": "session", "id": session}
+    response = hub.http.post(path, json=body, headers={"Idempotency-Key": str(uuid.uuid4())})
+    assert response.status_code == 201, response.text
+    return response.json()
+
+
+def ask(hub, path=ASKS, session="asker"):
+    return write(hub, path, session, question=text(12), options=[{"label": "Yes"}])["id"]
+
+
+def fill(hub, count):
+    """Straight into the database while the hub is down, and without the check for related items."""
+
+    def post(path, **body):
+        body["actor"] = {"kind": "session", "id": f"s{_random.randrange(100)}"}
+        request = requests.Request(None, "POST", path, body=encode(body).encode())
+        assert requests.carry_out(store, request, datetime.now(UTC), list).status == 201
+
+    ok(hub.get("/api/v1/projects"))
+    hub.stop()
+    store = Store(str(hub.sandbox.state / "hub" / "asks.db"))
+    unchecked = mock.patch("envoy_channel.hub.asks.index.suggestions", return_value={})
+    with unchecked, store.transaction():
+        for number in range(2, count + 2):
+            post("/issues", project="INBOX", title=text(6), force=True)
+            post(f"/issues/INBOX-{number}/asks", question=text(12))
+        store.run("DELETE FROM outbox")
+    store.close()
+    hub.start()
+
+
+def cases(hub):
+    session = hub.receiver("asker")
+    code = ok(hub.person.post("/page/link", {}))["code"]
+    page = {"Authorization": f"Bearer {ok(hub.post('/page/key', {'code': code}))['key']}"}
+    for number in range(100):
+        hub.send(session.id, f"mail {number}")
+    session.settled()
+
+    def read(path, **options):
+        return lambda: time_call(lambda: hub.http.get(path, **options).raise_for_status())
+
+    def answer_to_session():
+        route, heard = f"/api/v1/asks/{ask(hub)}/answer", len(session.frames)
+        began = time.perf_counter()
+        ok(hub.person.post(route, ANSWER))
+        while len(session.frames) == heard:
+            assert time.perf_counter() - began < 10
+            time.sleep(0.0002)
+        return (time.perf_counter() - began) * 1000
+
+    return {
+        "Ask, with the check for related items": lambda: time_call(ask, hub, session="other"),
+        "Answer, until the session has the frame": answer_to_session,
+        "A session's open asks": read("/api/v1/asks/open?author_session=asker"),
+        "A session's answers": read("/api/v1/agents/asker/answers?max_chars=8000"),
+        "A page of 50 issues": read("/api/v1/issues?project=INBOX&limit=50"),
+        "Search for a common word": read(f"/api/v1/search?q={_WORDS[0]}"),
+        "The page's state": read("/page/state", headers=page),
+    }
+
+
+def run(bench):
+    for size in (0, bench.scaled(SIZE)):
+        with bench.sandbox() as sandbox:
+            hub = Hub(sandbox, {"ENVOY_DESKTOP_NOTIFICATIONS": "0"})
+            fill(hub, size)
+            times = bench.interleave(cases(hub), rounds=100)
+            listing = {"claude-envoy asks": lambda s=sandbox: time_command(s, [SHIM, "asks"])}
+            times |= bench.interleave(listing, rounds=10)
+            for label, samples in times.items():
+                bench.row(f"{label}; {size:,} issues and asks", "ms", samples)
