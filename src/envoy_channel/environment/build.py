@@ -18,7 +18,7 @@ from envoy_channel.errors import EnvoyError
 STEP_SECONDS = 1200
 # Importing these shows that the environment works, and compiles the part of it that we use.
 _CHECK = (
-    "import click, httptools, httpx, jinja2, mcp.server.lowlevel, nats, nkeys, prometheus_client, "
+    "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, "
     "rich.table, toon_format, uvicorn, uvloop, yaml"
 )
 
