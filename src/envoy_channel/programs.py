@@ -5,6 +5,7 @@ Every start passes through here, on Python 3.8 at the oldest.
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -29,6 +30,7 @@ MODULES = {
     "slack": "channel.slack.poster",
 }
 STANDARD_LIBRARY_ONLY = ("launch", "bootstrap", "dispatch", "hook", "send", "slack")
+COMMANDS = ("cli", "dispatch", "hook", "send")
 READY_MARKER = "ready"
 """The file that a finished environment holds. Its time is that of the last use."""
 
@@ -37,6 +39,8 @@ python_with_libraries: Callable[[], str] | None = None
 
 
 def run(program: str, arguments: list[str]) -> int:
+    if program in COMMANDS:
+        gc.set_threshold(100_000)  # Most end before a collection would have found anything.
     if program not in STANDARD_LIBRARY_ONLY:
         load_libraries()
     try:
@@ -46,6 +50,7 @@ def run(program: str, arguments: list[str]) -> int:
             raise
         print(f"claude-envoy: {missing_library(error)}", file=sys.stderr)
         return 1
+    gc.freeze()  # Spares the collection at exit.
     return status
 
 
