@@ -1,0 +1,90 @@
+"""Each MCP tool and each command, on a local hub: with little in it, and then with a lot."""
+
+import itertools
+import uuid
+
+from benchmarks.harness import time_call, time_command
+from envoy_channel import local_hub
+from envoy_channel.protocol.listener import Listener
+from envoy_channel.transport import blocking
+from support.installed import SHIM
+from support.sandbox import ROOT
+from support.server import Server
+
+SIZES = {"small": (80, 1, 0), "large": (200_000, 100, 500)}
+"""Characters in a message, topics in a call, and other sessions on the hub."""
+
+
+def run(bench):
+    with bench.sandbox() as sandbox:
+        ours, theirs = (
+            Server(sandbox, str(uuid.uuid4()), argv=[SHIM, "server"], env=title).ready()
+            for title in ({"ENVOY_SESSION_TITLE": "ours"}, {"ENVOY_SESSION_TITLE": "theirs"})
+        )
+        for size, (characters, topics, sessions) in SIZES.items():
+            register(sandbox, sessions)
+            text = ("The build is green.\n" * characters)[:characters]
+            calls = bench.interleave(tools(ours, theirs, text, topics), rounds=30)
+            commands = bench.interleave(cli(sandbox, theirs, text), rounds=10)
+            for name, times in (calls | commands).items():
+                bench.row(f"{name}, {size}", "ms", times)
+
+        once = {
+            "claude-envoy --help": lambda: time_command(sandbox, [SHIM, "--help"]),
+            "claude-envoy setup, nothing to do": lambda: time_command(sandbox, [SHIM, "setup"]),
+            "claude-envoy doctor": lambda: time_command(sandbox, [SHIM, "doctor"]),
+            "claude-envoy demo": lambda: time_command(sandbox, [SHIM, "demo"]),
+        }
+        for name, times in bench.interleave(once, rounds=3, warm_up=False).items():
+            bench.row(name, "ms", times)
+
+
+def register(sandbox, count):
+    hub = local_hub.ensure(sandbox.env)
+    for number in range(count):
+        session = {"session_id": f"other-{number}", "title": f"Other {number}", "dir": "/srv/app"}
+        blocking.run(Listener(hub.url, hub.token).register({**session, "self_subscribed": True}))
+
+
+def tools(ours, theirs, text, count):
+    numbers = itertools.count()
+    sent = ours.call("envoy_send", session_id=theirs.id, message=text)["event_id"]
+    ours.call("envoy_role_set", role="builder")
+
+    def timed(tool, server=ours, **arguments):
+        return lambda: time_call(server.call, tool, **arguments)
+
+    def following(measured):
+        topics = [f"notifications.github.acme.app.pr.{next(numbers)}.>" for _ in range(count)]
+        return {
+            tool: timed(tool, topics=topics)() for tool in ("envoy_subscribe", "envoy_unsubscribe")
+        }[measured]
+
+    return {
+        "envoy_send": timed("envoy_send", session_id=theirs.id, message=text),
+        "envoy_publish": timed("envoy_publish", topic="notifications.team.ci", message=text),
+        "envoy_subscribe": lambda: following("envoy_subscribe"),
+        "envoy_unsubscribe": lambda: following("envoy_unsubscribe"),
+        "envoy_role_set": timed("envoy_role_set", role="builder"),
+        "envoy_role_get": timed("envoy_role_get", role="builder"),
+        "envoy_status": timed("envoy_status", event_id=sent),
+        **{name: timed(name, theirs) for name in ("envoy_inbox", "envoy_read")},
+        **{name: timed(name) for name in ("envoy_list", "envoy_sessions", "envoy_whoami")},
+    }
+
+
+def cli(sandbox, theirs, text):
+    def timed(*argv, input=""):
+        return lambda: time_command(sandbox, argv, input=input)
+
+    return {
+        "claude-envoy send, by id": timed(SHIM, "send", theirs.id, input=text),
+        "claude-envoy send, by title": timed(SHIM, "send", "theirs", input=text),
+        "claude-envoy send --wait": timed(SHIM, "send", "--wait", theirs.id, input=text),
+        "claude-envoy publish": timed(SHIM, "publish", "team.ci", input=text),
+        "claude-envoy sessions": timed(SHIM, "sessions"),
+        "claude-envoy asks": timed(SHIM, "asks"),
+        "claude-envoy hub status": timed(SHIM, "hub", "status"),
+        # One argument holds at most 128 KiB.
+        "envoy-send": timed(ROOT / "bin" / "envoy-send", theirs.id, text[:100_000]),
+    }
