@@ -66,13 +66,13 @@ def _unpack(env: Mapping[str, str]) -> None:
     import tempfile
 
     with tempfile.TemporaryDirectory(dir=files.private_dir(_folder(env))) as scratch:
+        apt = ["apt-get", "-o", "Acquire::Retries=0"]
         try:
-            _run(["apt-get", "download", NAME], env, scratch)
+            _run([*apt, "download", NAME], env, scratch)
         except EnvoyError:
             # The machine's package lists may be stale or missing, and only root can refresh them.
             os.makedirs(os.path.join(scratch, "lists", "partial"))
-            apt = ["apt-get", "-o", f"Dir::State::Lists={scratch}/lists"]
-            apt += ["-o", f"Dir::Cache={scratch}", "-o", "Acquire::Retries=0"]
+            apt += ["-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
             _run([*apt, "--error-on=any", "update"], env, scratch)
             _run([*apt, "download", NAME], env, scratch)
         package = glob.glob("*.deb", root_dir=scratch)[0]

@@ -116,6 +116,8 @@ def judge_session(row: Json) -> Finding:
         f"{name} is {sessions.state(row)}, route {row['route']}, {row.get('pending', 0)} pending"
     )
     detail += f": {note}" if note else ""
+    if note and note.startswith("inbound messages are off"):  # Somebody's choice.
+        return Finding("Session", "note", detail)
     if row["route"] == "none":
         fix = "Remove that cause, or restart the session. Its mail stays pending meanwhile."
         return Finding("Session", "fault", detail, fix)
@@ -133,7 +135,7 @@ def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: Listen
             tempfile.TemporaryDirectory(prefix="envoy-doctor-") as scratch,
             StdioSession(env, _probe_id(), "doctor", scratch, patience=PATIENCE) as session,
         ):
-            session.call("envoy_list")
+            session.wait_connected()
             began = time.perf_counter()
             message = {"target_session": session.id, "message": "A test from claude-envoy doctor."}
             session.card(run(listener.send(message))["event_id"])

@@ -6,7 +6,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import click
 
@@ -18,6 +18,7 @@ from envoy_channel.protocol.listener import Listener
 from envoy_channel.transport.blocking import run
 
 PATIENCE = 30.0
+IDS = {"builder": "session-1", "reviewer": "session-2"}
 # The person's own settings, hub and sessions stay out of it.
 _NOT_INHERITED = ("ENVOY_", "DISPATCH_", "NATS_", "LEGION_", "CLAUDE", "XDG_CONFIG_HOME")
 
@@ -29,6 +30,7 @@ def demo() -> None:
     It uses a scratch hub and two real servers, and needs no Claude Code.
     """
     broker = broker_program.ensure(os.environ, output.note)
+    broker_program.checked_version(broker)
     for ending in (signal.SIGTERM, signal.SIGHUP):  # The hub would outlive us.
         signal.signal(ending, signal.default_int_handler)
     with ExitStack() as cleanup:
@@ -37,19 +39,28 @@ def demo() -> None:
         env |= {"HOME": scratch, "XDG_STATE_HOME": scratch, "XDG_CACHE_HOME": scratch}
         env["PATH"] = os.pathsep.join([os.path.dirname(broker), env.get("PATH", os.defpath)])
         cleanup.callback(local_hub.stop, env)
-        _perform(env, scratch, cleanup)
+        try:
+            _perform(env, scratch, cleanup)
+        except EnvoyError:
+            with suppress(OSError), open(local_hub.path(env, local_hub.LOG)) as log:
+                output.note(f"The scratch hub's log, which is now deleted:\n{log.read()[-2000:]}")
+            raise
+        except KeyboardInterrupt:
+            with suppress(EnvoyError):
+                local_hub.ensure(env)  # One that is still starting cannot be stopped.
+            raise
     output.say()
     output.say("Both messages arrived. The scratch hub is gone.", colour="green", bold=True)
 
 
 def _perform(env: Mapping[str, str], scratch: str, cleanup: ExitStack) -> None:
     def start(name: str) -> StdioSession:
-        return cleanup.enter_context(StdioSession(env, name, name, scratch, patience=PATIENCE))
+        return cleanup.enter_context(StdioSession(env, IDS[name], name, scratch, patience=PATIENCE))
 
     _step("1. Two sessions start, and with them a private hub. Nothing is configured.")
     builder, reviewer = start("builder"), start("reviewer")
-    builder.call("envoy_list")  # It answers once the session has registered.
-    reviewer.call("envoy_list")
+    builder.wait_connected()
+    reviewer.wait_connected()
     hub = local_hub.ensure(env)
     listener = Listener(hub.url, hub.token)
     _detail(f"builder and reviewer have registered at {hub.url}")

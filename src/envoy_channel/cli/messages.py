@@ -106,21 +106,21 @@ def publish(topic: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> 
 def _message(words: tuple[str, ...], fields: dict[str, Any]) -> Json:
     if not words and sys.stdin.isatty():
         raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
-    text = _read_stdin() if words in ((), ("-",)) else " ".join(words)
+    text = read_stdin() if words in ((), ("-",)) else " ".join(words)
     if not text.strip():
         raise click.UsageError("The message is empty.")
     given = {name: str(value) for name, value in fields.items() if value}
     return {"message": text, "idempotency_key": str(uuid.uuid4()), **given}
 
 
-def _read_stdin() -> str:
+def read_stdin() -> str:
     data = sys.stdin.buffer.read(MOST_READ + 1)
     if len(data) > MOST_READ:
-        raise EnvoyError(f"stdin holds more than {MOST_READ >> 20} MiB; nothing was sent")
+        raise EnvoyError(f"stdin holds more than {MOST_READ >> 20} MiB; nothing was done")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
     except UnicodeDecodeError as error:
-        raise EnvoyError(f"stdin is not UTF-8 (at byte {error.start}); nothing was sent") from None
+        raise EnvoyError(f"stdin is not UTF-8 (at byte {error.start}); nothing was done") from None
 
 
 def _target(listener: Listener, given: str) -> Json:

@@ -79,6 +79,13 @@ class StdioSession:
             raise EnvoyError(f"{tool} failed: {text}")
         return json.loads(text)
 
+    def wait_connected(self) -> None:
+        deadline = time.monotonic() + self._patience
+        while not (status := self.call("envoy_status"))["connected"]:
+            if status.get("problem") or time.monotonic() > deadline:
+                raise EnvoyError(status.get("problem") or "the session did not connect")
+            time.sleep(0.02)
+
     def card(self, event_id: str) -> str:
         """The text that the model would be shown for a message."""
 

@@ -1,0 +1,169 @@
+"""`send`, `publish`, `sessions` and `tail`, against one local hub and real servers."""
+
+import json
+import subprocess
+import uuid
+
+import pytest
+
+from support.claude import Terminal
+from support.sandbox import Sandbox, eventually, free_port
+from support.server import Server
+
+
+class Desk:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.reviewer = self.session("rev-1", "Reviewer")
+
+    def session(self, name, title):
+        return Server(self.sandbox, name, env={"ENVOY_SESSION_TITLE": title}).ready()
+
+    def run(self, *arguments, **options):
+        return self.sandbox.run(self.sandbox.command("cli", *arguments), **options)
+
+    def json(self, *arguments, **options):
+        done = self.run(*arguments, "--json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return self.sandbox.start(self.sandbox.command("cli", *arguments), **pipes)
+
+
+@pytest.fixture(scope="module")
+def desk():
+    with Sandbox() as sandbox:
+        yield Desk(sandbox)
+
+
+def test_a_message_sent_by_title_is_waited_for_until_it_is_shown(desk):
+    sent = desk.json("send", "reviewer", "look", "here", "--wait", "--urgency", "high")
+    assert sent["receipt"]["state"] == "delivered"
+    meta = desk.reviewer.wait_for("look here")["meta"]
+    assert (meta["event_id"], meta["urgency"]) == (sent["event_id"], "high")
+
+
+def test_mail_to_a_stopped_session_waits_where_both_sides_see_it(desk):
+    desk.session("away-1", "Away").stop()
+    assert "away-1" not in desk.run("sessions").stdout
+    assert "away-1" in desk.run("sessions", "--all").stdout
+
+    timed_out = desk.run("send", "away", "first", "--timeout", "0.1")
+    assert timed_out.returncode == 3
+    assert "stopped; the message waits for up to 30 days" in timed_out.stdout
+    rows = {row["session_id"]: row for row in desk.json("sessions")}
+    assert (rows["away-1"]["activity"], rows["away-1"]["pending"]) == ("stopped", 1)
+    assert rows["rev-1"]["wakeable"] is True
+
+    waiting = desk.start("send", "away", "second", "--wait")
+    assert "Sent" in waiting.stdout.readline()
+    desk.session("away-1", "Away").wait_for("second")
+    assert (waiting.wait(30), waiting.stdout.read()) == (0, "Delivered.\n")
+
+
+def test_a_wait_outlasts_a_restart_of_the_hub(sandbox):
+    desk = Desk(sandbox)
+    desk.reviewer.stop()
+    waiting = desk.start("send", "reviewer", "hello", "--wait")
+    assert "Sent" in waiting.stdout.readline()
+    desk.run("hub", "stop").check_returncode()
+    desk.session("rev-1", "Reviewer")
+    assert (waiting.wait(60), waiting.stdout.read()) == (0, "Delivered.\n")
+
+
+def test_a_repeat_under_one_key_is_stored_once(desk):
+    again = ("send", "rev-1", "only once", "--key", str(uuid.uuid4()).upper())
+    desk.json(*again)
+    assert "Already sent" in desk.run(*again).stdout
+
+
+def test_stdin_saved_on_windows_gives_the_same_message(desk):
+    plain, windows = (
+        desk.json("send", "rev-1", input=data)
+        for data in ("né\nline\n".encode(), "né\r\nline\r\n\r\n".encode("utf-8-sig"))
+    )
+    assert plain["payload"] == windows["payload"] == "né\nline"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "cause"),
+    [
+        (("send", "nobody", "hi"), b"", "no session is called 'nobody'"),
+        (("send", str(uuid.UUID(int=1)), "hi"), b"", "no live session"),
+        (("send", "rev-1"), b" \n", "The message is empty"),
+        (("send", "rev-1"), b"caf\xe9", "not UTF-8"),
+        (("send", "rev-1"), b"x" * 2**21, "bytes"),
+        (("send", "rev-1"), b"x" * (2**24 + 1), "more than 16 MiB"),
+        (("publish", "team.*", "hi"), b"", "no wildcard"),
+        (("tail", "a..b"), b"", "not a valid topic"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_refused_with_its_cause(desk, arguments, stdin, cause):
+    done = desk.run(*arguments, input=stdin)
+    assert done.returncode in (1, 2)
+    assert cause in done.stderr.decode()
+    assert b"Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "source"),
+    [({}, "human"), ({"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": "agent-7"}, "agent")],
+)
+def test_only_a_person_at_a_terminal_sends_as_one(desk, env, source):
+    argv = desk.sandbox.command("cli", "send", "rev-1", f"typed as {source}")
+    Terminal(desk.sandbox, argv, env=env)
+    meta = desk.reviewer.wait_for(f"typed as {source}")["meta"]
+    assert (meta["producer"], meta.get("from_session")) == (
+        source,
+        env.get("CLAUDE_CODE_SESSION_ID"),
+    )
+    assert desk.json("send", "rev-1", "from a script")["source"] == "agent"
+
+
+def test_publish_reaches_a_role_and_tail_prints_each_message_once_as_text(desk):
+    desk.reviewer.call("envoy_role_set", role="qa")
+    tail = desk.start("tail", "team.>", "team.builds", "agent.*", "--count", "3")
+    assert "Watching" in tail.stderr.readline()
+    desk.json("publish", "team.builds", "red \x1b[31m alert")
+    assert "held by rev-1" in desk.run("publish", "notifications.role.qa", "for the role").stdout
+    desk.json("send", "rev-1", "the last")
+    lines = tail.communicate(timeout=30)[0].splitlines()
+    assert sorted(line.split("  ")[-1] for line in lines) == [
+        "for the role",
+        r"red \x1b[31m alert",
+        "the last",
+    ]
+    assert desk.reviewer.wait_for("the last")  # Watching took nothing.
+
+
+def test_tail_with_no_topic_shows_a_message_but_not_its_relay(desk):
+    tail = desk.start("tail", "--json", "--count", "2")
+    assert "Watching" in tail.stderr.readline()
+    sent = [desk.json("send", "rev-1", text, "--wait")["event_id"] for text in ("one", "two")]
+    lines = tail.communicate(timeout=30)[0].splitlines()
+    assert [json.loads(line)["envelope"]["event_id"] for line in lines] == sent
+
+
+def test_a_title_stays_text_in_the_table_at_a_terminal(desk):
+    session_id = str(uuid.uuid4())
+    desk.session(session_id, "[red]x[/]:smile:")
+    terminal = Terminal(
+        desk.sandbox, ["sh", "-c", '"$@"; read _', "sh", *desk.sandbox.command("cli", "sessions")]
+    )
+    assert eventually(lambda: "[red]x[/]:smile:" in terminal.screen())
+    assert session_id in terminal.screen()
+
+
+@pytest.mark.parametrize("arguments", [("send", "s", "hi"), ("sessions",), ("tail",)])
+def test_a_deployment_that_is_down_is_named_and_no_hub_starts(sandbox, arguments):
+    address = f"127.0.0.1:{free_port()}"
+    env = {"ENVOY_URL": f"http://{address}", "ENVOY_NATS_URL": f"nats://user:hunter2@{address}"}
+    done = sandbox.run(sandbox.command("cli", *arguments), env=env)
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert address in line
+    assert "hunter2" not in line
+    assert not (sandbox.state / "hub").exists()

@@ -1,0 +1,119 @@
+import json
+import os
+
+import pytest
+
+from envoy_channel import broker_program
+from envoy_channel.cli import allowance
+from envoy_channel.errors import EnvoyError
+from support.claude import TOOL, Terminal
+from support.installed import SHIM
+from support.installer_standin import Installer
+
+SETTINGS = {
+    "model": "héron",
+    "permissions": {"allow": ["Bash(ls)"], "deny": [TOOL + "envoy_publish"]},
+}
+
+
+@pytest.fixture
+def settings(sandbox):
+    path = sandbox.folder("home/.claude") / "settings.json"
+    path.write_text(json.dumps(SETTINGS))
+    return path
+
+
+def test_without_a_terminal_setup_asks_nothing_and_changes_no_settings(sandbox, settings):
+    done = sandbox.run([SHIM, "setup"], input="y\n")
+    assert done.returncode == 0
+    assert "?" not in done.stdout + done.stderr
+    assert json.loads(settings.read_text()) == SETTINGS
+
+
+@pytest.mark.parametrize(("keys", "allowed"), [(["y", "Enter"], True), (["Enter"], False)])
+def test_at_a_terminal_setup_allows_the_tools_only_on_a_yes(sandbox, settings, keys, allowed):
+    terminal = Terminal(sandbox, ["sh", "-c", '"$0" setup; read _', SHIM])
+    terminal.wait_for_screen("[y/N]")
+    terminal.press(*keys)
+    terminal.wait_for_screen("Ready.")
+    rules = json.loads(settings.read_text())["permissions"]["allow"]
+    assert (TOOL + "envoy_send" in rules) == allowed
+
+
+def test_allowing_keeps_the_persons_choices_and_leaves_slack_asking(sandbox, settings):
+    link = sandbox.tmp / "link.json"
+    link.symlink_to(settings)
+    settings.chmod(0o640)
+    allowance.grant(str(link))
+    written = json.loads(settings.read_text())
+    added = written["permissions"]["allow"][1:]
+    del written["permissions"]["allow"][1:]
+    assert written == SETTINGS
+    assert TOOL + "envoy_send" in added
+    assert not {TOOL + "envoy_publish", TOOL + "slack_post"} & set(added)
+    assert link.is_symlink()
+    assert settings.stat().st_mode & 0o777 == 0o640
+    assert allowance.missing(str(link)) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_settings_saved_by_another_editor_read_like_clean_ones(settings, encoding):
+    clean = allowance.missing(str(settings))
+    settings.write_text(json.dumps(SETTINGS, indent=1) + "\n\n", encoding, newline="\r\n")
+    assert allowance.missing(str(settings)) == clean
+
+
+@pytest.mark.parametrize("text", ["{ // mine\n}", "[]", '{"permissions": {"allow": "all"}}'])
+def test_settings_that_cannot_be_understood_are_left_as_they_are(settings, text):
+    settings.write_text(text)
+    with pytest.raises(EnvoyError, match=str(settings)):
+        allowance.grant(str(settings))
+    assert settings.read_text() == text
+
+
+def test_the_driver_is_installed_when_asked_for_and_only_once(sandbox):
+    installer = Installer(sandbox)
+    sandbox.run([SHIM, "run", "--help"]).check_returncode()
+    assert "Claude Code was not found" in sandbox.run([SHIM, "run", "hello"]).stderr
+    assert installer.installs() == ["requirements.txt"]
+    for _ in range(2):
+        sandbox.run([SHIM, "setup", "--driver"]).check_returncode()
+    assert installer.installs() == ["requirements.txt", "driver.txt"]
+
+
+@pytest.fixture
+def no_broker(sandbox, monkeypatch):
+    (sandbox.bin / "nats-server").unlink()
+    monkeypatch.setattr(broker_program, "SYSTEM_FOLDERS", ())
+    return {**sandbox.env, "PATH": str(sandbox.bin)}
+
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\nPATH={os.defpath}\n{body}\n")
+    path.chmod(0o755)
+
+
+def test_a_missing_broker_is_named_with_its_install_command(no_broker):
+    with pytest.raises(EnvoyError, match=r"nats-server is not installed.* install nats-server`"):
+        broker_program.ensure(no_broker, print)
+
+
+def test_a_broker_in_the_project_is_never_run(sandbox, no_broker, monkeypatch):
+    script(sandbox.project / "nats-server", "")
+    monkeypatch.chdir(sandbox.project)
+    assert broker_program.find({**no_broker, "PATH": ".:"}) is None
+
+
+def test_a_broker_that_is_too_old_is_refused(sandbox):
+    script(sandbox.tmp / "old", "echo nats-server: v2.9.9")
+    with pytest.raises(EnvoyError, match=r"is 2\.9\.9, and 2\.9\.10 or later is needed"):
+        broker_program.checked_version(str(sandbox.tmp / "old"))
+
+
+def test_a_download_that_fails_gives_apts_reason_and_leaves_nothing(sandbox, no_broker):
+    script(sandbox.bin / "apt-get", "echo 'E: Failed to fetch it.' >&2; exit 100")
+    script(sandbox.bin / "dpkg-deb", "")
+    with pytest.raises(EnvoyError, match=r"E: Failed to fetch it\. Install"):
+        broker_program.ensure(no_broker, print)
+    assert not any((sandbox.home / ".cache/claude-envoy/broker").iterdir())
