@@ -19,6 +19,8 @@ class Frame(NamedTuple):
     delivered: int
     stored_at: int
     gap: bool
+    epoch: str | None = None
+    """Our hub only: the registration that this run of the relay serves."""
 
 
 def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
@@ -33,6 +35,7 @@ def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
             int(headers["Envoy-Delivered"]),
             milliseconds(headers["Envoy-Stored-At"]),
             headers.get("Envoy-Gap") == "true",
+            headers.get("Envoy-Epoch"),
         )
     except (KeyError, ValueError):
         return None

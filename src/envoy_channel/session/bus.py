@@ -36,6 +36,8 @@ class Bus:
     """Subscriptions outlast connections. What is published while there is none is dropped."""
 
     def __init__(self, link: Link, name: str) -> None:
+        self.on_dialled: Callable[[], None] = lambda: None
+        """Called for each new connection, before anything can arrive on it."""
         self.on_connected: Callable[[], None] = lambda: None
         """Called once the server is known to have every subscription."""
         self.on_failed: Callable[[], None] = lambda: None
@@ -94,6 +96,7 @@ class Bus:
         client = await self._dial(deployment, lost)
         try:
             self._client = client
+            self.on_dialled()
             for subject, handler in list(self._handlers.items()):
                 await self.subscribe(subject, handler)
             await _flush(client)

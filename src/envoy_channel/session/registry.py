@@ -44,9 +44,10 @@ class Registry:
         """The time on the listener's clock, as far as its answers have shown it."""
         return now_ms() + self._skew
 
-    def new_epoch(self) -> None:
+    def new_epoch(self) -> str:
         """Makes the next registration restart the relay at what is unacknowledged."""
         self._epoch = str(uuid.uuid4())
+        return self._epoch
 
     async def listed(self) -> Json:
         """The listener's row for this session; empty for a session that it does not know."""

@@ -24,9 +24,9 @@ REPLIES_KEPT = 16
 
 class Relay:
     def __init__(self, session_id: str, bus: Bus, store: Store, intake: Intake) -> None:
+        self.epoch = ""
         self.epoch_began = 0.0
         """On the listener's clock. What was stored before it is late."""
-        self.frames_received = 0
         self._inbox = subjects.inbox(session_id)
         self._bus, self._store, self._intake = bus, store, intake
         self._open: dict[tuple[str, int], _OpenFrame] = {}
@@ -34,10 +34,6 @@ class Relay:
         self._closed = False
         # A gap can be reported by a registration's answer and by the first frame, in either order.
         self._gap_answered = self._gap_framed = False
-
-    @property
-    def open_frames(self) -> int:
-        return len(self._open)
 
     async def on_frame(self, message: Msg) -> None:
         reply, frame = message.reply, frames.read_frame(message.headers)
@@ -47,7 +43,10 @@ class Relay:
         if self._closed:
             await self._bus.publish(reply, frames.NAK)
             return
-        self.frames_received += 1
+        if frame.epoch and frame.epoch != self.epoch:
+            # Meant for an earlier connection, which missed the frames before it. Our
+            # registration has them all sent again, in order.
+            return
         await self._bus.publish(reply, frames.RECEIVED)
         self._watch_stream(frame)
         if same := self._open.get((frame.stream_id, frame.seq)):

@@ -81,7 +81,8 @@ class Tenure:
         self._live = Live(session_id, self._bus, self._intake, self.registry.clock)
         self._replay = Replay(session_id, link, store, self._intake)
         self.topics = Topics(link, store, self._bus, self._live, self.registry, self._replay)
-        self._bus.on_connected, self._bus.on_failed = self._connected, self.attempted.set
+        self._bus.on_dialled, self._bus.on_connected = self._dialled, self._due.set
+        self._bus.on_failed = self.attempted.set
         self.registry.on_answer = self._answered
         mailbox.on_spool_change = self._report_due.set
 
@@ -131,11 +132,10 @@ class Tenure:
 
     # Registration.
 
-    def _connected(self) -> None:
-        self.registry.new_epoch()
+    def _dialled(self) -> None:
+        self._relay.epoch = self.registry.new_epoch()
         self._relay.epoch_began = self.registry.clock()
         self._live.catching_up = True
-        self._due.set()
 
     async def _keep_registered(self) -> NoReturn:
         heartbeat, retry = self._shared.profile.heartbeat_seconds, FIRST_RETRY_SECONDS

@@ -40,8 +40,8 @@ class Verdict(NamedTuple):
 def check(stored, outputs):
     """Both are by receiver: the messages stored for it, and its processes' outputs in order."""
     counts = Counter()
-    for receiver, expected in stored.items():
-        expected, last, highest = set(expected), {}, {}
+    for receiver, messages in stored.items():
+        expected, last, highest = set(messages), {}, {}
         for output in outputs[receiver]:
             for message, event_id in output.showings:
                 if message not in expected:
