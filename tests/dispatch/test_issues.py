@@ -19,9 +19,16 @@ def test_an_issue_is_created_with_all_that_was_given(dispatch, server):
         f"--components-json={json.dumps(components)}",
     )
     assert sent(server) == {
-        **{"project": "OPS", "title": "Audit", "parent": "OPS-1", "blocked_by": ["OPS-1"]},
-        **{"labels": ["a", "b"], "priority": 0, "assignee": "lead@example.com"},
-        **{"repo": "acme/infra", "spec": "#Audit", "components": components},
+        "project": "OPS",
+        "title": "Audit",
+        "parent": "OPS-1",
+        "blocked_by": ["OPS-1"],
+        "labels": ["a", "b"],
+        "priority": 0,
+        "assignee": "lead@example.com",
+        "repo": "acme/infra",
+        "spec": "#Audit",
+        "components": components,
     }
     created, related, advice = said.splitlines()
     assert (
@@ -75,8 +82,13 @@ def test_an_update_sends_only_what_changes_and_merges_links(dispatch, server, wo
         "--external-link https://example.com/2 --external-link https://example.com/1 --clear-labels"
     )
     assert sent(server) == {
-        **{"status": "testing", "priority": None, "parent": None, "repo": None, "route": ""},
-        **{"labels": [], "external_links": [old, {"url": "https://example.com/2"}]},
+        "status": "testing",
+        "priority": None,
+        "parent": None,
+        "repo": None,
+        "route": "",
+        "labels": [],
+        "external_links": [old, {"url": "https://example.com/2"}],
     }
     assert said.startswith("OPS-1: status todo -> testing; labels -> none; priority -> none; ")
     said = dispatch("issue-update --issue OPS-1 --before OPS-2 --priority 0 --clear-external-links")
@@ -219,8 +231,12 @@ def test_a_result_is_recorded_and_listed(dispatch, server, world):
     )
     assert said.startswith("Recorded pass for check c1") and said.endswith("\n- c1:  pass\n")
     assert sent(server) == {
-        **{"check": "c1", "role": "tester", "verdict": "pass", "commit": COMMIT},
-        **{"negative_control": "Broke it", "screenshots": ["dispatch://OPS-1/artifact/a"]},
+        "check": "c1",
+        "role": "tester",
+        "verdict": "pass",
+        "commit": COMMIT,
+        "negative_control": "Broke it",
+        "screenshots": ["dispatch://OPS-1/artifact/a"],
     }
     assert dispatch("results --issue OPS-1").splitlines()[1:] == [
         f"- c1 [before_merge] It works · pass at {COMMIT} by tester (current)",

@@ -73,9 +73,9 @@ def excerpt(page: str, token: str) -> str:
     page = re.sub(
         r"(?i)\b(authorization\W*:\W*(?:bearer|basic|dpop)?|bearer)\s*[^\s\"']+",
         r"\1 [token]",
-        unescape(page),
+        one_line(unescape(page)),
     )
-    return head(one_line(_without_runs(page, token)), _EXCERPT)
+    return head(_without_runs(page, token), _EXCERPT)
 
 
 def _without_runs(text: str, token: str) -> str:

@@ -54,7 +54,7 @@ def related_check(
     if found:
         lines.append(f"Related check ({how}): {counted(len(found), 'item')} to read first:")
         lines += [hit_line(hit, dashboard) for hit in found]
-    if titles and isinstance(titles, list):
+    if titles:
         lines += [
             "Issues with a similar title:",
             *(candidate_line(one, dashboard) for one in titles),
@@ -70,8 +70,6 @@ def related_check(
 
 
 def candidate_line(issue: Json, dashboard: str) -> str:
-    if "owner" in issue:
-        return hit_line(issue, dashboard)
     return one_line(
         f"- {issue['key']} [{issue['status']}] {issue['title']} · {dashboard}{issue['href']}"
     )

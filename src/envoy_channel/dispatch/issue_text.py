@@ -10,6 +10,7 @@ from envoy_channel.dispatch.summaries import actor_name
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.text import counted, one_line
 
+_EVENT_FACTS = ("name", "child_key", "from", "to", "status", "reason", "verdict")
 _ROUTE_TROUBLE = {"no_holder": "reaches nobody", "unknown": "may reach nobody"}
 
 
@@ -36,8 +37,6 @@ def issue_row(issue: Json, titles: Mapping[str, str]) -> str:
 
 def issue_summary(issue: Json, dashboard: str, titles: Mapping[str, str]) -> list[str]:
     claim, repository = issue.get("claim"), issue.get("repo") or issue.get("resolved_repo")
-    if isinstance(repository, dict):
-        repository = repository.get("repo")
     facts = {
         "Title": issue["title"],
         "Key": issue["key"],
@@ -119,8 +118,9 @@ def _event_row(event: Json) -> str:
     )
     if kind in ("ask", "comment", "message") and "id" in payload:
         row += f" · {kind} {payload['id']}"
-    elif detail := payload.get("name") or payload.get("status"):
-        row += f" · {detail}"
+    else:
+        facts = (f"{key} {payload[key]}" for key in _EVENT_FACTS if payload.get(key))
+        row = " · ".join([row, *facts])
     return hanging(f"{one_line(row)}\n{event_words(event)}")
 
 

@@ -68,7 +68,11 @@ def attach(call: Call, holder: Ref, text: str, pictures: list[Picture]) -> str:
     lines = []
     for picture in pictures:
         path = *holder.holder_path, "artifacts"
-        stored = call.upload(path, {"name": picture.name}, picture.mime, picture.data)
+        try:
+            stored = call.upload(path, {"name": picture.name}, picture.mime, picture.data)
+        except DispatchError as error:
+            error.adding(f"That was the upload of {picture.name}; your text was not posted.")
+            raise
         lines.append(
             _line(picture, holder, stored["artifact"]["slug"], stored["version"]["number"])
         )

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # A server may close an idle connection just as a write goes out, leaving its outcome unknown.
 _REUSE_SECONDS = 0.5
+# Loading the system's certificates is slow, so threads that start together take turns at it.
+_loading_trust = threading.Lock()
 
 
 def run(exchange: Exchange[T]) -> T:
@@ -70,7 +72,8 @@ class Connections:
         except (ValueError, http.client.InvalidURL) as error:
             raise NoAnswer(f"not a usable URL: {error}", may_have_arrived=False) from error
         response = _Attempt(connection, url, request).finish()
-        self._idle[url[:2]] = connection, time.monotonic()
+        if self._idle.setdefault(url[:2], (connection, time.monotonic()))[0] is not connection:
+            connection.close()
         return response
 
     def _connection(self, url: SplitResult) -> http.client.HTTPConnection:
@@ -82,7 +85,8 @@ class Connections:
         # The port is always given, or the end of an IPv6 address would be taken for one.
         if url.scheme == "https":
             port = url.port or 443
-            return http.client.HTTPSConnection(url.hostname or "", port, context=_trust())
+            with _loading_trust:
+                return http.client.HTTPSConnection(url.hostname or "", port, context=_trust())
         return http.client.HTTPConnection(url.hostname or "", url.port or 80)
 
 

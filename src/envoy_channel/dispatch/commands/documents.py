@@ -69,6 +69,7 @@ class Artifact(Command):
             answer = call.write("POST", path, {**fields, "content": self._markdown})
         else:
             answer = call.upload(path, fields, self._mime(), self._data)
+            call.wrote = True
         artifact = answer["artifact"]
         call.details["artifact"] = artifact["id"]
         stored = holder._replace(document=artifact["slug"])
