@@ -108,9 +108,13 @@ def test_comments_and_messages(hub, agent):
         "handoff-write --issue INBOX-1 --phase plan --body {}",
         "handoff-read --issue INBOX-1 --phase plan",
         "results --issue INBOX-1",
+        "plan-approve --issue INBOX-1 --version 1",
+        'doc-edit --issue INBOX-1 --ops-json [{"op":"delete","find":"a"}]',
+        "ask --question Which? --image picture.png",
         "architecture-sync --project INBOX",
     ],
 )
 def test_a_command_that_the_hub_does_not_serve_says_so(hub, command):
     (hub.sandbox.project / "large.bin").write_bytes(bytes(8 << 20))
+    (hub.sandbox.project / "picture.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(64))
     assert "hub does not serve" in dispatch(hub.sandbox, "asker", *command.split(), status=1)

@@ -14,8 +14,9 @@ import pytest
 
 from envoy_channel.hub.asks import desktop
 from support.asks import api, ask, event
-from support.hub import Hub
-from support.sandbox import eventually
+from support.broker import Broker
+from support.hub import Client, Hub
+from support.sandbox import eventually, free_port
 
 GO = {"text": "go", "expected_edited_at": None}
 ASKS = "/api/v1/issues/INBOX-1/asks"
@@ -139,3 +140,39 @@ def test_on_macos_the_question_is_an_argument_and_never_script(sandbox):
     _, _, script, *arguments = desktop.command(env, asked, 0)
     assert arguments == ["--", "Claude asks", question]
     assert "shell" not in script
+
+
+def test_after_clear_the_new_session_gets_the_answer_and_may_reply(hub):
+    old = hub.receiver()
+    question = ask(hub, "Ship?", session=old.id)
+    sent = hub.person.post(f"/api/v1/agents/{old.id}/messages", {"body": "Status?"}).json()
+    old.vanish()
+    new = hub.receiver(
+        previous_session_id=old.id, client_instance_id=old.fields["client_instance_id"]
+    )
+    hub.person.post(f"/api/v1/asks/{question}/answer", GO)
+    new.wait_for("INBOX-1 ask answered: go")
+    reply = api(hub, "POST", f"/messages/{sent['id']}/reply", new.id, attempt=1, body="Fine")
+    assert reply["in_reply_to"] == sent["id"]
+
+
+def test_in_a_team_one_hub_keeps_the_asks_and_the_answer_arrives_through_any(sandbox):
+    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.folder("stream")}" }}')
+    tokens = {"ENVOY_API_TOKEN": "s" * 20, "ENVOY_PERSON_TOKEN": "p" * 20}
+
+    def serve(*options):
+        address = f"127.0.0.1:{free_port()}"
+        words = ("hub", "serve", "--nats", broker.url, "--listen", address, *options)
+        sandbox.start(sandbox.command("cli", *words), env=tokens)
+        client = Client(sandbox, f"http://{address}", "s" * 20, nats_url=broker.url)
+        eventually(lambda: Hub.healthy(client), 60)
+        return client
+
+    named, other = serve("--asks", sandbox.root / "asks"), serve()
+    assert other.get("/api/v1/inbox").json()["code"] == "NOT_SERVED"
+    session = other.receiver("asker")
+    route = f"/api/v1/asks/{ask(named, 'Ship?')}/answer"
+    body = {**GO, "actor": {"kind": "user", "id": "user@example.com"}}
+    Client(sandbox, named.url, "p" * 20).post(route, body)
+    assert event(session.wait_for("INBOX-1 ask answered: go"))["actor"] == body["actor"]
+    assert (sandbox.root / "asks" / "asks.db").exists()

@@ -16,11 +16,10 @@ from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Exchange, Json, Request
 from envoy_channel.protocol.text import age, counted, head, one_line
-from envoy_channel.settings import credentials, dispatch
+from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 from envoy_channel.transport import blocking
 
-PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
 _SHORT_ID = 8
 
 
@@ -65,7 +64,7 @@ def answer(ask_id: str, words: tuple[str, ...], note: str | None, as_json: bool)
         "selected": selected,
         "text": text,
         "expected_edited_at": ask["edited_at"],
-        "actor": {"kind": "user", "id": getpass.getuser()},
+        "actor": {"kind": "user", "id": _login()},
     }
     answered = blocking.run(client.write("POST", ("asks", ask["id"], "answer"), body))
     if as_json:
@@ -163,19 +162,24 @@ def _server(*, as_person: bool) -> DispatchServer:
         )
     if not as_person:
         return found
-    # A file only: a token in a variable would be inherited by every agent started from this shell.
-    named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
-    if not (token := credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE"))):
+    if not (token := connect.team_person_token(env)):
         raise EnvoyError(
-            f"set {PERSON_TOKEN_FILE} to a file that holds the person token of {found.url}. "
-            "If that is Legion's Dispatch, use its dashboard"
+            f"set {connect.PERSON_TOKEN_FILE} to a file that holds the person token of "
+            f"{found.url}. If that is Legion's Dispatch, use its dashboard"
         )
     return found._replace(token=token)
 
 
+def _login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # In a container, a user may have no name.
+        return None
+
+
 def _new_code(server: DispatchServer) -> Exchange[Json]:
     headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
-    body = json.dumps({"person": getpass.getuser()}).encode()
+    body = json.dumps({"person": _login()}).encode()
     request = Request("POST", f"{server.url}/page/link", headers, body, 10.0)
     response = yield request
     made = parsed(response)

@@ -2,15 +2,13 @@
 
 import asyncio
 import html
-import logging
 import shutil
 import subprocess
 from collections.abc import Mapping
 
+from envoy_channel.hub.tasks import wait_set
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.text import head, one_line, printable
-
-log = logging.getLogger(__name__)
 
 _SECONDS_APART = 2.0
 _SECONDS_TO_SHOW = 10.0
@@ -51,17 +49,12 @@ class Desktop:
             self._asks.append(event["payload"])
             self._asked.set()
 
-    async def run(self) -> None:
-        while True:
-            await self._asked.wait()
-            self._asked.clear()
-            asks, self._asks = self._asks, []
-            if argv := command(self._env, asks[0], len(asks) - 1):
-                try:
-                    await self._show(argv)
-                except OSError as error:
-                    log.warning("no desktop notification: %s", error)
-            await asyncio.sleep(_SECONDS_APART)
+    async def show_next(self) -> None:
+        await wait_set(self._asked, None)
+        asks, self._asks = self._asks, []
+        if argv := command(self._env, asks[0], len(asks) - 1):
+            await self._show(argv)
+        await asyncio.sleep(_SECONDS_APART)
 
     async def _show(self, argv: list[str]) -> None:
         quiet = subprocess.DEVNULL

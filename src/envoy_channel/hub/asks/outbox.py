@@ -4,12 +4,10 @@ A row is deleted only once the bus has stored it. A crash in between publishes i
 bus drops that repeat by its key.
 """
 
-import asyncio
 import json
 import logging
 from typing import cast
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.hub import services
 from envoy_channel.hub.asks.desk import Desk
 from envoy_channel.hub.asks.store import Store
@@ -18,25 +16,14 @@ from envoy_channel.protocol.envelope import Envelope
 log = logging.getLogger(__name__)
 
 _BATCH = 100
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 5.0
 
 
-async def run(desk: Desk, hub: services.Services) -> None:
-    """Until cancelled. The first pass sends what an earlier process left behind."""
-    pause = _FIRST_PAUSE
-    while True:
-        written = desk.next_write()
-        try:
-            while desk.exists and await _send_batch(desk, hub):
-                pause = _FIRST_PAUSE
-        except EnvoyError as error:
-            if pause == _FIRST_PAUSE:
-                log.warning("answers and other events wait in the outbox: %s", error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
-        else:
-            await written.wait()
+async def drain(desk: Desk, hub: services.Services) -> None:
+    """Send all that is queued, by an earlier process too, and wait for the next write."""
+    written = desk.next_write()
+    while desk.exists and await _send_batch(desk, hub):
+        pass
+    await written.wait()
 
 
 async def _send_batch(desk: Desk, hub: services.Services) -> bool:

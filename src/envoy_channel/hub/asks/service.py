@@ -13,6 +13,7 @@ from envoy_channel.hub.asks.desk import Desk
 from envoy_channel.hub.asks.desktop import Desktop
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.hub.services import Services
+from envoy_channel.hub.tasks import persist
 from envoy_channel.protocol.asks import NOT_SERVED
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -27,17 +28,18 @@ async def open_desk(hub: Services) -> AsyncIterator[Desk | None]:
         yield None
         return
     desk = Desk(hub)
+    jobs = {"publishing events": lambda: outbox.drain(desk, hub)}
+    if hub.site.local and hub.site.env.get("ENVOY_DESKTOP_NOTIFICATIONS") != "0":
+        desktop = Desktop(hub.site.env)
+        desk.on_event = desktop.on_event
+        jobs["desktop notifications"] = desktop.show_next
+    tasks = [asyncio.create_task(persist(what, job)) for what, job in jobs.items()]
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(outbox.run(desk, hub))]
-            if hub.site.local and hub.site.env.get("ENVOY_DESKTOP_NOTIFICATIONS") != "0":
-                desktop = Desktop(hub.site.env)
-                desk.on_event = desktop.on_event
-                tasks.append(group.create_task(desktop.run()))
-            yield desk
-            for task in tasks:
-                task.cancel()
+        yield desk
     finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         await desk.close()
 
 

@@ -44,7 +44,6 @@ _HEADERS = {
 }
 _HOLD_SECONDS = 20
 _LOOK_AGAIN_SECONDS = 3  # A session that was killed announces nothing.
-_LEAST_PAUSE_SECONDS = 0.1
 
 
 class Page:
@@ -53,6 +52,7 @@ class Page:
         self._desk = desk
         self._codes = access.Secrets(access.CODE_SECONDS)
         self._keys = access.Secrets(access.KEY_SECONDS)
+        self._rest_until = 0.0
 
     def routes(self) -> list[Route]:
         table: list[tuple[str, str, Handler]] = [
@@ -75,7 +75,7 @@ class Page:
             host, url = request.headers.get("host", ""), self._hub.site.url
             try:
                 if not access.is_our_host(host, url):
-                    raise Refusal(421, "WRONG_HOST", f"this page is served at {url} only")
+                    raise Refusal(421, "WRONG_HOST", f"this hub's address (its --url) is {url}")
                 if not access.is_our_origin(request.headers.get("origin"), host, url):
                     raise Refusal(403, "WRONG_ORIGIN", "other sites cannot use this page")
                 response = await handler(request)
@@ -133,6 +133,8 @@ class Page:
         query = request.query_params
         deadline = time.monotonic() + (_HOLD_SECONDS if query.get("hold") else 0)
         while True:
+            if query.get("hold"):
+                await asyncio.sleep(self._rest_until - time.monotonic())
             change = await self._hub.wait_for_change(0)
             state = await self._snapshot(self._person(request), query.get("issue"))
             version = hashlib.sha256(state).hexdigest()[:32]
@@ -141,15 +143,19 @@ class Page:
                 return Response(body, media_type="application/json")
             if time.monotonic() >= deadline or await request.is_disconnected():
                 return Response(status_code=204)
-            await asyncio.sleep(_LEAST_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._hub.wait_for_change(change), _LOOK_AGAIN_SECONDS)
 
     async def _snapshot(self, person: str, issue: str | None) -> bytes:
+        began = time.monotonic()
         stored = await self._require_desk().work(lambda store: records.read(store, issue))
         sessions = await self._hub.sessions(stopped=True)
         mail = await self._hub.recent_mail(records.RECENT)
-        return encode(view.state(person, stored, sessions, mail)).encode(errors="replace")
+        state = encode(view.state(person, stored, sessions, mail)).encode(errors="replace")
+        # On a busy hub there is always news. Resting keeps a page to a tenth of the hub's time.
+        ended = time.monotonic()
+        self._rest_until = ended + min(max(9 * (ended - began), 0.05), 1.0)
+        return state
 
 
 def _key(request: Request) -> str:

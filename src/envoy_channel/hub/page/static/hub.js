@@ -67,7 +67,7 @@ export async function watch(issue, show, report) {
       }
       report(null);
       held = true;
-      await pause(document.hidden ? 2000 : 100);
+      if (document.hidden) await pause(2000);
     } catch (error) {
       if (error instanceof SignedOut) throw error;
       report(error);
