@@ -1,4 +1,4 @@
-"""The hub's asks: each route over HTTP, on a new hub and on one with 10,000 issues and open asks."""
+"""Asks over HTTP, on a new hub and on one with 10,000 issues and as many open asks."""
 
 import itertools
 import random

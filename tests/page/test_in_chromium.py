@@ -1,6 +1,7 @@
 """The page in the real Chromium, on the real hub."""
 
 import http.server
+import re
 import threading
 
 import httpx
@@ -172,6 +173,8 @@ def test_everything_works_by_keyboard_and_an_update_keeps_focus_and_typing(hub, 
     tab_to(button(page, "Yes"))
     keys.press("Enter")
     assert answer_to(hub, second) == (["Yes"], None)
+    expect(page.locator(".ask")).to_have_count(0)
+    expect(page.locator(".letter", has_text="Why?")).to_have_text([re.compile("Pending.*Delete")])
 
 
 def test_a_click_does_not_land_on_a_question_that_moved_or_changed(hub, page):

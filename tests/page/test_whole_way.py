@@ -1,5 +1,7 @@
 """With no settings: the real Claude Code asks, a person clicks, and the model reads the answer."""
 
+import re
+
 from playwright.sync_api import expect
 
 from support.asks import at_terminal, chromium
@@ -12,7 +14,7 @@ ASK = 'dispatch ask --question "Rotate the key today?" --option Today --option F
 def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox):
     claude = Claude(sandbox)
     claude.model.on("rotate it", Call("Bash", {"command": ASK}), Text("I asked and will wait."))
-    terminal = claude.open("--name", "api work", "--allowedTools", "Bash")
+    terminal = claude.open("--name", "api work", "--allowedTools", "Bash(dispatch:*)")
     terminal.submit("rotate it")
     claude.model.wait_for("on INBOX-1")
     terminal.wait_for_screen("I asked and will wait.")
@@ -29,3 +31,12 @@ def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox)
         woken = claude.model.wait_for("Friday - after the release")
         assert "ask.answered" in woken.new_text
         expect(page.locator(".letter", has_text="after the release")).to_contain_text("Delivered")
+
+        page.get_by_role("button", name="api work").click()
+        page.get_by_label("Message to api work").fill("Is staging done?")
+        page.keyboard.press("Enter")
+        told = claude.model.wait_for("Is staging done?").new_text
+        hinted = re.search(r"dispatch message --in-reply-to \S+ --body", told)[0]
+        claude.model.on("reply now", Call("Bash", {"command": f"{hinted} Nearly"}), Text("sent"))
+        terminal.submit("reply now")
+        expect(page.locator(".bubble").last).to_have_text("Nearly")

@@ -1,4 +1,4 @@
-"""The two sides of an ask on the real hub: an agent's `dispatch`, a person's terminal and browser."""
+"""Both sides of an ask on the real hub: an agent's `dispatch`, a person's terminal and browser."""
 
 import contextlib
 import json

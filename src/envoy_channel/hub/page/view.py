@@ -23,8 +23,14 @@ _MOST_STOPPED = 20
 def state(person: str, stored: Records, sessions: Sequence[Json], mail: Sequence[Mail]) -> Json:
     names = _Names(person, sessions)
     receipts = {each.receipt["event_id"]: each.receipt["state"] for each in mail}
-    entries = [_writing(writing, names, receipts) for writing in stored.writings]
-    entries += filter(None, (_letter(each, names) for each in mail))
+    # A direct message is shown from the store, where it is whole, and a comment that reached a
+    # session is shown as that mail. So each appears once, and with its receipt.
+    direct = {each["envelope_id"] for writing in stored.writings for each in writing["deliveries"]}
+    entries = [_letter(each, names) for each in mail if each.receipt["event_id"] not in direct]
+    mailed = {entry.get("record") for entry in entries}
+    entries += [
+        _writing(each, names, receipts) for each in stored.writings if each["id"] not in mailed
+    ]
     issue = stored.issue
     return {
         "person": printable(person),
@@ -118,44 +124,46 @@ def _writing(writing: Json, names: _Names, receipts: Json) -> Json:
     }
 
 
-def _letter(mail: Mail, names: _Names) -> Json | None:
+def _letter(mail: Mail, names: _Names) -> Json:
     envelope, receipt = mail
-    text = envelope.get("payload") or envelope.get("payload_summary", "")
+    source = envelope.get("source", "unknown")
     if session := envelope.get("source_session"):
         sender = names.session(session, envelope.get("sender", {}).get("title"))
-    elif envelope.get("source") == "human":
+    elif source == "human":
         sender = {"kind": "person", "name": "A person"}
     else:
-        sender = {"kind": "service", "name": printable(envelope.get("source", "unknown"))}
-    entry: Json = {
+        sender = {"kind": "service", "name": printable(source)}
+    # A service's payload is data for the model; its summary is what was written for people.
+    whole = envelope.get("payload") if source in ("agent", "human") else None
+    return {
         "id": f"{receipt['event_id']} {receipt['recipient']}",
         "from": sender,
         "to": names.session(receipt["recipient"]),
         "at": envelope.get("issued_at") or receipt["stored_at"],
-        "text": printable(head(text, _LONGEST_MAIL, "… (cut here)")),
+        "text": _cut(whole or envelope.get("payload_summary", "")),
         "receipt": receipt["state"],
+        **(_event(envelope, names) if source == "dispatch" else {}),
     }
-    if envelope.get("source") != "dispatch":
-        return entry
-    told = _event(envelope, names)
-    return None if told is None else {**entry, **told}
 
 
-def _event(envelope: Envelope, names: _Names) -> Json | None:
-    """An event in words. None for a direct message, which is shown from the store."""
-    summary = {"text": printable(envelope.get("payload_summary", ""))}
+def _event(envelope: Envelope, names: _Names) -> Json:
+    """Who did what, in the words that they wrote."""
     try:
-        event = json.loads(envelope["payload"])
-        if "delivery" in event:
-            return None
-        told = {**summary, "from": names.actor(event["actor"]), "issue_key": event["issue_key"]}
+        content = json.loads(envelope["payload"])
+        event = content.get("event", content)
         payload = event["payload"]
+        told = {"from": names.actor(event["actor"]), "issue_key": event["issue_key"]}
         if event["type"] == "ask.answered":
-            about, text = payload["question"], answer_text(payload["answer"])
-        elif "ask_question" in payload:
-            about, text = payload["ask_question"], payload["body"]
+            told.update(about=payload["question"], text=answer_text(payload["answer"]))
+        elif event["type"] in ("comment.created", "message.created", "message.answered"):
+            about = payload.get("ask_question", "")
+            told.update(about=about, text=payload["body"], record=str(payload["id"]))
         else:
             return told
-        return {**told, "about": printable(head(about, 200)), "text": printable(text)}
+        return {**told, "about": printable(head(told["about"], 200)), "text": _cut(told["text"])}
     except (ValueError, LookupError, TypeError, AttributeError):
-        return summary  # No longer kept whole, or published by another program.
+        return {}  # No longer kept whole, or published by another program.
+
+
+def _cut(text: str) -> str:
+    return printable(head(text, _LONGEST_MAIL, "… (cut here)"))
