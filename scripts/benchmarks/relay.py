@@ -90,6 +90,7 @@ def run(bench):
     row("Spawn to the first frame shown, full ledger", "ms", firsts)
     row("Peak memory under load, full ledger", "MiB", many, "peak", at_most=0.4)
     row("Idle memory, full ledger", "MiB", one, "idle", at_most=1.5)
+    row("The load driver's use of one core, 1 in flight", "%", one, "driver_busy", None)
     row("The load driver's use of one core, 64 in flight", "%", many, "driver_busy", None)
 
 
@@ -119,8 +120,7 @@ class Run:
         self.state = sandbox.data / f"replay-{self.id}.json"
         self.state.write_text(json.dumps({"ledger": ledger}))
         self.sent, self.shown, self.done = [], [], 0
-        self.received = asyncio.Event()
-        self.progress = asyncio.Event()
+        self.received, self.until = False, 0
 
     async def do(self, job, *arguments):
         self.bus = await nats.connect(self.nats_url)
@@ -149,10 +149,11 @@ class Run:
         await self.process.stdout.readline()
         self.process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         self.reader = asyncio.create_task(self.read_stdout())
-        while not self.received.is_set():  # Until it has subscribed. The copies are one message.
+        while not self.received:  # Until it has subscribed. The copies are one message.
             await self.publish(1)
             await asyncio.sleep(0.005)
-        await self.wait(lambda: self.shown and self.done)
+        while not (self.shown and self.done):
+            await asyncio.sleep(0.005)
         return (self.shown[0] - self.began) * 1000
 
     async def load(self, window, most):
@@ -165,21 +166,24 @@ class Run:
         self.done = 0
 
         began, busy = time.perf_counter(), time.process_time()
-        looked = now = began
-        while now < began + SECONDS and len(self.sent) < (most or float("inf")):
-            while len(self.sent) - self.done < window:
-                self.sent.append(time.perf_counter())
-                await self.publish(1 + len(self.sent))
-            await self.wait(lambda: len(self.sent) - self.done < window)
-            if (now := time.perf_counter()) > looked + 0.02:
-                looked, peak = now, max(peak, server.memory_info().rss)
-        await self.wait(lambda: self.done >= len(self.sent) <= len(self.shown))
-        elapsed, busy = time.perf_counter() - began, time.process_time() - busy
+        self.until, self.most = began + SECONDS, most or float("inf")
+        for _ in range(window):
+            await self.send_next()
+        while not self.done >= len(self.sent) <= len(self.shown):
+            await asyncio.sleep(0.02)
+            peak = max(peak, server.memory_info().rss)
+        elapsed = self.last_done - began
+        busy = (time.process_time() - busy) / (time.perf_counter() - began)
 
         # Strict, so a server that answers `done` without showing each frame once cannot score.
         waits = [(shown - sent) * 1000 for sent, shown in zip(self.sent, self.shown, strict=True)]
         latency = percentile(waits, 50), percentile(waits, 99)
-        return Load(self.done / elapsed, *latency, idle / 2**20, peak / 2**20, 100 * busy / elapsed)
+        return Load(self.done / elapsed, *latency, idle / 2**20, peak / 2**20, 100 * busy)
+
+    async def send_next(self):
+        if (now := time.perf_counter()) < self.until and len(self.sent) < self.most:
+            self.sent.append(now)
+            await self.publish(1 + len(self.sent))
 
     async def publish(self, sequence):
         event_id = f"f{sequence:031x}"
@@ -201,19 +205,14 @@ class Run:
     async def on_answer(self, message):
         if message.data == b"done":
             self.done += 1
-            self.progress.set()
+            self.last_done = time.perf_counter()
+            await self.send_next()
         elif message.data == b"received":
-            self.received.set()
+            self.received = True
 
     async def read_stdout(self):
         while data := await self.process.stdout.read(1 << 16):
             self.shown += [time.perf_counter()] * data.count(b"\n")
-            self.progress.set()
-
-    async def wait(self, condition):
-        while not condition():
-            self.progress.clear()
-            await self.progress.wait()
 
 
 def names(event_id):
