@@ -35,7 +35,14 @@ need_environment() {
     hash -r
 }
 
+# Not through `setup`, which leaves the broker out if the developer's settings name a deployment.
 need_broker() {
-    ENVOY_PYTHON=$PWD/.venv/bin/python XDG_CACHE_HOME=$PWD/.cache bin/claude-envoy setup </dev/null
+    XDG_CACHE_HOME=$PWD/.cache PYTHONPATH=src python -c '
+import os
+from envoy_channel import broker_program, errors
+try:
+    broker_program.ensure(os.environ, print)
+except errors.EnvoyError as error:
+    raise SystemExit(error)'
     PATH=$PATH:$PWD/.cache/claude-envoy/broker
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -18,12 +19,17 @@ def only_python(stranger, version):
         Path(folder, "python3").resolve() for folder in ("/usr/bin", "/usr/local/bin")
     ]
     if version:
-        pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-        unused = shutil.ignore_patterns("test", "site-packages", "*.a", "idlelib")
-        source = max(pyenv.glob(f"versions/{version}.*"))
-        copy = shutil.copytree(source, stranger.root / "python", symlinks=True, ignore=unused)
+        copy = copy_python(stranger, version, stranger.root / "python")
         (stranger.bin / "python3").symlink_to(copy / "bin" / "python3")
-        stranger.env["LD_LIBRARY_PATH"] = str(copy / "lib")
+
+
+def copy_python(stranger, version, folder):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    unused = shutil.ignore_patterns("test", "site-packages", "*.a", "idlelib")
+    shutil.copytree(max(pyenv.glob(f"versions/{version}.*")), folder, symlinks=True, ignore=unused)
+    libraries = [str(folder / "lib"), stranger.env.get("LD_LIBRARY_PATH")]
+    stranger.env["LD_LIBRARY_PATH"] = ":".join(filter(None, libraries))
+    return folder
 
 
 def complaint(done):
@@ -59,6 +65,14 @@ def test_an_old_python(stranger, version):
     with pytest.raises(ToolFailed, match=expected):
         server(stranger, checkout).call("envoy_whoami")
     hooks_are_silent(stranger, checkout)
+
+
+def test_an_old_python_beside_one_that_only_uv_knows(stranger):
+    checkout = stranger.clone("uv")
+    only_python(stranger, "3.9")
+    name = f"cpython-3.13.0-linux-{platform.machine()}-gnu"
+    copy_python(stranger, "3.13", stranger.home / ".local/share/uv/python" / name)
+    assert "Python 3.13" in stranger.succeed(checkout / "bin/claude-envoy", "setup")
 
 
 def test_no_python(stranger):

@@ -97,6 +97,12 @@ def test_an_environment_whose_python_was_removed_is_built_again(sandbox):
     assert sandbox.run([SHIM, "--version"]).stdout == VERSION
 
 
+def test_a_chosen_python_that_is_not_there_is_named(sandbox):
+    done = sandbox.run([SHIM, "sessions"], env={"ENVOY_PYTHON": sandbox.tmp / "gone"})
+    assert done.returncode == 1
+    assert f"ENVOY_PYTHON names no program: {sandbox.tmp}/gone" in done.stderr
+
+
 def test_a_cache_that_cannot_be_written_is_named(sandbox):
     Installer(sandbox)
     (sandbox.home / ".cache").touch()

@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     if program in programs.STANDARD_LIBRARY_ONLY and new_enough:
         programs.python_with_libraries = _environment
         return programs.run(program, arguments)
-    if program == "hook":  # The server says what is missing; a hook would say it on every prompt.
+    if program == "hook":  # The server says what is missing.
         return 0
     try:
         python = _environment(check=True)

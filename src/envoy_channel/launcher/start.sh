@@ -18,7 +18,17 @@ envoy_become() {
     exec "$envoy_python" -I -S -X "pycache_prefix=$envoy_bytecode" "$envoy_package/__main__.py" "$@"
 }
 
-[ -z "${ENVOY_PYTHON-}" ] || envoy_become "$ENVOY_PYTHON" "$envoy_program" "$@"
+# The server says what is missing; a hook would say it again on every prompt.
+envoy_give_up() {
+    [ "$envoy_program" != hook ] || exit 0
+    printf 'claude-envoy: %s\n' "$1" >&2
+    exit 1
+}
+
+if [ -n "${ENVOY_PYTHON-}" ]; then
+    command -v "$ENVOY_PYTHON" >/dev/null || envoy_give_up "ENVOY_PYTHON names no program: $ENVOY_PYTHON"
+    envoy_become "$ENVOY_PYTHON" "$envoy_program" "$@"
+fi
 
 read -r _ _ envoy_key _ <"$envoy_package/environment/requirements.txt"
 envoy_home=$envoy_cache/envs/$envoy_key
@@ -49,6 +59,4 @@ print(os.path.realpath(sys.executable))" </dev/null 2>/dev/null && return
 if envoy_python=$(envoy_find 11 || envoy_find 8); then
     envoy_become "$envoy_python" bootstrap "$envoy_program" "$@"
 fi
-[ "$envoy_program" != hook ] || exit 0
-echo "claude-envoy: Python 3.11 or later is needed and none was found. Install it, then try again." >&2
-exit 1
+envoy_give_up "Python 3.11 or later is needed and none was found. Install it, then try again."
