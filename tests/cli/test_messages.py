@@ -96,6 +96,7 @@ def test_stdin_saved_on_windows_gives_the_same_message(desk):
         (("send", "rev-1"), b"caf\xe9", "not UTF-8"),
         (("send", "rev-1"), b"x" * 2**21, "bytes"),
         (("send", "rev-1"), b"x" * (2**24 + 1), "more than 16 MiB"),
+        (("send", "rev-1", "hi", "--timeout", "nan"), b"", "--timeout"),
         (("publish", "team.*", "hi"), b"", "no wildcard"),
         (("tail", "a..b"), b"", "not a valid topic"),
     ],
@@ -154,7 +155,7 @@ def test_a_title_stays_text_in_the_table_at_a_terminal(desk):
         desk.sandbox, ["sh", "-c", '"$@"; read _', "sh", *desk.sandbox.command("cli", "sessions")]
     )
     assert eventually(lambda: "[red]x[/]:smile:" in terminal.screen())
-    assert session_id in terminal.screen()
+    assert session_id[:8] in terminal.screen()
 
 
 @pytest.mark.parametrize("arguments", [("send", "s", "hi"), ("sessions",), ("tail",)])

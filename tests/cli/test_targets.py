@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.cli.targets import MOST_LISTED, choose
+from envoy_channel.cli.targets import MOST_LISTED, choose, short_ids
 from envoy_channel.errors import EnvoyError
 
 
@@ -46,6 +46,14 @@ def test_a_title_cannot_capture_mail_meant_for_a_prefix():
 def test_part_of_a_title_is_suggested_and_never_chosen():
     with pytest.raises(EnvoyError, match=r"nearest are:\n  ab12"):
         choose("review", SESSIONS)
+
+
+def test_an_id_is_shortened_only_where_the_short_form_finds_it():
+    one, twin, other, titled = (
+        f"{start * 8}-0000-0000-0000-{end * 12}" for start, end in ("a1", "a2", "b1", "c1")
+    )
+    sessions = [*map(session, (one, twin, titled, "a-long-name")), session(other, "cccccccc")]
+    assert short_ids(sessions) == {other: "bbbbbbbb"}
 
 
 def test_an_empty_target_names_nobody():

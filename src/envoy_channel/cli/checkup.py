@@ -138,7 +138,8 @@ def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: Listen
             session.wait_connected()
             began = time.perf_counter()
             message = {"target_session": session.id, "message": "A test from claude-envoy doctor."}
-            session.card(run(listener.send(message))["event_id"])
+            expiry = {"expires_at": int((time.time() + 3 * PATIENCE) * 1000)}
+            session.card(run(listener.send(message | expiry))["event_id"])
             elapsed = (time.perf_counter() - began) * 1000
     except EnvoyError as error:
         return Finding("Round trip", "fault", str(error), fix)

@@ -1,6 +1,6 @@
 """`claude-envoy send` and `claude-envoy publish`."""
 
-import re
+import math
 import sys
 import time
 import uuid
@@ -23,7 +23,6 @@ MOST_READ = 16 * 2**20
 STILL_PENDING = 3
 """The exit status of a wait that ran out."""
 LONGEST_POLL = 30.0
-_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def _message_options(command: Command) -> Command:
@@ -57,6 +56,8 @@ def send(
     With no TEXT, or with -, the message is read from stdin. A wait that runs out exits with 3,
     and the message stays pending.
     """
+    if timeout is not None and math.isnan(timeout):
+        raise click.BadParameter("give a number of seconds", param_hint="--timeout")
     wait = wait or timeout is not None
     message = _message(text, fields)
     listener, speaker = connect.speaker()
@@ -124,7 +125,7 @@ def read_stdin() -> str:
 
 
 def _target(listener: Listener, given: str) -> Json:
-    if re.fullmatch(_UUID, given):  # The listener knows best, and a long list takes time.
+    if targets.is_uuid(given):  # The listener knows best, and a long list takes time.
         return {"session_id": given}
     return targets.choose(given, sessions.fetch(listener))
 

@@ -27,10 +27,12 @@ def show_json(data: object, *, indent: bool = True) -> None:
     click.echo(json.dumps(data, indent=2 if indent and sys.stdout.isatty() else None))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: str = "") -> None:
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: Sequence[str] = ()
+) -> None:
     """Columns fitted to the terminal; for a pipe, whole cells with tabs between them.
 
-    The column headed `whole` is never folded, so that it can be copied.
+    The columns headed by one of `whole` are never folded.
     """
     cells = [[printable(one_line(str(cell))) for cell in row] for row in rows]
     if not sys.stdout.isatty():
@@ -40,7 +42,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: s
     from rich.console import Console
     from rich.table import Column, Table
 
-    columns = (Column(heading, overflow="fold", no_wrap=heading == whole) for heading in headings)
+    columns = (Column(heading, overflow="fold", no_wrap=heading in whole) for heading in headings)
     drawn = Table(*columns, box=None, pad_edge=False)
     for row in cells:
         drawn.add_row(*row)

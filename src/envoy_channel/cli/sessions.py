@@ -1,5 +1,6 @@
 """`claude-envoy sessions`."""
 
+import sys
 import time
 
 import click
@@ -25,7 +26,9 @@ def sessions(everything: bool, as_json: bool) -> None:
         output.show_json(listed)
         return
     if listed:
-        output.table(HEADINGS, map(_cells, listed), whole="SESSION")
+        short = targets.short_ids(known) if sys.stdout.isatty() else {}
+        rows = [(short.get(row["session_id"], row["session_id"]), *_cells(row)) for row in listed]
+        output.table(HEADINGS, rows, whole=("SESSION", "STATE", "WAKEABLE", "PENDING"))
     else:
         output.note("No session is running.")
     if hidden := len(known) - len(listed):
@@ -52,7 +55,6 @@ def state(row: Json) -> str:
 
 def _cells(row: Json) -> tuple[object, ...]:
     return (
-        row["session_id"],
         row.get("title") or "-",
         state(row),
         "-" if "wakeable" not in row else "yes" if row["wakeable"] else "no",

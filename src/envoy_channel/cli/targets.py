@@ -1,5 +1,7 @@
 """Which session a person means by an id, the start of one, or a title."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from envoy_channel.errors import EnvoyError
@@ -32,6 +34,18 @@ def choose(target: str, sessions: Sequence[Json]) -> Json:
     if near := [session for session in sessions if wanted in _title(session)]:
         raise NoSuchSession(f"no session is called {target!r}; the nearest are:{_listing(near)}")
     raise NoSuchSession(f"no session is called {target!r}; `claude-envoy sessions` lists them")
+
+
+def short_ids(sessions: Sequence[Json]) -> dict[str, str]:
+    """For each UUID, its first part, where no other session's id or title has that too."""
+    taken = Counter(session["session_id"][:8] for session in sessions)
+    taken.update(map(_title, sessions))
+    ids = (session["session_id"] for session in sessions)
+    return {full: full[:8] for full in ids if is_uuid(full) and taken[full[:8]] == 1}
+
+
+def is_uuid(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text) is not None
 
 
 def stopped(session: Json) -> bool:
