@@ -3,10 +3,10 @@ import re
 
 import pytest
 import toon_format
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envoy_channel.delivery import cards
+from envoy_channel.delivery import cards, framing, layout
 from envoy_channel.delivery.dispatch_events import Rejection, read_event
 from envoy_channel.protocol import envelope
 
@@ -296,3 +296,20 @@ def test_any_dispatch_event_gives_a_card(kind, payload):
     assert card(
         source="dispatch", payload=event(kind, {"opened_event_id": 1, **payload})
     ).text.encode()
+
+
+TRICKY = st.text('aZ01 .-+e#:,"\\[]{}\n\t\r\b\x00\x7fé😀٣', max_size=5) | st.sampled_from(
+    ["true", "null", "1e5"]
+)
+OBJECTS = st.recursive(
+    st.dictionaries(st.sampled_from(["a", "b_1", "é", "a.b"]), TRICKY, min_size=1, max_size=2),
+    lambda inner: st.dictionaries(st.sampled_from("xyz"), inner | TRICKY, min_size=1),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=1500)
+@given(OBJECTS)
+def test_the_quick_layout_agrees_with_the_library(fields):
+    fields = {"from": "x", **fields}
+    assert layout.card(fields) == framing.defuse(toon_format.encode({"envoy": fields}))

@@ -31,7 +31,7 @@ def serve(host: Host, greeter: Greeter, backlog: bytes) -> NoReturn:
     logging.basicConfig(format="envoy-channel: %(message)s", level=logging.WARNING)
     status = 0
     try:
-        anyio.run(_Server(host, greeter).run, backlog)
+        anyio.run(_Server(host, greeter).run, backlog, backend_options={"use_uvloop": True})
     except Exception:
         log.exception("stopped by a fault")
         status = 1
@@ -110,6 +110,12 @@ class _Server:
         await sdk(self._requests, self._stdout, self._idle)
 
     def _load_sdk(self, session: Session) -> Callable[..., Awaitable[None]]:
+        import pydantic
+
+        # The SDK has some hundreds of models and we use a dozen. Building each on first use
+        # saves a third of its loading time and 10 MB.
+        pydantic.BaseModel.model_config["defer_build"] = True
+
         from envoy_channel.channel.sdk import ToolServer
         from envoy_channel.channel.tools import TOOLS
 

@@ -1,6 +1,7 @@
 """How values are written on a card."""
 
 import json
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -14,14 +15,51 @@ from envoy_channel.protocol.http import Json
 MAX_DEPTH = 24
 HEAD_LENGTH = 120
 
+_quote = json.JSONEncoder(ensure_ascii=False).encode
+_BARE = bytes(set(range(0x20, 0x100)) - set(b':,"\\[]{}'))
+_ODD = re.compile(r"|true|false|null|[-+# ].*|[\d.]+(?:[eE][-+]?\d+)?", re.DOTALL)
+
 
 def card(fields: Json) -> str:
     try:
-        text = toon_format.encode({"envoy": fields})
+        lines = ["envoy:"]
+        text = (
+            "\n".join(lines)
+            if _plain(fields, "  ", lines)
+            else toon_format.encode({"envoy": fields})
+        )
     except ValueError:  # TOON cannot spell half a surrogate pair, which a cut string may end in.
         mended = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
         text = toon_format.encode({"envoy": mended})
     return defuse(text)
+
+
+def _plain(fields: Json, indent: str, lines: list[str]) -> bool:
+    """Lay out nested objects of ordinary strings, as the library would in three times as long.
+
+    Most cards hold nothing else. False for any that does, which the library then takes whole.
+    """
+    for key, value in fields.items():
+        if not (key.isidentifier() and key.isascii()):
+            return False
+        if type(value) is dict and value and not all(type(v) is dict for v in value.values()):
+            lines.append(f"{indent}{key}:")
+            if not _plain(value, indent + "  ", lines):
+                return False
+        elif type(value) is not str or (written := _string(value)) is None:
+            return False
+        else:
+            lines.append(f"{indent}{key}: {written}")
+    return True
+
+
+def _string(value: str) -> str | None:
+    if _ODD.fullmatch(value):
+        return None
+    special = value.encode().translate(None, _BARE)
+    if special.translate(None, b':,"\\[]{}\n\r\t'):
+        return None
+    return _quote(value) if special or value[-1] == " " else value
 
 
 def moment(milliseconds: int | None) -> str:

@@ -53,8 +53,13 @@ class Parcel:
     """Those shown whole."""
     covered: Sequence[int] = ()
     """Spool rows that a digest or a cut card stands for."""
-    id: str = field(default_factory=lambda: token_hex(8))
-    """Unguessable, so a route can take its appearance in a transcript as evidence."""
+    _id: str = field(default="", init=False)
+
+    @property
+    def id(self) -> str:
+        """Unguessable, so a route can take its appearance in a transcript as evidence."""
+        self._id = self._id or token_hex(8)
+        return self._id
 
 
 def lane_of(envelope: Envelope, subject: str) -> Lane:

@@ -47,10 +47,10 @@ class Relay:
             # Meant for an earlier connection, which missed the frames before it. Our
             # registration has them all sent again, in order.
             return
-        await self._bus.publish(reply, frames.RECEIVED)
         self._watch_stream(frame)
         if same := self._open.get((frame.stream_id, frame.seq)):
             same.replies = [*same.replies[-REPLIES_KEPT:], reply]
+            await self._bus.publish(reply, frames.RECEIVED)
             return
         opened = self._open[frame.stream_id, frame.seq] = _OpenFrame(self, frame, reply)
         self._busy.set()
@@ -60,6 +60,10 @@ class Relay:
             await self._intake.admit(envelope.read(message.data), arrival, opened)
         else:
             await opened.settle(False)
+        # Last, so that the route runs before the bus next writes: a frame that is shown at once
+        # then has both of its answers sent in one system call.
+        if not opened.received:
+            await self._answer(opened, frames.RECEIVED)
 
     def granted(self, stream_id: str, *, gap: bool) -> Notice | None:
         """A registration was answered with a consumer. Returns what that showed of the stream."""
@@ -91,11 +95,14 @@ class Relay:
         if self._open.pop((frame.stream_id, frame.seq), None):
             self._store.state.resume.finish(frame)
             self._store.position_moved()
+            if not opened.received:
+                await self._answer(opened, frames.RECEIVED)
             if held:
                 await self._answer(opened, frames.HELD)
             await self._answer(opened, frames.DONE)
 
     async def _answer(self, opened: "_OpenFrame", word: bytes) -> None:
+        opened.received = True
         for reply in opened.replies:
             await self._bus.publish(reply, word)
 
@@ -121,10 +128,11 @@ class Relay:
 
 
 class _OpenFrame:
-    __slots__ = ("frame", "relay", "replies")
+    __slots__ = ("frame", "received", "relay", "replies")
 
     def __init__(self, relay: Relay, frame: Frame, reply: str) -> None:
         self.relay, self.frame, self.replies = relay, frame, [reply]
+        self.received = False
 
     async def settle(self, held: bool) -> None:
         await self.relay.finish(self, held)

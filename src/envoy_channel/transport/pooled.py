@@ -1,6 +1,11 @@
 """Runs exchanges on httpx, for processes that live long enough to reuse connections."""
 
+# ruff: noqa: E402
 import ssl
+import sys
+
+# httpx loads its command line, with Click and Rich, unless that import fails: 30 ms and 5 MB.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 import anyio
 import httpx
