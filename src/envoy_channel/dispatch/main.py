@@ -84,6 +84,11 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
         reached = server if isinstance(server, DispatchServer) else _local_hub(env)
         call = Call(env, reached, connections, local=local, host=host, session_id=session_id)
         text = printable("\n".join(_run(command, call)))
+    if "<" in text and not kind.verbatim:
+        # A card that was cut sends the model here, for the same words from the same stranger.
+        from envoy_channel.delivery.framing import defuse
+
+        text = defuse(text)
     return _finish(call, tool, text)
 
 

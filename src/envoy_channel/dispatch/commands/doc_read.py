@@ -29,6 +29,7 @@ class DocRead(Command):
         ),
     )
     example = "--issue OPS-7 --artifact plan.md"
+    verbatim = True
 
     def check(self) -> None:
         self._target = whole_owner(self, stored_versions=True)
