@@ -269,6 +269,24 @@ async def test_a_rewind_puts_edits_back_after_a_restart_and_names_what_it_cannot
     assert "were undone" in desk.model.wait_for("NEXT").new_text
 
 
+async def test_a_background_subagent_starts_a_turn_and_a_rewind_does_not_claim_its_edits(desk):
+    gate = Gate(desk.sandbox)
+    agent = Call("Agent", {"description": "help", "prompt": "SUB!"})
+    desk.model.on("GO!", agent, Text("launched"))
+    desk.model.on("SUB!", gate.call, write("theirs"), Text("over"))
+    history, events = [user("GO!")], []
+    async with Conversation(options=desk.options(approve=allow_all)) as chat:
+        history.append(assistant((await chat.turn(history)).text))
+        gate.open()
+        await chat.wait_unprompted()
+        assert (await chat.turn(history, events.append)).text == "ok"
+        rewound = await chat.rewind()
+    assert [e.by_subagent for e in events if isinstance(e, Step) and e.name == "write"] == [True]
+    assert (desk.project / "theirs").exists()
+    assert rewound.restored == []
+    assert rewound.not_undone[-1] == "Write theirs (by a subagent)"
+
+
 async def test_a_child_that_dies_is_reported_leaves_nothing_and_is_replaced(desk):
     gate = Gate(desk.sandbox)
     desk.model.on("GO!", gate.call)

@@ -71,6 +71,7 @@ def test_a_command_is_allowed_when_each_part_has_a_rule(command):
         "X=1 pytest",
         "pytest 'open",
         "pytest > file",
+        "pytest\r/../sh",
         "pytest 2>&1file",
         "pytest # '\nrm x # '",
         *(f"pytest {joint} rm x" for joint in (";", "&&", "||", "|", "&", "\n")),

@@ -1,6 +1,8 @@
 """`claude-envoy run`, as a process, on the real Claude Code and the local hub."""
 
 import json
+import re
+import sys
 
 import pytest
 
@@ -90,6 +92,7 @@ def test_a_task_that_is_cut_off_keeps_its_work_and_its_mail_and_leaves_no_proces
     result = json.loads(run.out)
     assert (result["outcome"], result["changes"]) == (outcome, [{"status": "A", "path": "half"}])
     assert reason in result["reason"]
+    assert (result["cost_usd"] is None) == (outcome == "crashed")
     assert desk.git("show", f"{result['branch']}:half") == "x"
     assert desk.receipt(untaken) == "stored"
     eventually(lambda: desk.children() == [])
@@ -126,6 +129,16 @@ def test_a_task_runs_with_envoy_switched_off_and_from_a_subfolder(desk):
     )
     assert json.loads(done.stdout)["changes"] == [{"status": "A", "path": "a/here"}]
     assert desk.sandbox.processes() == []
+
+
+def test_the_example_in_the_docs_runs(desk):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/driver.md").read_text(), re.S)
+    desk.model.on(
+        "ticket 7", Call("mcp__host__ticket", {"number": 7}), write("NOTES"), Text("Done.")
+    )
+    done = desk.sandbox.run([sys.executable, "-c", example], env={"PYTHONPATH": ROOT / "src"})
+    assert (done.stdout.splitlines()[-1:], done.stderr) == (["Done."], "")
+    assert desk.heard("Ticket 7: ") == 1 and (desk.project / "NOTES").exists()
 
 
 def test_a_toolless_job_needs_no_repository(desk):

@@ -70,7 +70,7 @@ def test_each_message_to_the_role_is_a_task_and_only_named_senders_give_work(des
     rival = desk.cli("seat", "--role", "builder", "--from", "lead")
     assert "already open" in rival.stderr
     worker.ctrl_c()
-    assert (worker.finish(), desk.children()) == (130, [])
+    assert (worker.finish(), desk.children()) == (0, [])
 
 
 def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
@@ -96,7 +96,7 @@ def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
     blocking.run(agent.write("POST", ("asks", worker.wait_for(ASKED, 3), "resolve"), by_agent))
     last = worker.wait_for(ASKED, 4)
     worker.ctrl_c()
-    assert worker.finish() == 130
+    assert worker.finish() == 0
     assert desk.git("tag").split() == ["granted", "ruled"]
     assert ask(last)["resolution"]["kind"] == "retracted"
     assert lead.cards() == [] and "Not run" not in worker.err
@@ -128,6 +128,24 @@ def test_a_killed_seat_resumes_its_task_keeps_the_queue_and_repeats_nothing(desk
     assert sum("DONE!" in request.new_text for request in desk.claude.turns()) == 1
     sessions = {r.session_id for r in desk.claude.turns() if "LONG!" in r.new_text}
     assert len(sessions) == 1
+
+
+def test_a_persons_task_outlives_an_orderly_stop_and_is_answered_on_the_seats_topic(desk):
+    watcher, gate = Server(desk.sandbox, "watcher").ready(), Gate(desk.sandbox)
+    watcher.call("envoy_subscribe", topics=["notifications.seat.builder"])
+    desk.model.on("started again", write("after"), Text("Finished."))
+    desk.model.on("GO!", write("before"), gate.call)
+    worker = seat(desk, "--from", "human", "--allow", "Bash")
+    sent = desk.hub.person.publish(ROLE, "GO!", source="human")["event_id"]
+    gate.wait()
+    worker.process.terminate()
+    assert (worker.finish(), desk.children()) == (0, [])
+    branch = desk.git("branch", "--list", "envoy/*")
+    assert desk.git("show", f"{branch}:before") == "x"
+
+    seat(desk, "--from", "human")
+    assert branch_in(answer_to(watcher, sent)) == branch
+    assert desk.git("diff", "--name-only", "main", branch).split() == ["after", "before"]
 
 
 def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_up(desk):

@@ -1,4 +1,4 @@
-"""What each turn did, so that a rewind can say what it put back and what it could not. No I/O."""
+"""What each turn did, so that a rewind can say what it put back and what it could not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,11 +23,13 @@ class Checkpoint:
 
     def add(self, event: Started | Step) -> None:
         if isinstance(event, Started):
-            if event.tool not in _CHANGES_NO_FILE and event.tool not in EDITING_TOOLS:
-                self.untracked.append(f"{event.tool} {event.argument}".strip())
-        elif event.name in ("write", "edit", "NotebookEdit") and not event.is_error:
+            is_tracked = event.tool in EDITING_TOOLS and not event.by_subagent
+            if not is_tracked and event.tool not in _CHANGES_NO_FILE:
+                call = f"{event.tool} {event.argument}".strip()
+                self.untracked.append(f"{call} (by a subagent)" if event.by_subagent else call)
+        elif event.name in ("write", "edit", "NotebookEdit"):
             path = event.arguments.get("path") or edited_path(event.arguments)
-            if path not in self.edited:
+            if not (event.is_error or event.by_subagent or path in self.edited):
                 self.edited.append(path)
 
 
@@ -36,7 +38,7 @@ class Rewound:
     restored: list[str]
     """The files that Claude Code's editing tools had changed."""
     not_undone: list[str]
-    """The shell commands, subagents and other tools that ran. What they changed stays changed."""
+    """Shell commands, other tools, and edits by subagents. Their changes stay."""
 
 
 def summarise(undone: Sequence[Checkpoint]) -> Rewound:

@@ -117,7 +117,8 @@ class Conversation:
 
         False if Claude Code never took it. See `wait_unprompted`.
         """
-        return await self._send(await self._running(), text, verbatim=True).taken
+        sent = self._send(await self._running(), text, verbatim=True)
+        return await asyncio.shield(sent.taken)
 
     async def wait_unprompted(self) -> None:
         """Until there is a turn for `turn` to adopt, though the history has nothing new."""
@@ -163,8 +164,9 @@ class Conversation:
             self._forget_session()
         if adopting := self._active.is_set():
             listener(Progress("Claude Code is working"))
-            while self._parked:
-                listener(self._parked.pop(0))
+        parked, self._parked = self._parked, []
+        for event in parked:
+            listener(event)
         if adopting and not self._prompt(messages):
             if not rules.unseen(messages, self._sent):
                 self._sent = self._taken = Position(len(messages))
@@ -190,8 +192,13 @@ class Conversation:
         sent = live.send(text, pictures, verbatim=verbatim)
         if opens_turn:
             self._checkpoints = [*self._checkpoints[1 - checkpoints.KEPT :], Checkpoint(sent.id)]
+            sent.taken.add_done_callback(lambda _: self._unmark_if_withdrawn(sent))
         self._active.set()
         return sent
+
+    def _unmark_if_withdrawn(self, sent: Sent) -> None:
+        if not sent.taken.result():
+            self._checkpoints = [turn for turn in self._checkpoints if turn.id != sent.id]
 
     def _settled(self, position: Position, taken: bool) -> None:
         if taken:
@@ -201,7 +208,8 @@ class Conversation:
             self._sent = self._taken
 
     def _hear(self, event: Event | Answer) -> None:
-        self._active.set()
+        if self.busy or isinstance(event, Answer):  # A background subagent is no turn.
+            self._active.set()
         if isinstance(event, Answer):
             if self._answer:
                 self._hear(Said(self._answer.text))

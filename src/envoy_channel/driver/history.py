@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from envoy_channel.delivery import framing
 from envoy_channel.driver.records import OWN, History, Message
 
 _PICTURE = re.compile(r"data:(image/[\w.+-]+);base64,")
@@ -73,8 +74,8 @@ def transcript(messages: Sequence[Message]) -> str:
 
 
 def quoted(text: str) -> str:
-    """No line of it can pass for a label of ours."""
-    return "\n".join(f"> {line}" for line in text.splitlines())
+    """No line of it can pass for a label of ours, and no tag for Claude Code's own."""
+    return "\n".join(f"> {line}" for line in framing.defuse(text).splitlines())
 
 
 def user_frame(

@@ -1,6 +1,7 @@
 """One running Claude Code: messages go in at any time, and events and answers come out."""
 
 import asyncio
+import importlib
 import json
 import time
 import uuid
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from envoy_channel.driver import history, permissions, readiness, skills
-from envoy_channel.driver.errors import Crashed, DriverError
+from envoy_channel.driver.errors import Crashed, DriverError, NotReady
 from envoy_channel.driver.options import (
     Options,
     child_environment,
@@ -32,13 +33,19 @@ class Sent:
     """True once Claude Code has the message in a turn; False if it never will."""
 
 
+async def _load_sdk() -> None:
+    try:
+        await asyncio.to_thread(importlib.import_module, "envoy_channel.driver.link")
+    except ModuleNotFoundError as error:
+        raise NotReady(f"{error}: run `claude-envoy setup --driver`") from error
+
+
 class Live:
     """`on_event` is called for everything that happens, in order, and must not block."""
 
     def __init__(
         self, options: Options, child: Child, on_event: Callable[[Event | Answer], None]
     ) -> None:
-        # Imported here, so that Claude Code starts while the SDK loads.
         from envoy_channel.driver import link, turns
 
         self._child = child
@@ -71,6 +78,7 @@ class Live:
         env = {**child_environment(options, identity), **(variables or {})}
         child = await Child.start(argv, options.folder, env, mark=session_id)
         try:
+            await _load_sdk()  # While Claude Code starts.
             live = cls(options, child, on_event)
             await live._ask(live._client.connect(), "start")
         except BaseException:
@@ -163,7 +171,7 @@ class Live:
         for reading in readings:
             if isinstance(reading, Event | Answer):
                 self._report(reading)
-            elif not (taken := self._sent.pop(reading.id)).done():
+            elif not (taken := self._sent.pop(reading.id)).cancelled():
                 taken.set_result(reading.taken)
         if self.busy:
             self._idle.clear()

@@ -19,7 +19,7 @@ EDITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _RULE = re.compile(r"Bash\((?P<words>[^*]+?)(?P<open>[: ]\*)?\)|[\w-]+")
 # One stretch of a command: quoted text with nothing to expand, plain text, or a separator.
 _PIECE = re.compile(
-    r"""(?P<plain>'[^']*'|"[^"$`\\]*"|2>&1(?![^\s;&|])|[^'"$`\\;&|<>(){}#\n])"""
+    r"""(?P<plain>'[^']*'|"[^"$`\\]*"|2>&1(?![^\s;&|])|[^'"$`\\;&|<>(){}#\r\n])"""
     r"|(?P<between>&&|\|\||[;|\n])|(?P<other>.)"
 )
 

@@ -36,6 +36,7 @@ class Started:
     tool: str
     argument: str
     """Its command, path, pattern or address, cut to one short line."""
+    by_subagent: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Step:
     output: str
     took_ms: int
     is_error: bool = False
+    by_subagent: bool = False
 
 
 Event: TypeAlias = Said | Started | Progress | Step

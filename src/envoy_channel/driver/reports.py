@@ -22,5 +22,7 @@ def report(result: TaskResult) -> str:
     return f"{result.answer}\n\n".lstrip() + "\n".join(lines)
 
 
-def cost(cost_usd: float, *, billed: bool) -> str:
+def cost(cost_usd: float | None, *, billed: bool) -> str:
+    if cost_usd is None:
+        return "Cost: not reported"
     return f"Cost: ${cost_usd:.2f}" + ("" if billed else " at list price, not billed per call")

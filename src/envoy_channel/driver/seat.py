@@ -41,8 +41,12 @@ _RESUMED = "The seat was restarted during this task, and took it up where it was
 
 def seat_id(role: str, options: Options) -> str:
     """The same at every start, so that its mail waits for it."""
-    where = os.fsencode(f"{os.uname().nodename}\0{os.path.realpath(options.folder)}")
-    return f"seat-{role}-{hashlib.sha256(where).hexdigest()[:8]}"
+    where = hashlib.sha256(os.fsencode(f"{role}\0{os.path.realpath(options.folder)}"))
+    path = stored.folder(options.env, "seats", f"{where.hexdigest()[:16]}.json")
+    # Drawn at random, as two machines may share a path, and one machine may change its name.
+    if not (saved := stored.load(path)):
+        stored.save(path, saved := {"id": f"seat-{role}-{os.urandom(4).hex()}"}, durable=True)
+    return str(saved["id"])
 
 
 class Seat:

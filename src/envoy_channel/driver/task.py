@@ -53,7 +53,8 @@ class TaskResult:
     changes: list[Change]
     worktree: str | None
     """Set if the worktree was kept, as it holds files that the branch does not."""
-    cost_usd: float
+    cost_usd: float | None
+    """At list price. None if Claude Code ended without reporting it."""
     billed: bool
     turns: int
     session_id: str
@@ -222,7 +223,7 @@ class Task:
             branch=kept.branch,
             changes=kept.changes,
             worktree=kept.worktree,
-            cost_usd=answer.cost_usd,
+            cost_usd=None if answer.ending == "crashed" else answer.cost_usd,
             billed=answer.billed,
             turns=answer.turns,
             session_id=self.id,

@@ -6,7 +6,7 @@ the message, and a turn is over at the first result that leaves no id waiting.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import claude_agent_sdk as sdk
@@ -115,9 +115,11 @@ class Turns:
                 yield from self._flush_text()
                 self._text = block.text
             elif isinstance(block, sdk.ToolUseBlock):
-                yield from self._flush_text()
+                if is_main:
+                    yield from self._flush_text()
                 self._calls[block.id] = (block, now)
-                yield Started(OWN + block.id, block.name, steps.main_argument(block.input))
+                argument = steps.main_argument(block.input)
+                yield Started(OWN + block.id, block.name, argument, by_subagent=not is_main)
 
     def _tool_results(self, message: sdk.UserMessage, now: float) -> Iterator[Event]:
         for block in message.content if isinstance(message.content, list) else ():
@@ -125,9 +127,9 @@ class Turns:
                 call, since = self._calls.pop(block.tool_use_id)
                 took_ms = round((now - since) * 1000)
                 output = _text_of(block.content)
-                yield steps.record(
-                    call.id, call.name, call.input, output, took_ms, bool(block.is_error)
-                )
+                failed = bool(block.is_error)
+                step = steps.record(call.id, call.name, call.input, output, took_ms, failed)
+                yield replace(step, by_subagent=message.parent_tool_use_id is not None)
 
     def _answer(self, result: sdk.ResultMessage) -> Answer:
         frame: Mapping[str, Any] = {**vars(result), "modelUsage": result.model_usage}

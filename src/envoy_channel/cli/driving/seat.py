@@ -1,5 +1,7 @@
 """`claude-envoy seat`."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,5 +21,6 @@ async def run(role: str, senders: Sequence[str], flags: common.Flags) -> int:
         say=common.progress,
     )
     common.on_stop()
-    await seat.run()
+    with contextlib.suppress(asyncio.CancelledError):  # A signal is how a seat is meant to end.
+        await seat.run()
     return 0

@@ -1,6 +1,7 @@
 """`claude-envoy run`."""
 
-import sys
+import asyncio
+import importlib
 from dataclasses import asdict, replace
 
 from envoy_channel.cli import output
@@ -13,7 +14,9 @@ from envoy_channel.driver.task import Task
 def read_brief(words: tuple[str, ...]) -> str:
     if words != ("-",):
         return " ".join(words)
-    return sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    from envoy_channel.cli import messages
+
+    return messages.read_stdin()
 
 
 async def run(brief: str, flags: common.Flags) -> int:
@@ -26,7 +29,8 @@ async def run(brief: str, flags: common.Flags) -> int:
         task.stop()
 
     common.on_stop(stop)
-    place = await task.prepare()
+    loading = asyncio.to_thread(importlib.import_module, "envoy_channel.driver.mail")
+    place, _ = await asyncio.gather(task.prepare(), loading)
     common.progress(f"Working on {place.branch}, as Envoy session {task.id}")
 
     from envoy_channel.driver import mail
