@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -54,6 +55,10 @@ class Client:
     def receipt(self, event_id, wait=0):
         return ok(self.get(f"/v1/receipts/{event_id}", wait=wait))
 
+    def healthy(self):
+        with contextlib.suppress(httpx.TransportError):
+            return self.get("/healthz").status_code == 200
+
     def receiver(self, session_id=None, **options):
         return Receiver(self, session_id or new_id(), **options)
 
@@ -92,10 +97,6 @@ class Hub(Client):
         eventually(lambda: (self.status or {}).get(part, old) != old)
         eventually(self.healthy)
 
-    def healthy(self):
-        with contextlib.suppress(httpx.TransportError):
-            return self.get("/healthz").status_code == 200
-
     def admin(self):
         """A NATS connection with the hub's own credentials."""
         return Connection(self.sandbox, self.nats_url, local_hub.read_secret(self.env, "hub.nk"))
@@ -123,7 +124,7 @@ class Connection:
             url.split(","),
             nkeys_seed_str=seed,
             reconnect_time_wait=0.1,
-            max_reconnect_attempts=300,
+            max_reconnect_attempts=100,
             error_cb=self._note,
             reconnected_cb=reconnected,
         )
@@ -242,6 +243,39 @@ class Receiver:
     def _registers_again(self):
         with contextlib.suppress(AssertionError, httpx.TransportError):
             return self.register(new_epoch=True)
+
+
+class Traffic:
+    """Sends to the targets in turn while it is entered, trying each hub until one stores."""
+
+    def __init__(self, hubs, targets, most=20_000):
+        self.stored = set()
+        """The event ids that were answered 200."""
+        self._hubs, self._targets, self._most = itertools.cycle(hubs), targets, most
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+
+    def wait_for_more(self, count):
+        goal = len(self.stored) + count
+        eventually(lambda: len(self.stored) >= goal, timeout=30)
+
+    def _run(self):
+        key = str(uuid.uuid4())
+        while len(self.stored) < self._most and not self._stop.wait(0.002):
+            number = len(self.stored)
+            target = self._targets[number % len(self._targets)]
+            with contextlib.suppress(AssertionError, httpx.TransportError):
+                sent = next(self._hubs).send(target, f"#{number}", idempotency_key=key)
+                self.stored.add(sent["event_id"])
+                key = str(uuid.uuid4())
 
 
 def ok(response):

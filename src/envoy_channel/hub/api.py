@@ -127,8 +127,12 @@ class Api:
         except (EnvoyError, TimeoutError) as error:
             cause = str(error) or "envoy: the message bus did not answer"
             return JSONResponse({"status": "unhealthy", "error": cause, **about}, 503)
+        try:
+            self._hub.store.mail.check_room(0)
+        except Refusal:
+            crowded = True
         if crowded:
-            return JSONResponse({"status": "degraded", "error": "the store is filling", **about})
+            return JSONResponse({"status": "degraded", "error": "room is running out", **about})
         return JSONResponse({"status": "healthy", **about})
 
     def _guard(self, run: Endpoint) -> Callable[[Request], Awaitable[Response]]:

@@ -25,7 +25,7 @@ from envoy_channel.hub.sessions import Sessions
 from envoy_channel.hub.store.bus import Bus
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.strays import Strays
-from envoy_channel.hub.tasks import Changes, persist
+from envoy_channel.hub.tasks import Changes, persist, wait_set
 from envoy_channel.hub.tracker import Tracker
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
@@ -124,12 +124,15 @@ class Hub:
 
     async def _do_chores(self) -> None:
         shortest = min(self.limits.mail_seconds, self.limits.event_seconds)
-        await asyncio.sleep(min(CHORE_SECONDS, shortest / 4))
+        await asyncio.sleep(min(1, shortest / 8))
+        await wait_set(self.store.mail.refused, min(CHORE_SECONDS, shortest / 8))
         started = now_ms()
         self.registry.leases.tick(started)
         due = abs(started - self._swept_at) > min(SWEEP_SECONDS, shortest / 4) * 1000
         if self.peers.first and (due or await self.expiry.is_crowded()):
             await self.expiry.sweep()
+        elif due:
+            await self.expiry.follow_sweep()
         if due:
             self._swept_at = started
             live = await self.registry.live(self.registry.records.values())

@@ -82,12 +82,25 @@ class Expiry:
         await self._forget_sessions()
         await self._store.state.drop_deleted()
 
+    async def follow_sweep(self) -> None:
+        """For the hubs that do not sweep: stop counting what the one that does has deleted."""
+        backlog = self._tracker.backlog
+        oldest = now_ms() - min(self._limits.mail_seconds, self._limits.event_seconds) * 1000
+        for recipient in list(backlog.inboxes):
+            old = [mail.seq for mail in backlog.of(recipient).values() if mail.stored_at < oldest]
+            if not old:
+                continue
+            first = await self._store.mail.next(subjects.inbox(recipient), 0, reached=old[-1])
+            for seq in old:
+                if not first or seq < first.seq:
+                    self._tracker.drop(recipient, seq)
+
     async def _sweep_inbox(self, recipient: str, young: int, unneeded: int, stream_id: str) -> None:
         tracker, backlog = self._tracker, self._tracker.backlog
         oldest = now_ms() - self._limits.mail_seconds * 1000
         for waiting in list(backlog.of(recipient).values()):
             if not waiting.event_id and waiting.seq < young:
-                tracker.settle(recipient, waiting.seq)
+                tracker.drop(recipient, waiting.seq)
         overdue = [mail for mail in backlog.of(recipient).values() if mail.stored_at < oldest]
         await self._expire(overdue)
         await backlog.load(recipient)
@@ -110,8 +123,7 @@ class Expiry:
                 await self._tell(sender, recipient, lost)
             for mail, envelope in remains.items():
                 if envelope is None:
-                    self._tracker.position(mail.recipient).settle(mail.seq)
-                    self._tracker.backlog.remove(mail.recipient, mail.seq)
+                    self._tracker.drop(mail.recipient, mail.seq)
                 else:
                     self._tracker.settle(mail.recipient, mail.seq, "expired", remains={**envelope})
 
@@ -137,14 +149,12 @@ class Expiry:
 
     async def _forget_sessions(self) -> None:
         oldest = now_ms() - self._limits.mail_seconds * 1000
+        live = await self._registry.live(self._registry.records.values())
 
         def is_over(record: Record) -> bool:
-            if max(record.last_seen, record.updated_at) > oldest:
+            if record.id in live or max(record.last_seen, record.updated_at) > oldest:
                 return False
-            line = self._registry.line(record.id)
-            return not self._registry.may_be_live(record) and not any(
-                map(self._tracker.backlog.of, line)
-            )
+            return not any(map(self._tracker.backlog.of, self._registry.line(record.id)))
 
         for record in list(filter(is_over, self._registry.records.values())):
             await self._registry.update(record.id, lambda old: None if is_over(old) else old)

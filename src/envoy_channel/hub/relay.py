@@ -95,6 +95,7 @@ class Relay:
             if latest and word:
                 self.window.answered(frame, now, nak=True)
             elif latest:
+                frame.deliveries -= 1
                 self.window.pause(now)
             self._wake.set()
         if self._queue or blocked:
@@ -184,7 +185,7 @@ class Relay:
         subject = message and self._shown_subject(message, frame.owner)
         if not message or not subject:
             self._drop(frame)
-            shared.tracker.settle(frame.owner, frame.seq, "expired")
+            shared.tracker.drop(frame.owner, frame.seq)
             return
         reply = shared.store.bus.answer_subject()
         shared.replies[reply] = self, frame
@@ -200,6 +201,9 @@ class Relay:
             "Envoy-Delivered": str(frame.deliveries),
             "Envoy-Stored-At": rfc3339(message.stored_at),
         }
+        # Lets a session that has reconnected pass over frames sent before it asked for a rewind.
+        if epoch := self._greeted[1]:
+            headers["Envoy-Epoch"] = epoch
         await shared.store.bus.publish(subjects.relay(self.id), message.data, reply, headers)
 
     def _shown_subject(self, message: Message, owner: str) -> str | None:

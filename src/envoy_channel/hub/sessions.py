@@ -140,7 +140,9 @@ class Sessions:
         ]
         live = await self._registry.live(records)
         records.sort(key=lambda record: record.last_seen, reverse=True)
-        return [self._row(r, r.id in live) for r in records if stopped or r.id in live]
+        rows = [(r, self._row(r, r.id in live)) for r in records if stopped or r.id in live]
+        # One that dropped its interests and left is not coming back.
+        return [row for r, row in rows if r.id in live or r.has_interests or row["pending"]]
 
     async def row(self, session_id: str) -> Json:
         await self._registry.sync()

@@ -60,8 +60,7 @@ class Tracker:
             self.settle(session_id, seq)
 
     def settle(self, session_id: str, seq: int, state: str = "delivered", **more: Json) -> None:
-        self.position(session_id).settle(seq)
-        waiting = self.backlog.remove(session_id, seq)
+        waiting = self.drop(session_id, seq)
         if waiting and waiting.event_id:
             self._counts[state] += 1
             self.unsaved[waiting.event_id, seq] = {
@@ -71,8 +70,14 @@ class Tracker:
                 "seq": seq,
                 **more,
             }
+
+    def drop(self, session_id: str, seq: int) -> Waiting | None:
+        """Settle a message that needs no receipt, or has one already."""
+        self.position(session_id).settle(seq)
+        if waiting := self.backlog.remove(session_id, seq):
             self._tell_watchers(waiting)
         self._changed(session_id)
+        return waiting
 
     async def start_at(self, session_id: str, seq: int) -> None:
         """Count all up to `seq` as settled, on the word of a session that took it another way."""

@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 
 from envoy_channel import files, local_hub
 from envoy_channel.errors import EnvoyError
@@ -21,7 +22,7 @@ def start(env: Mapping[str, str], program: str) -> "subprocess.Popen[bytes]":
     end(env)
     drop_old_logs(env)
     with open(local_hub.path(env, LOCK), "r+b", buffering=0) as lock:
-        local_hub.try_lock(lock)
+        local_hub.wait_for_lock(lock, 3)
         os.pwrite(lock.fileno(), b"%10d" % 0, 0)
         process = subprocess.Popen(
             [program, "-c", BROKER_CONFIG],
@@ -37,21 +38,21 @@ def start(env: Mapping[str, str], program: str) -> "subprocess.Popen[bytes]":
 
 def end(env: Mapping[str, str]) -> None:
     """Return once no broker runs on this folder."""
-    with open(local_hub.path(env, LOCK), "a+b", opener=files.open_private) as lock:
-        lock.seek(0)
-        pid = int(lock.read() or 0)
-        # SIGINT is the signal on which every release of nats-server closes its files and exits.
-        for number in (signal.SIGINT, signal.SIGKILL):
-            if local_hub.try_lock(lock):
-                return
-            try:
-                if pid:
-                    os.kill(pid, number)
-            except ProcessLookupError:
-                pass
+    # SIGINT is the signal on which every release of nats-server closes its files and exits.
+    for number in (signal.SIGINT, signal.SIGKILL):
+        send_signal(env, number)
+        with open(local_hub.path(env, LOCK), "rb") as lock:
             if local_hub.wait_for_lock(lock, 3):
                 return
-    raise EnvoyError(f"an earlier nats-server (process {pid}) still uses {local_hub.path(env)}")
+    raise EnvoyError(f"an earlier nats-server still uses {local_hub.path(env)}")
+
+
+def send_signal(env: Mapping[str, str], number: int) -> None:
+    with open(local_hub.path(env, LOCK), "a+b", opener=files.open_private) as lock:
+        lock.seek(0)
+        if not local_hub.try_lock(lock) and (pid := int(lock.read() or 0)):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def last_words(env: Mapping[str, str]) -> str:

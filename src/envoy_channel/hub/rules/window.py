@@ -48,13 +48,11 @@ class Window:
         self._schedule(frame, now + ANSWER_SECONDS)
 
     def answered(self, frame: Frame, now: float, *, nak: bool = False) -> None:
-        self._silences = 0
-        self._count(frame, 0)
+        self._heard(frame)
         self._schedule(frame, now + (NAK_SECONDS if nak else ACK_SECONDS))
 
     def finished(self, frame: Frame) -> None:
-        self._silences = 0
-        self._count(frame, 0)
+        self._heard(frame)
         self.frames.pop(frame.seq, None)
 
     def pause(self, now: float) -> None:
@@ -93,6 +91,12 @@ class Window:
         if not self.frames:
             return None
         return max(self._look_at - now, 0.05)
+
+    def _heard(self, frame: Frame) -> None:
+        self._silences = 0
+        self._count(frame, 0)
+        if not self._unanswered:  # It was slow, not gone, and has missed nothing.
+            self.paused_until = None
 
     def _schedule(self, frame: Frame, moment: float) -> None:
         frame.due = moment

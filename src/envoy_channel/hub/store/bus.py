@@ -48,6 +48,8 @@ class Bus:
         self.id = os.urandom(8).hex()
         self.connected_at = 0.0
         self.trouble = "not connected yet"
+        self.silence = asyncio.Event()
+        """Set when JetStream fails to answer."""
         self.on_connect: list[Callable[[], None]] = []
         self.on_answer: Handler = lambda _: None
         """Hears the answers that no `expect` waits for."""
@@ -56,10 +58,15 @@ class Bus:
         self._client = Client()
         self._up = asyncio.Event()
         self._lost = asyncio.Event()
+        self._logged: list[str] = []
         self._numbers = itertools.count()
         self._expected: dict[str, Handler] = {}
         self._subscriptions: list[tuple[str, str, Callable[[Msg], Awaitable[None]]]] = []
         self.subscribe(f"_ENVOY.*.{self.id}.*", self._hear_reply)
+
+    @property
+    def connected(self) -> bool:
+        return self._up.is_set()
 
     @property
     def message_bytes(self) -> int:
@@ -191,6 +198,7 @@ class Bus:
             await client.subscribe(subject, queue, handler)
         self.connected_at = time.monotonic()
         self.trouble = "reconnecting"
+        self._logged.clear()
         self._up.set()
         log.info("connected to NATS")
         for callback in self.on_connect:
@@ -208,6 +216,8 @@ class Bus:
 
     def _note(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
-        if text != self.trouble:
-            log.warning("NATS: %s", text)
-        self.trouble = text
+        if not isinstance(error, nats.errors.NoServersError):  # It follows the real cause.
+            if text not in self._logged:
+                log.warning("NATS: %s", text)
+            self._logged = [text, *(other for other in self._logged[:15] if other != text)]
+            self.trouble = text

@@ -50,6 +50,7 @@ class Store:
             max_age=90 * _DAY_NS,
         )
         self._shared = bucket("envoy_shared", max_age=7 * _DAY_NS, max_msgs=100_000)
+        self.streams = (self.mail, registry, self.receipts, self._shared)
         self._doubt = asyncio.Event()
         self.receipts.on_trouble = self._shared.on_trouble = self._doubt.set
 

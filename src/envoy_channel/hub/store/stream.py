@@ -55,8 +55,8 @@ class Declined(Refusal):
 
     def __init__(self, error: Json) -> None:
         cause = error.get("description", "")
-        full = re.search("maximum (bytes|messages)|insufficient|no space|too large|quota", cause)
-        reason = "its stream is full" if full else "it could not store it"
+        full = re.search("maximum (bytes|messages)", cause)
+        reason = "its stream is full" if full else "it could not write it"
         text = f"envoy: the message bus refused the message because {reason} ({cause})"
         super().__init__(503, text)
         self.cause = cause
@@ -72,10 +72,14 @@ class Stream:
         self.bus = bus
         self.name = name
         self.on_trouble: Callable[[], None] = lambda: None
-        """Called when a write fails, since the stream may be gone."""
+        """Called when a request fails, since the stream may be gone."""
+        self.check_room: Callable[[int], None] = lambda size: None
+        """May refuse a message before it is sent."""
+        self.refused = asyncio.Event()
+        """Set when a message is turned down, as it is when the stream is full."""
         self._config = {"name": name, "storage": "file", **config}
         self._replicas = replicas
-        self._configured = False
+        self._configured = self._clustered = False
 
     async def info(self) -> Info:
         """The stream as it is now. It is created if it is missing."""
@@ -94,7 +98,8 @@ class Stream:
         if not self._configured:
             await self._adjust(answer["config"])
         state, cluster = answer["state"], answer.get("cluster", {})
-        if cluster.get("replicas") and not cluster.get("leader"):
+        self._clustered = answer["config"]["num_replicas"] > 1
+        if self._clustered and not cluster.get("leader"):
             raise Unavailable(f"{self.name} has no leader")
         return Info(
             marked[1],
@@ -102,7 +107,7 @@ class Stream:
             state["first_seq"],
             state["last_seq"],
             state["bytes"],
-            bool(cluster.get("replicas")),
+            self._clustered,
         )
 
     async def renew_id(self) -> None:
@@ -117,12 +122,13 @@ class Stream:
         receipt: asyncio.Event | None = None,
     ) -> Stored:
         """Store a message. It is sent again after silence, so a repeat must be harmless."""
+        self.check_room(len(data))
         try:
             answer = await self._ask(subject, data, headers, receipt)
-        except Refusal as error:
-            if isinstance(error, Declined) and error.code == _WRONG_REVISION:
+        except Declined as error:
+            if error.code == _WRONG_REVISION:
                 raise Conflict from error
-            self.on_trouble()
+            self.refused.set()
             raise
         return Stored(answer["seq"], answer.get("duplicate", False))
 
@@ -132,13 +138,14 @@ class Stream:
         return (await self.append(subject, data, None if revision is None else expected)).seq
 
     async def get(self, seq: int) -> Message | None:
-        return await self._get({"seq": seq})
+        return await self._get({"seq": seq}, reached=seq)
 
     async def last(self, subject: str) -> Message | None:
         return await self._get({"last_by_subj": subject})
 
-    async def next(self, pattern: str, after: int) -> Message | None:
-        return await self._get({"seq": after + 1, "next_by_subj": pattern})
+    async def next(self, pattern: str, after: int, reached: int = 0) -> Message | None:
+        """`reached` is a sequence that the stream is known to have given out."""
+        return await self._get({"seq": after + 1, "next_by_subj": pattern}, reached)
 
     async def scan(
         self, pattern: str, after: int, until: int, keep: Callable[[Message], T]
@@ -148,13 +155,13 @@ class Stream:
         async def walk(span: tuple[int, int]) -> list[T]:
             kept = []
             seq, end = span
-            while seq < end and (message := await self.next(pattern, seq)):
+            while seq < end and (message := await self.next(pattern, seq, end)):
                 seq = message.seq
                 if seq <= end:
                     kept.append(keep(message))
             return kept
 
-        first = await self.next(pattern, after) if after < until else None
+        first = await self.next(pattern, after, until) if after < until else None
         if not first or first.seq > until:
             return []
         # One message costs a round trip, so several stretches are walked at once.
@@ -208,13 +215,18 @@ class Stream:
             await self._call("UPDATE", {**deployed, "max_bytes": wanted})
         self._configured = True
 
-    async def _get(self, query: Json) -> Message | None:
+    async def _get(self, query: Json, reached: int = 0) -> Message | None:
         try:
             found = (await self._call("MSG.GET", query))["message"]
         except Declined as error:
-            if error.code == _NO_MESSAGE:
+            if error.code != _NO_MESSAGE:
+                raise
+            if not (reached and self._clustered):
                 return None
-            raise
+            # A new leader answers before it has applied all that the old one confirmed.
+            if (await self.info()).last_seq < reached:
+                raise Unavailable(f"the leader of {self.name} is catching up") from error
+            return await self._get(query)
         marked = _EVENT_ID.search(base64.b64decode(found.get("hdrs", "")).decode(errors="replace"))
         return Message(
             found["seq"],
@@ -242,6 +254,7 @@ class Stream:
                 answer: Json = json.loads(await self.bus.request(subject, data, headers, receipt))
                 break
             except Unavailable:
+                self.bus.silence.set()
                 self.on_trouble()
                 if time.monotonic() > deadline:
                     raise

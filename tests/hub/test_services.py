@@ -1,0 +1,85 @@
+"""What extensions are given, on a hub inside the test's own process."""
+
+import asyncio
+import os
+
+import pytest
+
+from envoy_channel.hub.access import Access
+from envoy_channel.hub.core import Hub
+from envoy_channel.hub.local.watch import guard_disk
+from envoy_channel.hub.services import Refusal, Site
+from envoy_channel.hub.store.bus import Bus
+from support.broker import Broker
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def hub(sandbox):
+    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.tmp}" }}')
+    site = Site(url="", data_dir=str(sandbox.data), local=True, serves_asks=False, env={})
+    hub = Hub(site, Access((), ()), Bus([broker.url]))
+    async with hub.running():
+        await hub.directory.register({"session_id": "a", "self_subscribed": True})
+        yield hub
+
+
+async def send(hub, text):
+    return await hub.send({"target_session": "a", "message": text}, "session")
+
+
+async def test_a_bucket_writes_only_at_the_expected_revision(hub):
+    bucket, key = hub.bucket("one"), "any key.* > é"
+    assert [await bucket.put(key, b"", revision=0) for _ in range(2)] == [True, False]
+    entry = await bucket.get(key)
+    assert (entry.value, await bucket.keys(), await hub.bucket("two").keys()) == (b"", [key], [])
+    assert [await bucket.delete(key, revision=entry.revision) for _ in range(2)] == [True, False]
+    assert (await bucket.get(key), await bucket.keys()) == (None, [])
+    assert await bucket.put(key, b"again", revision=0)
+
+
+async def test_one_event_is_stored_once_for_each_inbox(hub):
+    event = {"event_id": "dispatch 1.>", "source": "dispatch", "dedupe_key": "é\r\n"}
+    copies = [await hub.publish({**event, "topic": f"notifications.agent.{to}"}) for to in "aba"]
+    assert [copy.duplicate for copy in copies] == [False, False, True]
+    assert [mail.receipt["recipient"] for mail in await hub.recent_mail()] == ["a", "b"]
+    assert (await hub.receipts.find(event["event_id"], 0))["event_id"] == event["event_id"]
+
+
+async def test_expired_mail_stays_listed_after_its_body_is_gone(hub):
+    seen = await hub.wait_for_change(0)
+    lost = await send(hub, "lost\nwith its body")
+    await asyncio.wait_for(hub.wait_for_change(seen), 10)
+    await hub.expiry.report("a", {"expired": [lost["event_id"]]})
+    await hub.store.mail.purge("notifications.agent.a", 2)
+    await send(hub, "waits")
+    first, second = await hub.recent_mail()
+    assert (first.envelope["payload_summary"], first.receipt["state"]) == ("lost", "expired")
+    assert "payload" not in first.envelope
+    assert await hub.recent_mail(1) == [second]
+
+
+async def test_mail_stops_short_of_a_full_disk_while_sessions_can_still_register(hub, monkeypatch):
+    guard_disk(hub)
+    await send(hub, "fits")
+    one_megabyte_free = os.statvfs_result((4096, 4096, 10**7, 256, 256, 0, 0, 0, 0, 255))
+    monkeypatch.setattr(os, "statvfs", lambda _: one_megabyte_free)
+    with pytest.raises(Refusal, match=r"nothing was stored: the disk .* is full"):
+        await send(hub, "does not")
+    await hub.directory.register({"session_id": "a", "self_subscribed": True})
+    assert (await hub.sessions())[0]["pending"] == 1
+
+
+async def test_messages_that_the_feed_missed_are_read_back_in_order(hub):
+    heard, mail = [], hub.store.mail
+    hub.store.feed.on_message.append(lambda message: heard.append(message.seq))
+    for text in range(100):
+        await send(hub, str(text))
+    await hub.store.feed.sync()
+    await mail.purge("notifications.agent.a", 11)
+    heard.clear()
+    hub.store.feed.seq = 5
+    await send(hub, "shows the gap")
+    await hub.store.feed.sync()
+    assert heard == list(range(11, 102))
