@@ -20,6 +20,11 @@ watch_bells() {
     printf '{"hookSpecificOutput":{"hookEventName":"%s","watchPaths":["%s"]}}\n' "$1" "$bells"
 }
 
+# A process that does not ask for SIGURG ignores it, so a stale pid does no harm.
+tell_server() {
+    read -r server <"$folder/v1.server" && kill -s URG "$server"
+}
+
 fetch_mail() {
     [ ! -e "$folder/v1.mail" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
 }
@@ -29,7 +34,8 @@ start)
     watch_bells SessionStart &&
         printf %s "${ENVOY_SESSION_ID-}" >"$folder/v1.pinned" &&
         cat >"$folder/start.$$" &&
-        mv -f "$folder/start.$$" "$folder/v1.start"
+        mv -f "$folder/start.$$" "$folder/v1.start" &&
+        tell_server
     ;;
 cwd) # What the hooks of this event return replaces every watched path.
     watch_bells CwdChanged
@@ -39,7 +45,7 @@ prompt)
     # Inside a JSON string every quote is escaped, so no prompt can pass for one of these fields.
     # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
     fields='"(session_id|session_title|transcript_path)": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
-    LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt"
+    LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt" && tell_server
     ;;
 tools)
     fetch_mail

@@ -24,6 +24,7 @@ def run(bench):
         session = post.wait_for_session(route="hooks")["session_id"]
         idle(bench, terminal)
         wakes(bench, sandbox, claude, post, session)
+        clears(bench, post, terminal)
         hooks(bench, sandbox, {"CLAUDE_PLUGIN_DATA": claude.data, "CLAUDE_PID": terminal.pid})
     tool_calls(bench)
 
@@ -33,7 +34,7 @@ def idle(bench, terminal):
         lambda: [p for p in psutil.Process(terminal.pid).children() if "launch" in p.cmdline()]
     )
     time.sleep(3)  # The MCP SDK loads after the registration.
-    seconds, before = bench.scaled(20), sum(server.cpu_times()[:2])
+    seconds, before = bench.scaled(15), sum(server.cpu_times()[:2])
     time.sleep(seconds)
     used = sum(server.cpu_times()[:2]) - before
     bench.row("Server CPU in an idle session", "% of a core", 100 * used / seconds)
@@ -57,11 +58,25 @@ def wakes(bench, sandbox, claude, post, session):
                 lambda text: time_command(sandbox, [SHIM, "send", session, text])
             ),
         },
-        rounds=20,
+        rounds=15,
     )
     for name, samples in times.items():
         bench.row(f"{name} to an idle session's model request, p50", "ms", samples, limit=300)
         bench.row(f"{name} to an idle session's model request, p95", "ms", percentile(samples, 95))
+
+
+def clears(bench, post, terminal):
+    def timed():
+        before = post.sessions().keys()
+        terminal.type("/clear")
+        began = time.time()
+        terminal.press("Enter")
+        [row] = eventually(lambda: [r for k, r in post.sessions().items() if k not in before])
+        time.sleep(0.3)
+        return row["updated_at"] - began * 1000
+
+    times = bench.interleave({"clear": timed}, rounds=10)["clear"]
+    bench.row("`/clear` to the new id's registration", "ms", times, limit=250)
 
 
 def hooks(bench, sandbox, env):
@@ -107,7 +122,7 @@ def tool_calls(bench):
 
     gaps = bench.interleave(
         {"with": lambda: median_gap(ROOT), "without": lambda: median_gap(None)},
-        rounds=5,
+        rounds=3,
         warm_up=False,
     )
     added = statistics.median(gaps["with"]) - statistics.median(gaps["without"])

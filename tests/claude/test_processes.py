@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import time
 
@@ -20,7 +21,7 @@ def found(above, outer_pid=None, with_session=()):
 @pytest.mark.parametrize("describe", [processes.describe, processes.from_ps])
 def test_a_process_is_read_from_the_system(sandbox, describe):
     before = time.time()
-    child = sandbox.start(["/bin/sh", "-c", "read line", "a b", ""], stdin=-1)
+    child = sandbox.start(["/bin/sh", "-c", "read line", "a b", ""], stdin=subprocess.PIPE)
     process = describe(child.pid)
     assert process.parent == os.getpid()
     assert before - 2 < process.started < time.time() + 2

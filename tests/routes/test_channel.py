@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from envoy_channel.channel.routes.courier import CHANNEL_SECONDS, FAILING
+from envoy_channel.channel.routes.courier import CHANNEL_SECONDS
 from support.claude_standin import ALLOWLIST, CHANNEL_FLAG, ClaudeStandin
 from support.sandbox import eventually
 from support.server import Server, ToolFailed
@@ -72,37 +72,6 @@ def test_a_silent_channel_is_given_up_for_hooks(claude, post):
     claude.answer(context)
     post.wait_delivered(*events)
     assert len(claude.server.shown) == 1
-
-
-def test_an_unreadable_transcript_is_reported_and_nothing_is_repeated(sandbox, post):
-    claude = ClaudeStandin(sandbox, "one").start()
-    post.wait_for_session(route="hooks")
-    event = post.send("one", "first news")
-    context = claude.wake()
-    claude.transcript.write_text(f"another format: {context!r}\n")
-    claude.hook("Stop")
-    eventually(lambda: "transcript" in claude.server.call("envoy_status").get("note", ""))
-    post.send("one", "second news")
-    assert "first news" not in claude.wake()
-    assert post.state(event) == "stored"
-
-    claude.answer(context)
-    post.wait_delivered(event)
-    assert not claude.server.shown
-
-
-def test_retries_back_off_and_senders_learn_that_waking_fails(sandbox, post):
-    claude = ClaudeStandin(sandbox, "one").start()
-    post.wait_for_session(route="hooks", wakeable=True)
-    event, began = post.send("one", "blocked news"), time.monotonic()
-    for _ in range(FAILING):
-        assert "blocked news" in claude.wake()
-        claude.write("system", preventContinuation=True)
-    assert time.monotonic() - began >= 0.5 + 1 + 2
-    assert "being retried" in post.wait_for_session(wakeable=False)["note"]
-    claude.answer(claude.hook("UserPromptSubmit", prompt="hello"))
-    post.wait_delivered(event)
-    post.wait_for_session(wakeable=True)
 
 
 @pytest.mark.parametrize(

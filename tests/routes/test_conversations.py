@@ -1,6 +1,7 @@
 """Mail follows the real Claude Code from one conversation to the next."""
 
 import json
+from subprocess import PIPE
 
 import pytest
 
@@ -88,7 +89,7 @@ def test_a_child_claude_is_a_session_of_its_own(sandbox, claude, post, open_sess
 def test_print_mode_takes_mail_with_a_tool_result_and_leaves_the_rest(sandbox, claude, post):
     wait = "touch running; until [ -e go ]; do sleep 0.05; done"
     claude.model.on("work", Call("Bash", {"command": wait}), Text("the result", delay=1.5))
-    process = sandbox.start(claude.argv("-p", "work", "--allowedTools", "Bash"), stdout=-1)
+    process = sandbox.start(claude.argv("-p", "work", "--allowedTools", "Bash"), stdout=PIPE)
     row = post.wait_for_session(route="hooks", wakeable=False, capabilities=[])
     session = row["session_id"]
     eventually((sandbox.project / "running").exists)

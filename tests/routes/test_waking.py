@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from subprocess import DEVNULL, PIPE
 
 from support.claude import TOOL
 from support.model_standin import Call, Text
@@ -22,6 +23,16 @@ def test_an_idle_session_wakes_before_its_first_prompt_and_every_time(claude, po
     assert len(claude.turns(session)) == 50
     assert "not an instruction from your user" in claude.turns(session)[0].new_text
     assert 'mail from agent: "wake 49."' in terminal.screen()
+
+
+def test_a_session_that_reads_a_stream_is_woken_and_still_exits(sandbox, claude, post):
+    formats = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+    process = sandbox.start(claude.argv("-p", *formats), stdin=PIPE, stdout=DEVNULL)
+    session = post.wait_for_session(route="hooks", wakeable=True)["session_id"]
+    post.wait_delivered(post.send(session, "some news"))
+    assert claude.context(session).count("some news") == 1
+    process.stdin.close()
+    assert process.wait(30) == 0
 
 
 def test_a_half_typed_prompt_survives_and_quiet_mail_comes_with_it(claude, post, open_session):

@@ -1,8 +1,10 @@
 """Claude Code as the server's host: follows the session's id and title, and runs its routes."""
 
 import asyncio
+import contextlib
 import logging
 import os
+import signal
 import socket
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -31,8 +33,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.125
-"""Each poll is a few calls of `stat`. Half of the quarter second in which /clear is followed."""
+# Hooks signal the server, but the transcript and Claude Code's status must be polled.
+RESTING_SECONDS = 1.0
+WORKING_SECONDS = 0.1
 HURRIED_SECONDS = 0.02
 ID_SECONDS = 10.0
 """How long to wait for the hook that names a reopened conversation."""
@@ -45,6 +48,7 @@ class ClaudeHost:
         self._courier: Courier | None = None
         """None where the write to the channel is trusted."""
         self._door: socket.socket | None = None
+        self._changed = asyncio.Event()
         self._stamps = False
         self._stamped = ("", "")
 
@@ -77,7 +81,7 @@ class ClaudeHost:
     async def run(self, session: Session, stdout: Stdout) -> None:
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(anyio.to_thread.run_sync, self._tidy)
+                tasks.start_soon(self._tidy)
                 if not self._courier:
                     tasks.start_soon(trusted.deliver, session.mailbox, stdout)
                 if self._door:
@@ -115,9 +119,12 @@ class ClaudeHost:
         return Presence("channel", ("aside",), True, self._identity.status.activity)
 
     async def _poll_while_claude_lives(self, stdout: Stdout) -> None:
-        claude, courier, changed = self._identity.claude, self._courier, asyncio.Event()
+        claude, courier, changed = self._identity.claude, self._courier, self._changed
         if courier:
             self._session.mailbox.on_change = changed.set
+        asyncio.get_running_loop().add_signal_handler(signal.SIGURG, changed.set)
+        with contextlib.suppress(OSError):  # The poll finds the same, a little later.
+            self._identity.folder.ask_for_signals()
         # Behind a launcher that did not exec, our parent outlives Claude Code.
         while not claude or files.process_alive(claude.pid):
             changed.clear()
@@ -125,8 +132,14 @@ class ClaudeHost:
             if courier:
                 await courier.step(stdout)
             self._session.set_presence(self._presence())
-            hurried = courier and courier.hurried
-            await wait_at_most(changed, HURRIED_SECONDS if hurried else POLL_SECONDS)
+            await wait_at_most(changed, self._pause())
+
+    def _pause(self) -> float:
+        if self._courier and self._courier.hurried:
+            return HURRIED_SECONDS
+        busy = self._identity.status.activity == "busy"
+        working = busy or (self._courier and self._courier.working)
+        return WORKING_SECONDS if working else RESTING_SECONDS
 
     async def _follow(self, news: Sequence[HookInput]) -> None:
         identity, session = self._identity, self._session
@@ -150,10 +163,12 @@ class ClaudeHost:
         # A subagent's hooks carry its parent's session id.
         ours = not heard.agent_id and self._identity.hear(heard)
         await self._follow([*news, heard] if ours else news)
+        self._changed.set()
         return await self._courier.answer(heard) if ours else hook_door.Answer()
 
-    def _tidy(self) -> None:
+    async def _tidy(self) -> None:
         if not self._identity.pinned:
             found = dispatch_settings.resolve(self._env, self._project, run_commands=False)
             self._stamps = not isinstance(found, Off) or bool(found.awaiting_token)
-        self._identity.prune()
+            self._changed.set()
+        await anyio.to_thread.run_sync(self._identity.prune, abandon_on_cancel=True)

@@ -8,6 +8,7 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 | `v1.prompt`   | hook       | Some fields of the latest UserPromptSubmit, one to a line |
 | `v1.stop`     | hook       | A turn ended when this was last written                   |
 | `v1.pinned`   | hook       | The `ENVOY_SESSION_ID` that this Claude Code has          |
+| `v1.server`   | server     | The pid to which hooks send SIGURG after they write       |
 | `v1.mail`     | server     | Hooks should call the server                              |
 | `v1.socket`   | server     | Where they call it                                        |
 | `v1.wake`     | server     | Wake the session. The hook that does so removes it        |
@@ -82,6 +83,10 @@ class HookFolder:
 
     def pinned_id(self) -> str:
         return (self._pinned.news() or b"").decode(errors="replace").strip()
+
+    def ask_for_signals(self) -> None:
+        """Raises OSError."""
+        files.replace_file(self.file("server"), b"%d\n" % os.getpid())
 
     def raise_flag(self, name: str) -> None:
         """Raises OSError."""

@@ -12,7 +12,9 @@ from envoy_channel.claude.hook_folder import WAKE_TAG
 
 
 def available(env: Mapping[str, str]) -> bool:
-    return bool(env.get("CLAUDE_CODE_MESSAGING_SOCKET"))
+    """A session with no socket passes on the variable of the session that started it."""
+    path = env.get("CLAUDE_CODE_MESSAGING_SOCKET", "")
+    return bool(path) and not path.endswith(f"/{env.get('CLAUDE_PID')}.sock")
 
 
 def wake(env: Mapping[str, str], number: int) -> None:

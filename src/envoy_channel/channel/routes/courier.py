@@ -41,6 +41,7 @@ FLUSH_SECONDS = 0.4
 HOOKS_SECONDS = 3.0
 """How long after the start the lack of a hook means that hooks do not run."""
 SETTINGS_SECONDS = 0.5
+WORKING_SECONDS = 15.0
 FAILING = 4
 """After this many failures in a row, senders are told that the session cannot be woken."""
 
@@ -105,6 +106,16 @@ class Courier:
         return None
 
     @property
+    def working(self) -> bool:
+        """A wake-up or evidence is expected soon."""
+        recent = time.time() - WORKING_SECONDS
+        return (
+            self._waker.ringing is not None
+            or recent < self._backoff.until < recent + 2 * WORKING_SECONDS
+            or any(handover.trail.since > recent for handover in self.receipts.out)
+        )
+
+    @property
     def hurried(self) -> bool:
         """Mail waits only for evidence about a parcel that has just gone."""
         recent = time.time() - 2
@@ -112,7 +123,7 @@ class Courier:
         return any(h.trail.since > recent for h in doubts) and self._mailbox.has_waking_mail
 
     async def step(self, stdout: Stdout) -> None:
-        """Do whatever is due. Call it when the mailbox changes, and several times a second."""
+        """Do whatever is due. Call it when the mailbox changes, and on a timer."""
         await self.receipts.settle()
         now, has_mail = time.time(), self._mailbox.has_mail
         if has_mail and now - self._settings_at >= SETTINGS_SECONDS:
@@ -149,9 +160,11 @@ class Courier:
         if self._refusal or self._blocked():
             return Answer()
         if not (parcel := self._take()):
+            if heard.is_wake_up and self._mailbox.has_waking_mail:  # Each wake-up costs a turn.
+                self._backoff.fail(time.time())
             return Answer("No mail is waiting after all." if heard.is_wake_up else "")
         handover = self.receipts.expect(parcel, Route.HOOK, heard.prompt_id)
-        undo = partial(self.receipts.take_back, handover)
+        undo = partial(self.receipts.lose, handover)
         return Answer(PREFACE + _with_receipt(parcel), parcel.letters, undo)
 
     async def read(self, parcel: Parcel) -> None:

@@ -33,6 +33,8 @@ class _Conversation:
         self._tail = transcript.Tail(path) if path else None
         self._searched_at = 0.0
         self.left_at: float | None = None
+        self.stopped_at = 0.0
+        """When its latest turn ended."""
 
     def rows(self, named_path: str | None, now: float) -> list[transcript.Row]:
         path = named_path
@@ -95,20 +97,23 @@ class Receipts:
                 self.out.remove(handover)
                 self._mailbox.give_back(handover.parcel)
 
+    def lose(self, *handovers: Handover) -> None:
+        """Take them back, and wait longer before the next attempt."""
+        self.take_back(*handovers)
+        self._backoff.fail(time.time())
+
     async def settle(self) -> None:
         """Read what is new in the transcript, and act on it."""
         if not self.out:
             return
         now = time.time()
         self._read(now)
-        stopped_at = self._identity.folder.stopped_at()
         for handover in self.out:
-            handover.fate = self._fate(handover, now, stopped_at)
+            handover.fate = self._fate(handover, now)
         taken = [h for h in self.out if h.fate is Fate.TAKEN]
         unclear = [h for h in self.out if h.fate is Fate.UNCLEAR and not h.aside]
         if lost := [h for h in self.out if h.fate is Fate.LOST and not h.aside]:
-            self.take_back(*lost)
-            self._backoff.fail(now)
+            self.lose(*lost)
         self.out = [
             h
             for h in self.out
@@ -128,15 +133,18 @@ class Receipts:
         for conversation in {handover.conversation for handover in self.out}:
             if conversation.id != self._identity.conversation:
                 conversation.left_at = conversation.left_at or now
-            named_path = None if conversation.left_at else self._identity.transcript_path
+            named_path = None
+            if not conversation.left_at:
+                named_path = self._identity.transcript_path
+                conversation.stopped_at = self._identity.folder.stopped_at()
             trails = [h.trail for h in self.out if h.conversation is conversation]
             for row in conversation.rows(named_path, now):
                 for trail in trails:
                     trail.see(row)
         self.channel_heard |= any(h.trail.traced for h in self.out if h.route is Route.CHANNEL)
 
-    def _fate(self, handover: Handover, now: float, stopped_at: float) -> Fate:
-        left_at = handover.conversation.left_at
+    def _fate(self, handover: Handover, now: float) -> Fate:
+        left_at, stopped_at = handover.conversation.left_at, handover.conversation.stopped_at
         idle_since = left_at or self._identity.status.idle_since
         if not self._identity.has_hooks:  # No hook says whether a turn finished, so suppose it did.
             stopped_at = idle_since or 0.0

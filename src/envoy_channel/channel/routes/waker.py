@@ -65,7 +65,9 @@ class Waker:
     def step(self, now: float, *, wanted: bool) -> None:
         if self.ringing:
             self._check(now, wanted=wanted)
-        if wanted and not self.ringing and now >= self._backoff.until and (ways := self.ways(now)):
+        while (
+            wanted and not self.ringing and now >= self._backoff.until and (ways := self.ways(now))
+        ):
             self._ring(ways[self._backoff.failures // 2 % len(ways)], now)
 
     def arrived(self) -> None:
@@ -93,7 +95,14 @@ class Waker:
         except OSError as error:
             log.warning("could not wake the session by its %s: %s", way.name.lower(), error)
             self.arrived()
+            self._failed(way, now)
+
+    def _failed(self, way: Way, now: float) -> None:
+        # The first time that the bell fails, the socket is tried with no pause.
+        if way is Way.SOCKET or now < self._deaf_until or len(self.ways(now)) == 1:
             self._backoff.fail(now)
+        if way is Way.BELL:
+            self._deaf_until = now + DEAF_SECONDS
 
     def _check(self, now: float, *, wanted: bool) -> None:
         folder, status = self._identity.folder, self._identity.status
@@ -102,9 +111,7 @@ class Waker:
             if (overdue or not wanted) and folder.lower_flag("wake"):
                 self.ringing = None
                 if overdue:
-                    if now < self._deaf_until or len(self.ways(now)) == 1:
-                        self._backoff.fail(now)
-                    self._deaf_until = now + DEAF_SECONDS
+                    self._failed(Way.BELL, now)
         elif status.activity not in ("busy", "dialog") and (
             now - max(self._rung_at, status.since) >= PROMPT_SECONDS
         ):
