@@ -31,7 +31,7 @@ def serve(host: Host, greeter: Greeter, backlog: bytes) -> NoReturn:
     logging.basicConfig(format="envoy-channel: %(message)s", level=logging.WARNING)
     status = 0
     try:
-        anyio.run(_Server(host, greeter).run, backlog, backend_options={"use_uvloop": True})
+        anyio.run(_Server(host, greeter).run, backlog)
     except Exception:
         log.exception("stopped by a fault")
         status = 1
