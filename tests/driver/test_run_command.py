@@ -46,7 +46,8 @@ def test_mail_lands_in_the_running_turn_once_even_with_the_plugin_installed(desk
     lead, gate = Server(desk.sandbox, "lead").ready(), Gate(desk.sandbox)
     reply = Call("mcp__host__envoy_send", {"session_id": "lead", "message": "REPLY"})
     desk.model.on("GO!", gate.call, bash("command -v dispatch"), reply, Text("done"))
-    run = desk.start("run", "--json", "GO!", env={"ENVOY_CLAUDE_BIN": with_plugin})
+    env = {"ENVOY_CLAUDE_BIN": with_plugin, "ENABLE_TOOL_SEARCH": "false"}
+    run = desk.start("run", "--json", "GO!", env=env)
     gate.wait()
     session = run.wait_for(SESSION)
     eventually(lambda: session in desk.sessions())
@@ -61,6 +62,8 @@ def test_mail_lands_in_the_running_turn_once_even_with_the_plugin_installed(desk
     assert [desk.receipt(event_id, wait=10) for event_id in sent] == ["delivered", "delivered"]
     assert (desk.heard("FIRST @README"), desk.heard("SECOND")) == (1, 1)
     assert desk.heard(f"{ROOT}/bin/dispatch") == 1  # So the plugin was loaded.
+    offered = [tool["name"] for tool in desk.claude.turns()[-1].body["tools"]]
+    assert [name for name in offered if name.endswith("envoy_send")] == ["mcp__host__envoy_send"]
     assert "SECOND" in desk.claude.turns()[1].new_text
     assert lead.wait_for("REPLY")["meta"]["from_session"] == session
     result = json.loads(run.out)

@@ -31,6 +31,7 @@ from envoy_channel.driver.records import (
     Started,
     Step,
 )
+from envoy_channel.protocol.text import counted
 
 PARK_SECONDS = 3.0
 
@@ -147,7 +148,8 @@ class Conversation:
             raise DriverError("a turn is running: stop it before a rewind")
         live = await self._running()
         if not 0 < turns <= len(self._checkpoints):
-            raise DriverError(f"there are {len(self._checkpoints)} turns to rewind, not {turns}")
+            kept = counted(len(self._checkpoints), "turn")
+            raise DriverError(f"this conversation has {kept} to rewind, not {turns}")
         await live.rewind_files(self._checkpoints[-turns].id)
         rewound = checkpoints.summarise(self._checkpoints[-turns:])
         del self._checkpoints[-turns:]

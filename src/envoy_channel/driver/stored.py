@@ -13,6 +13,8 @@ VERSION = 1
 
 
 def folder(env: Mapping[str, str], kind: str, name: str = "") -> str:
+    if name in (".", ".."):
+        raise DriverError(f"{name!r} cannot be an id")
     return os.path.join(files.state_home(env), "driver", kind, files.file_name(name))
 
 
