@@ -26,6 +26,7 @@ def run(bench):
         wakes(bench, sandbox, claude, post, session)
         clears(bench, post, terminal)
         hooks(bench, sandbox, {"CLAUDE_PLUGIN_DATA": claude.data, "CLAUDE_PID": terminal.pid})
+    print_mode(bench)
     tool_calls(bench)
 
 
@@ -103,6 +104,21 @@ def hooks(bench, sandbox, env):
         for _ in range(bench.scaled(100))
     ]
     bench.row("Hook after a tool call", "ms", times)
+
+
+def print_mode(bench):
+    with bench.sandbox() as sandbox:
+        claude, _ = Claude(sandbox), Post(sandbox)
+        plain = [str(claude.path), "--permission-mode", "default", "-p", "hello"]
+        times = bench.interleave(
+            {
+                "with": lambda: time_command(sandbox, claude.argv("-p", "hello")),
+                "without": lambda: time_command(sandbox, plain),
+            },
+            rounds=10,
+        )
+    added = statistics.median(times["with"]) - statistics.median(times["without"])
+    bench.row("Added to a run of `claude -p`, by starting the server and the hooks", "ms", added)
 
 
 def tool_calls(bench):
