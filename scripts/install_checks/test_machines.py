@@ -101,7 +101,7 @@ def test_no_network_until_later(stranger, offline, tool):
 
     stranger.succeed(shim, "setup")
     offline(stranger.succeed, shim, "demo")
-    eventually(lambda: "/envs/" in psutil.Process(waiting.process.pid).cmdline()[0])
+    eventually(lambda: "/envs/" in " ".join(psutil.Process(waiting.process.pid).cmdline()))
     assert waiting.call("envoy_whoami")["session_id"] == "s1"
 
 

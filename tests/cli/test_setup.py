@@ -6,9 +6,10 @@ import pytest
 from envoy_channel import broker_program
 from envoy_channel.cli import allowance
 from envoy_channel.errors import EnvoyError
-from support.claude import TOOL, Terminal
+from support.claude import TOOL, Claude, Terminal
 from support.installed import SHIM
 from support.installer_standin import Installer
+from support.model_standin import Text
 
 SETTINGS = {
     "model": "héron",
@@ -117,3 +118,14 @@ def test_a_download_that_fails_gives_apts_reason_and_leaves_nothing(sandbox, no_
     with pytest.raises(EnvoyError, match=r"E: Failed to fetch it\. Install"):
         broker_program.ensure(no_broker, print)
     assert not any((sandbox.home / ".cache/claude-envoy/broker").iterdir())
+
+
+def test_the_first_run_installs_the_driver_and_goes_on(sandbox):
+    claude, installer = Claude(sandbox), Installer(sandbox)
+    claude.model.on("a first task", Text("all done"))
+    who = ["-c", "user.name=Developer", "-c", "user.email=user@example.com"]
+    sandbox.run(["git", "init"]).check_returncode()
+    sandbox.run(["git", *who, "commit", "--allow-empty", "--message=Start"]).check_returncode()
+    done = sandbox.run([SHIM, "run", "a first task"])
+    assert "all done" in done.stdout, done.stderr
+    assert installer.installs() == ["requirements.txt", "driver.txt"]

@@ -93,7 +93,7 @@ def test_a_failed_install_is_explained_and_setup_rescues_the_running_session(san
 
     installer.succeed()
     assert sandbox.run([SHIM, "setup"]).returncode == 0
-    eventually(lambda: psutil.Process(server.process.pid).cmdline()[0] == installer.layout.python)
+    eventually(lambda: installer.layout.python in psutil.Process(server.process.pid).cmdline())
     assert server.call("envoy_whoami")["session_id"] == "s1"
 
 
