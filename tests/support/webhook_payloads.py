@@ -5,6 +5,7 @@ GitHub: "Webhook events and payloads". Slack: "Events API" and its `message` and
 
 import hashlib
 import hmac
+import itertools
 import json
 import time
 import uuid
@@ -13,6 +14,7 @@ SECRET = "It's a Secret to Everybody"
 SHA = "ec26c3e57ca3a959ca5aad62de7213c562f8c821"
 REPO = "notifications.github.acme.site_io."
 URL = "https://github.com/acme/site.io"
+_counter = itertools.count()
 
 
 def at(second):
@@ -93,8 +95,21 @@ def check_run(run, name, conclusion, *, suite=1, created=0, number=7):
     return event("completed" if conclusion else "created", check_run=fields)
 
 
+def status(number, context, state):
+    fields = {"id": number, "sha": SHA, "context": context, "state": state, "branches": []}
+    return event(None, "ci[bot]", **fields, target_url=f"https://ci.example.com/{number}")
+
+
+def name_of(body):
+    """The `X-GitHub-Event` of a body about a commit's checks."""
+    return next(
+        (name for name in ("check_run", "check_suite", "pull_request") if name in body), "status"
+    )
+
+
 def slack(text="Is it out?", *, type="message", **more):
-    message = {"type": type, "user": "U1", "text": text, "ts": "1515449522.000016", "channel": "C1"}
+    ts = f"1515449522.{next(_counter):06}"
+    message = {"type": type, "user": "U1", "text": text, "ts": ts, "channel": "C1"}
     return {
         "type": "event_callback",
         "team_id": "T1",

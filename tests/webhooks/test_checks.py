@@ -1,9 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.hub.webhooks.checks import QUIET_SECONDS, UNSURE_SECONDS, Checks
+from envoy_channel.hub.webhooks.checks import QUIET_SECONDS, STALLED_SECONDS, UNSURE_SECONDS, Checks
 from envoy_channel.hub.webhooks.fields import Fields
-from support.webhook_payloads import SHA, URL, check_run, check_suite
+from envoy_channel.hub.webhooks.github import Delivery, Policy
+from support.webhook_payloads import SHA, URL, check_run, check_suite, event, name_of, pull, status
 
 PUSH = [
     check_suite(None, suite=9, updated=0),  # An installed app that never starts a run.
@@ -15,41 +16,53 @@ PUSH = [
 ]
 
 
+OPENED = event("opened", pull_request=pull())
+
+
+def observe(checks, body):
+    checks.observe(Delivery(name_of(body), Fields(body), Policy()))
+
+
 def after(*bodies):
-    checks = Checks(repo="acme/site.io", number=7, sha=SHA)
+    checks = Checks(repo="acme/site.io", sha=SHA)
     for body in bodies:
-        checks.observe(Fields(body))
+        observe(checks, body)
     return checks
 
 
+def announce(checks):
+    checks.pulls[7].announced = checks.snapshot()
+    checks.pulls[7].announcements += 1
+
+
 def groups(checks):
-    payload = checks.event().payload
+    payload = checks.event(7).payload
     names = ("failed", "passed", "cancelled", "skipped")
     return {name: payload[name]["checks"] for name in names if payload[name]["count"]}
 
 
 def test_checks_settle_only_when_every_run_has_ended():
     waits = [after(*PUSH[:count]).wait() for count in range(len(PUSH) + 1)]
-    assert waits == [None] * 5 + [UNSURE_SECONDS, QUIET_SECONDS]
+    assert waits == [None] * 4 + [STALLED_SECONDS, UNSURE_SECONDS, QUIET_SECONDS]
 
 
 @given(st.permutations(PUSH + PUSH))
 def test_order_and_repeats_change_nothing(bodies):
     checks = after(*bodies)
-    assert (checks.wait(), checks.delivery()) == (QUIET_SECONDS, after(*PUSH).delivery())
-    assert checks.event().payload["failing_checks"] == [{"name": "lint", "url": f"{URL}/runs/1"}]
+    assert (checks.wait(), checks.delivery(7)) == (QUIET_SECONDS, after(*PUSH).delivery(7))
+    assert checks.event(7).payload["failing_checks"] == [{"name": "lint", "url": f"{URL}/runs/1"}]
 
 
 def test_a_result_is_announced_once_and_a_rerun_supersedes_it():
     checks = after(*PUSH)
-    checks.announced, checks.announcements = checks.snapshot(), 1
+    announce(checks)
     assert checks.wait() is None
-    checks.observe(Fields(check_run(3, "lint", None, created=100)))
+    observe(checks, check_run(3, "lint", None, created=100))
     assert checks.wait() is None
-    checks.observe(Fields(check_run(3, "lint", "success", created=100)))
+    observe(checks, check_run(3, "lint", "success", created=100))
     assert checks.wait()
     assert groups(checks) == {"passed": ["lint", "unit"]}
-    assert checks.event().payload["superseded_settlement"] == "true"
+    assert checks.event(7).payload["superseded_settlement"] == "true"
 
 
 def test_a_pass_does_not_hide_another_workflows_failure_of_the_same_name():
@@ -80,3 +93,55 @@ def test_a_workflow_that_cannot_start_is_a_failure():
     checks = after(check_suite("startup_failure"))
     assert checks.wait()
     assert groups(checks) == {"failed": ["github-actions (no check started)"]}
+
+
+STATUSES = [
+    status(1, "Jenkins", "pending"),
+    status(2, "jenkins", "error"),
+    status(3, "cla", "success"),
+]
+
+
+@given(st.permutations([*STATUSES, OPENED]))
+def test_commit_statuses_count_as_checks_and_the_latest_of_each_wins(bodies):
+    checks = after(*bodies)
+    assert (checks.wait(), groups(checks)) == (
+        QUIET_SECONDS,
+        {"failed": ["jenkins"], "passed": ["cla"]},
+    )
+    announce(checks)
+    observe(checks, status(4, "cla", "success"))
+    assert checks.wait() is None
+
+
+def test_passing_runs_are_not_announced_while_a_status_is_pending():
+    assert (
+        after(check_run(1, "unit", "success"), check_suite("success"), STATUSES[0]).wait() is None
+    )
+
+
+def test_a_check_that_failed_before_the_pull_request_was_opened_counts():
+    early = check_run(1, "lint", "failure", number=None)
+    assert after(early).wait() is None
+    checks = after(early, OPENED, check_run(2, "unit", "success", suite=2))
+    assert groups(checks) == {"failed": ["lint"], "passed": ["unit"]}
+
+
+def test_a_failure_is_told_once_though_another_check_never_ends():
+    checks = after(check_run(1, "lint", "failure"), status(1, "approval", "pending"))
+    assert checks.wait() == STALLED_SECONDS
+    assert "1 failed, 1 running" in checks.event(7).summary
+    announce(checks)
+    observe(checks, check_run(2, "unit", "success"))
+    assert checks.wait() is None
+    observe(checks, status(2, "approval", "success"))
+    assert checks.due() == [7]
+
+
+def test_each_open_pull_request_of_a_commit_hears_once():
+    checks = after(*PUSH)
+    announce(checks)
+    observe(checks, event("opened", pull_request=pull(8)))
+    assert checks.due() == [8]
+    observe(checks, event("closed", pull_request=pull(8, state="closed")))
+    assert checks.due() == []

@@ -1,7 +1,9 @@
 """Webhooks on the real local hub, through to real sessions."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
@@ -43,7 +45,10 @@ def test_a_repeated_delivery_and_its_copies_on_several_topics_are_shown_once(hub
     for _ in range(2):
         deliver(hub.url, "pull_request_review", made.review("@legion LOOK", 1), delivery="same")
         assert post(hub.url, "slack", made.from_slack(reply)).text == "ok"
-    form = urlencode({"payload": json.dumps(made.review("AS A FORM + é", 1))}).encode()
+    mention = made.slack(**{**reply["event"], "type": "app_mention"})
+    assert post(hub.url, "slack", made.from_slack(mention)).text == "ok"
+    long = {"before": "é %" * 30_000, **made.review("AS A FORM + é", 1)}
+    form = urlencode({"payload": json.dumps(long, ensure_ascii=False)}).encode()
     deliver(hub.url, "pull_request_review", form)
     server.wait_for("AS A FORM + é")
     topics = [[card["meta"]["topic"] for card in server.cards(t)] for t in ("LOOK", "IN-THREAD")]
@@ -74,6 +79,26 @@ def test_a_request_that_is_not_proven_or_not_readable_stores_nothing(hub):
     assert [text[-6:] for text in receiver.settled()] == ["proven"]
 
 
+def test_someone_who_has_pushed_is_a_collaborator_whatever_github_calls_them(hub):
+    receiver = hub.receiver(topics=[made.REPO + "pr.6.review"])
+    for login in ("colleague", "updater[bot]"):
+        deliver(hub.url, "push", made.event(None, login, ref="refs/heads/main"))
+    for login in ("Colleague", "updater[bot]", "stranger"):
+        deliver(
+            hub.url, "pull_request_review", made.review("x", 6, login=login, association="NONE")
+        )
+    eventually(lambda: len(receiver.frames) == 3)
+    assert [frame.envelope.get("urgency") for frame in receiver.frames] == [None, "low", "low"]
+
+
+def test_an_event_that_comes_while_the_broker_is_down_is_not_lost(hub):
+    receiver = hub.receiver(topics=[made.REPO + "pr.8.review"])
+    os.kill(hub.status["broker_pid"], signal.SIGKILL)
+    request = made.from_github("pull_request_review", made.review("HELD", 8))
+    assert post(hub.url, "github", {**request, "timeout": 60}).text == "ok"
+    eventually(lambda: receiver.frames, 60)
+
+
 def test_slack_gets_its_challenge_back(hub):
     check = {"type": "url_verification", "token": "made-up", "challenge": "3eZbrw1aBm2rZgRNFdxV"}
     assert post(hub.url, "slack", made.from_slack(check)).json() == {
@@ -88,11 +113,15 @@ def test_checks_are_announced_once_though_the_hub_is_killed_meanwhile(hub):
         list(pool.map(lambda run: deliver(hub.url, "check_run", run), runs))
     deliver(hub.url, "check_run", made.check_run(30, "lint", "failure", number=3))
     deliver(hub.url, "check_suite", made.check_suite("failure", number=3))
-    deliver(hub.url, "check_run", made.check_run(1, "still running", None, number=4))
-    fork = made.pull(5, repo="stranger/site.io", **STRANGER)
-    deliver(hub.url, "pull_request", made.event("opened", "stranger", pull_request=fork))
-    deliver(hub.url, "check_run", made.check_run(1, "theirs", "success", number=None))
-    deliver(hub.url, "check_suite", made.check_suite("success", number=None))
+    fork = made.event(
+        "opened", "stranger", pull_request=made.pull(5, repo="stranger/x", **STRANGER)
+    )
+    for sha, body in [
+        ("4" * 40, made.check_run(1, "still running", None, number=4)),
+        ("5" * 40, made.status(1, "theirs", "success")),
+        ("5" * 40, fork),
+    ]:
+        deliver(hub.url, made.name_of(body), json.dumps(body).replace(made.SHA, sha).encode())
     hub.kill()
 
     def announced():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.hub.webhooks import github, signatures, slack
-from envoy_channel.hub.webhooks.checks import Checks
+from envoy_channel.hub.webhooks.checks import Checks, Pull
 from envoy_channel.hub.webhooks.events import envelopes
 from envoy_channel.hub.webhooks.fields import Fields
 from envoy_channel.protocol import envelope, subjects
@@ -39,6 +39,8 @@ EVENTS = [
     ("push", made.event(None, ref="refs/notes/commits"), []),
     ("workflow_run", made.event("completed", workflow_run=RUN), ["workflow.ci_yml.completed"]),
     ("workflow_run", made.event("completed", workflow_run={**RUN, "pull_requests": [{}]}), []),
+    ("pull_request_review", {**made.review("Again"), "action": "edited", "changes": {}}, []),
+    ("status", made.status(1, "ci", "failure"), []),
     ("release", made.event("published"), ["comment"]),
     ("organization", {"action": "renamed"}, []),
 ]
@@ -105,6 +107,7 @@ def test_a_push_lists_each_changed_path_once():
         ("issue_comment", made.comment("hi", association=None)),
         ("pull_request_review", made.review("Looks good", state="approved", **STRANGER)),
         ("pull_request", made.event("opened", "stranger", pull_request=made.pull(**STRANGER))),
+        ("pull_request", made.event("synchronize", "friend", pull_request=made.pull(**STRANGER))),
         ("discussion_comment", made.event("created", comment=made.written("hi", **STRANGER))),
     ],
 )
@@ -139,6 +142,24 @@ def test_a_trusted_login_counts_as_a_collaborator():
     body = made.review("Bug", login="Checker[bot]", association="NONE")
     (copy,) = from_github("pull_request_review", body, trusted=frozenset({"checker[bot]"}))
     assert "urgency" not in copy
+
+
+@pytest.mark.parametrize(("login", "urgency"), [("colleague", None), ("scanner[bot]", "low")])
+def test_on_a_private_repository_every_person_is_a_collaborator(login, urgency):
+    body = made.review("Bug", login=login, association="CONTRIBUTOR")
+    body["repository"]["private"] = True
+    assert from_github("pull_request_review", body)[0].get("urgency") == urgency
+
+
+def test_an_alert_with_only_attachments_keeps_its_words():
+    (copy,) = from_slack(made.slack("", attachments=[{"fallback": "Disk full"}]))
+    assert json.loads(copy["payload"])["text"] == "Disk full"
+
+
+def test_an_edit_that_adds_a_mention_is_not_a_repeat_of_the_message():
+    first = made.slack()
+    edit = made.slack(type="app_mention", ts=first["event"]["ts"], edited={"user": "U1"})
+    assert slack.identity(Fields(first)) != slack.identity(Fields(edit))
 
 
 def test_a_long_body_is_cut_and_says_so():
@@ -187,10 +208,10 @@ def damaged(draw, value):
 @given(st.sampled_from([case[:2] for case in EVENTS] + CHECKS * 4), st.data())
 def test_a_field_of_any_shape_gives_a_valid_envelope_or_none(case, data):
     name, body = case[0], damaged(data.draw, case[1])
-    if name == "check_run":
-        checks = Checks(repo="a/b", number=1, sha="c")
-        checks.observe(Fields(body))
-        copies = sent("github", Checks.model_validate_json(checks.model_dump_json()).event())
+    if name in ("check_run", "status"):
+        checks = Checks(repo="a/b", sha="c", pulls={1: Pull()})
+        checks.observe(github.Delivery(name, Fields(body), github.Policy()))
+        copies = sent("github", Checks.model_validate_json(checks.model_dump_json()).event(1))
     else:
         copies = from_slack(body) if name == "slack" else from_github(name, body)
     for copy in copies:

@@ -18,7 +18,10 @@ from envoy_channel.protocol.text import one_line
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Local
 
-EVENTS = "pull_request,pull_request_review,pull_request_review_comment,issues,issue_comment,push,check_run,check_suite,workflow_run"  # noqa: E501
+EVENTS = (
+    "pull_request,pull_request_review,pull_request_review_comment,issues,issue_comment,"
+    "push,check_run,check_suite,status,workflow_run"
+)
 
 
 @click.command()

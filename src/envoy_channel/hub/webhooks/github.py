@@ -14,7 +14,17 @@ OUTSIDER = "not a collaborator on this repository"
 MAX_PATHS = 100
 
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
-_OPEN_TO_ANYONE = ("ping", "star", "watch", "fork", "gollum", "pull_request_review_thread")
+_OPEN_TO_ANYONE = (
+    *("ping", "star", "watch", "fork", "gollum"),
+    *("pull_request_review_thread", "workflow_job"),
+)
+_TEXTS = ("comment", "review", "issue", "pull_request", "discussion")
+_CHECKED_COMMIT = {
+    "pull_request": "pull_request.head.sha",
+    "check_run": "check_run.head_sha",
+    "check_suite": "check_suite.head_sha",
+    "status": "sha",
+}
 
 
 @dataclass(frozen=True)
@@ -22,11 +32,6 @@ class Policy:
     mention: str = "@legion"
     trusted: frozenset[str] = frozenset()
     """Logins, in lower case, that count as collaborators. GitHub never calls a bot one."""
-
-    def is_outsider(self, written: Fields) -> bool:
-        """`written` is a comment, review, issue or pull request."""
-        known = written.text("author_association") in _INSIDERS
-        return not known and written.text("user.login").lower() not in self.trusted
 
     def is_mentioned(self, text: str) -> bool:
         # A full stop ends the name unless more of a host name follows it.
@@ -39,6 +44,8 @@ class Delivery:
     name: str
     body: Fields
     policy: Policy
+    pushers: frozenset[str] = frozenset()
+    """Those of its authors who are known to have pushed to the repository."""
 
     @property
     def action(self) -> str:
@@ -47,6 +54,34 @@ class Delivery:
     @property
     def repo(self) -> str:
         return self.body.text("repository.full_name")
+
+    @property
+    def checked_commit(self) -> str:
+        """The commit whose checks this event bears on, if any."""
+        path = _CHECKED_COMMIT.get(self.name)
+        return self.body.text(path) if path and self.repo else ""
+
+    @property
+    def pusher(self) -> str:
+        """The person whom this event shows to have write access, if any."""
+        person = self.name == "push" and self.body.text("sender.type") == "User"
+        return self.body.text("sender.login").lower() if person else ""
+
+    def is_outsider(self, written: Fields) -> bool:
+        """`written` is a comment, review, issue or pull request.
+
+        The association is not enough. A webhook says CONTRIBUTOR or NONE for a member who keeps
+        their membership of the organisation private, as is the default.
+        """
+        login = written.text("user.login").lower()
+        let_in = self.body.flag("repository.private") and written.text("user.type") == "User"
+        known = login in self.policy.trusted or login in self.pushers
+        return not (let_in or known or written.text("author_association") in _INSIDERS)
+
+    def outsiders(self) -> set[str]:
+        """The logins of the authors that the event does not vouch for."""
+        texts = filter(None, map(self.body.at, _TEXTS))
+        return {text.text("user.login").lower() for text in texts if self.is_outsider(text)}
 
     def topic(self, *names: str) -> str:
         return repo_topic(self.repo, *names)
@@ -62,7 +97,8 @@ def repo_topic(repo: str, *names: str) -> str:
 
 def translate(delivery: Delivery) -> Event | None:
     """None for an event that has no topic."""
-    return _TRANSLATORS.get(delivery.name, _other)(delivery) if delivery.repo else None
+    translator = _TRANSLATORS.get(delivery.name, _other)
+    return translator(delivery) if translator and delivery.repo else None
 
 
 def _lifecycle(delivery: Delivery) -> Event:
@@ -76,8 +112,10 @@ def _lifecycle(delivery: Delivery) -> Event:
         fields["merged"] = str(item.flag("merged")).lower()
         if item.flag("merged"):  # Until then, the commit is GitHub's trial merge.
             fields |= item.pick(merge_commit_sha="merge_commit_sha", merged_by="merged_by.login")
-    outside = delivery.policy.is_outsider(item)
-    if outside and delivery.body.text("sender.login") != fields["author"]:
+    outside = delivery.is_outsider(item)
+    # Whoever may push to the fork can synchronize, with no say in this repository.
+    by_another = delivery.body.text("sender.login") != fields["author"]
+    if outside and by_another and delivery.action != "synchronize":
         # A maintainer merged or labelled it. That should wake, so the outsider's words stay out.
         outside, words = False, {}
     if delivery.action not in ("opened", "edited", "reopened"):
@@ -91,24 +129,27 @@ def _lifecycle(delivery: Delivery) -> Event:
     )
 
 
-def _remark(delivery: Delivery) -> Event:
+def _remark(delivery: Delivery) -> Event | None:
     """A comment or a review."""
-    body, policy = delivery.body, delivery.policy
+    body = delivery.body
     kind = "review" if delivery.name == "pull_request_review" else "comment"
+    if (kind, delivery.action) == ("review", "edited") and not body.at("changes"):
+        return None  # Nothing changed, so it would only repeat the review.
     remark, parent = body.at(kind), body.at("issue") or body.at("pull_request")
     family = "issue" if body.at("issue") and not parent.at("pull_request") else "pr"
-    number, text, outside = parent.text("number"), remark.text("body"), policy.is_outsider(remark)
+    number, text = parent.text("number"), remark.text("body")
+    outside = delivery.is_outsider(remark)
     fields = remark.pick(author="user.login", url="html_url", path="path")
     fields["line"] = remark.text("line") or remark.text("original_line")
     if kind == "review":
         fields |= remark.pick(
             state="state", review_id="id", submitted_at="submitted_at", commit_id="commit_id"
         )
-    if outside or not policy.is_outsider(parent):
+    if outside or not delivery.is_outsider(parent):
         fields["title"] = parent.text("title")
     topics = [delivery.topic(family, number, kind)]
     new = delivery.action in ("created", "submitted")
-    if new and policy.is_mentioned(text):
+    if new and delivery.policy.is_mentioned(text):
         topics = [delivery.topic(family, number, "mention"), delivery.topic("mention"), *topics]
     happened = fields.get("state", "") if new else delivery.action
     return Event(
@@ -144,7 +185,11 @@ def _push(delivery: Delivery) -> Event | None:
         return None
     commits = body.rows("commits")
     changes = (c.texts(how) for c in commits for how in ("added", "removed", "modified"))
-    paths = list(dict.fromkeys(path for listed in changes for path in listed))
+    paths: dict[str, None] = {}
+    for listed in changes:
+        paths |= dict.fromkeys(listed)
+        if len(paths) > MAX_PATHS:
+            break
     fields = body.pick(
         ref="ref", before="before", after="after", pusher="pusher.name", compare_url="compare"
     )
@@ -159,7 +204,7 @@ def _push(delivery: Delivery) -> Event | None:
             head_subject=subject,
             commit_count=str(len(commits)),
             forced=str(body.flag("forced")).lower(),
-            changed_paths="\n".join(paths[:MAX_PATHS]),
+            changed_paths="\n".join(list(paths)[:MAX_PATHS]),
             changed_paths_truncated=str(len(paths) > MAX_PATHS).lower(),
         ),
     )
@@ -191,12 +236,13 @@ def _other(delivery: Delivery) -> Event:
         topics=[delivery.topic("comment")],
         summary=f"{delivery.name} {delivery.action} on {delivery.repo} by {sender}",
         payload=delivery.payload(delivery.name, sender=sender, url=written.text("html_url")),
-        outsider=OUTSIDER if written and delivery.policy.is_outsider(written) else "",
+        outsider=OUTSIDER if written and delivery.is_outsider(written) else "",
         quiet=delivery.name in _OPEN_TO_ANYONE,
     )
 
 
-_TRANSLATORS: dict[str, Callable[[Delivery], Event | None]] = {
+_TRANSLATORS: dict[str, Callable[[Delivery], Event | None] | None] = {
+    **dict.fromkeys(("check_run", "check_suite", "status")),
     "pull_request": _lifecycle,
     "issues": _lifecycle,
     "issue_comment": _remark,

@@ -1,15 +1,14 @@
 """The `/webhook` routes. They take no token: each request proves itself by its signature."""
 
 import asyncio
-import json
 import logging
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
-from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -17,16 +16,18 @@ from starlette.routing import BaseRoute, Route
 
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.services import Refusal, Services
-from envoy_channel.hub.webhooks import github, signatures, slack
+from envoy_channel.hub.webhooks import bodies, github, signatures, slack
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
 from envoy_channel.hub.webhooks.events import Event, envelopes
-from envoy_channel.hub.webhooks.fields import Fields
 
 if TYPE_CHECKING:
     from envoy_channel.hub.webhooks.settler import Settler
 
 MAX_BYTES = {"github": 25 << 20, "slack": 1 << 20}
 SIGNATURE_HEADERS = {"github": "x-hub-signature-256", "slack": "x-slack-signature"}
+PATIENCE_SECONDS = 30
+"""GitHub never retries, so an event is held while the bus recovers, even if GitHub has hung up."""
+_PUSHER_VERSION = b"1"
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ async def mount(services: Services) -> AsyncIterator[list[BaseRoute]]:
     if config.secrets("github"):
         receiver.settler()  # Checks may have been left unannounced.
     try:
-        yield [route("github", receiver.github), route("slack", receiver.slack)]
+        yield [route("github", receiver.from_github), route("slack", receiver.from_slack)]
     finally:
         await receiver.aclose()
 
@@ -54,13 +55,25 @@ def route(service: str, handle: Callable[[Request, bytes], Awaitable[Response]])
         try:
             if SIGNATURE_HEADERS[service] not in request.headers:
                 raise Refusal(401, "the request is not signed: give the webhook its secret")
-            return await handle(request, await _body(request, MAX_BYTES[service]))
+            body = await _body(request, MAX_BYTES[service])
+            return await _patiently(partial(handle, request, body))
         except Refusal as refusal:
             return PlainTextResponse(str(refusal), refusal.status)
         except ClientDisconnect:
             return PlainTextResponse("the request was cut short", 400)
 
     return Route(f"/webhook/{service}", endpoint, methods=["POST"])
+
+
+async def _patiently(attempt: Callable[[], Awaitable[Response]]) -> Response:
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1
+    while True:
+        try:
+            return await attempt()
+        except Refusal as refusal:
+            if refusal.status < 500 or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(pause := min(2 * pause, 2))
 
 
 async def _body(request: Request, limit: int) -> bytes:
@@ -79,6 +92,7 @@ class _Receiver:
     def __init__(self, services: Services, config: Config) -> None:
         self._services = services
         self._config = config
+        self._pushers = services.bucket("pushers")
         self._settler: Settler | None = None
 
     def settler(self) -> "Settler":
@@ -93,33 +107,38 @@ class _Receiver:
         if self._settler:
             await self._settler.aclose()
 
-    async def github(self, request: Request, body: bytes) -> Response:
+    async def from_github(self, request: Request, body: bytes) -> Response:
         signature = request.headers[SIGNATURE_HEADERS["github"]]
         await self._verify("github", lambda key: signatures.from_github(key, body, signature))
         name = _identifier(request.headers.get("x-github-event", ""), "X-GitHub-Event")
         guid = _identifier(request.headers.get("x-github-delivery", ""), "X-GitHub-Delivery")
-        if body.startswith(b"payload="):  # A form is the default when a webhook is added by hand.
-            body = unquote_to_bytes(body.removeprefix(b"payload=").replace(b"+", b" "))
-        delivery = github.Delivery(name, _parsed(body), self._config.policy)
-        if name in ("check_run", "check_suite"):
-            await self.settler().observe(delivery)
-        elif event := github.translate(delivery):
-            if name == "pull_request":
-                await self.settler().note_head(delivery)
+        delivery = github.Delivery(name, await bodies.parse(body), self._config.policy)
+        delivery = replace(delivery, pushers=await self._known_pushers(delivery))
+        if event := github.translate(delivery):
             await self._publish("github", guid, event)
+        if delivery.checked_commit:
+            await self.settler().observe(delivery)
+        if delivery.pusher:
+            await self._pushers.put(f"{delivery.repo}/{delivery.pusher}", _PUSHER_VERSION)
         return PlainTextResponse("ok")
 
-    async def slack(self, request: Request, body: bytes) -> Response:
+    async def _known_pushers(self, delivery: github.Delivery) -> frozenset[str]:
+        keys = {login: f"{delivery.repo}/{login}" for login in delivery.outsiders()}
+        return frozenset([login for login, key in keys.items() if await self._pushers.get(key)])
+
+    async def from_slack(self, request: Request, body: bytes) -> Response:
         signature = request.headers[SIGNATURE_HEADERS["slack"]]
         sent = request.headers.get("x-slack-request-timestamp", "")
         await self._verify(
             "slack", lambda key: signatures.from_slack(key, body, signature, sent, now=time.time())
         )
-        callback = _parsed(body)
+        callback = await bodies.parse(body)
         if callback.text("type") == "url_verification":
             return JSONResponse({"challenge": callback.text("challenge")})
+        if callback.text("type") == "app_rate_limited":
+            log.warning("Slack is dropping events: the app is over its hourly limit")
         if event := slack.translate(callback):
-            await self._publish("slack", _identifier(callback.text("event_id"), "event_id"), event)
+            await self._publish("slack", _identifier(slack.identity(callback), "event_id"), event)
         return PlainTextResponse("ok")
 
     async def _verify(self, service: str, signed_with: Callable[[bytes], bool]) -> None:
@@ -142,13 +161,3 @@ def _identifier(text: str, name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:-]{1,128}", text):
         raise Refusal(400, f"{name} is missing or malformed")
     return text
-
-
-def _parsed(body: bytes) -> Fields:
-    try:
-        document = json.loads(body)
-    except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict):
-        raise Refusal(400, "the body is not a JSON object")
-    return Fields(document)

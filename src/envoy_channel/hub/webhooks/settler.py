@@ -40,14 +40,6 @@ class Marks(BaseModel):
             del self.stamps[key]
 
 
-class Head(BaseModel):
-    """The pull request that a fork's commit belongs to, which its check events do not name."""
-
-    version: Literal[1] = 1
-    number: int
-    outsider: bool
-
-
 class Settler:
     """Works in the background until `aclose`."""
 
@@ -56,7 +48,6 @@ class Settler:
     ) -> None:
         self._checks = Records(services.bucket("checks"), Checks)
         self._marks = Records(services.bucket("settling"), Marks)
-        self._heads = Records(services.bucket("forks"), Head)
         self._publish = publish
         self._watchers: dict[str, asyncio.Task[None]] = {}
         self._sweeper = asyncio.create_task(persist("looking for settled checks", self._sweep))
@@ -67,36 +58,17 @@ class Settler:
             task.cancel()
         await asyncio.wait(tasks)
 
-    async def note_head(self, delivery: Delivery) -> None:
-        """Take in a `pull_request` event."""
-        pull = delivery.body.at("pull_request")
-        if pull.text("head.sha") and pull.text("head.repo.full_name") != delivery.repo:
-            head = Head(number=pull.number("number"), outsider=delivery.policy.is_outsider(pull))
-            await self._heads.put(f"{delivery.repo}/{pull.text('head.sha')}", head)
-
     async def observe(self, delivery: Delivery) -> None:
-        """Store a `check_run` or `check_suite` event."""
-        subject = delivery.body.at(delivery.name)
-        sha = subject.text("head_sha")
-        # The list also has pull requests from this repository to others, with their numbers.
-        here = (0, delivery.body.number("repository.id"))
-        heads = [
-            Head(number=pull.number("number"), outsider=False)
-            for pull in subject.rows("pull_requests")
-            if pull.number("base.repo.id") in here
-        ]
-        if not heads and (head := (await self._heads.get(f"{delivery.repo}/{sha}"))[0]):
-            heads = [head]
+        """Store what an event says about the checks of `delivery.checked_commit`."""
 
         def change(checks: Checks) -> None:
-            checks.observe(delivery.body)
-            if len(checks.runs) > MAX_RUNS:
-                raise Refusal(413, f"a commit can have at most {MAX_RUNS} check runs")
+            checks.observe(delivery)
+            if len(checks.runs) + len(checks.statuses) > MAX_RUNS:
+                raise Refusal(413, f"a commit can have at most {MAX_RUNS} checks")
 
-        for head in heads:
-            blank = Checks(repo=delivery.repo, number=head.number, sha=sha, outsider=head.outsider)
-            if (await self._checks.update(blank.key, blank, change)).wait() is not None:
-                await self._mark(blank.key)
+        blank = Checks(repo=delivery.repo, sha=delivery.checked_commit)
+        if (await self._checks.update(blank.key, blank, change)).wait() is not None:
+            await self._mark(blank.key)
 
     async def _mark(self, key: str) -> None:
         # After the record is written, so a watcher that read it too early cannot remove the mark.
@@ -130,17 +102,18 @@ class Settler:
                 elif (left := since + wait - time.monotonic()) > 0:
                     await asyncio.sleep(min(left, POLL_SECONDS))
                 else:
-                    await self._announce(checks)
+                    await self._announce(checks, checks.due()[0])
         except Refusal as refusal:
             log.warning("the checks of %s are not announced yet: %s", key, refusal)
         finally:
             del self._watchers[key]
 
-    async def _announce(self, checks: Checks) -> None:
+    async def _announce(self, checks: Checks, number: int) -> None:
         def note(latest: Checks) -> None:
-            if latest.announcements == checks.announcements:
-                latest.announcements += 1
-                latest.announced = checks.snapshot()
+            pull = latest.pulls.get(number)
+            if pull and pull.announcements == checks.pulls[number].announcements:
+                pull.announcements += 1
+                pull.announced = checks.snapshot()
 
-        await self._publish(checks.delivery(), checks.event())
+        await self._publish(checks.delivery(number), checks.event(number))
         await self._checks.update(checks.key, checks, note)

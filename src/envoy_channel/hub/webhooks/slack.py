@@ -11,6 +11,17 @@ _KINDS = {"message": "message", "app_mention": "mention"}
 _NEWS = ("", "bot_message", "file_share", "me_message", "thread_broadcast")
 
 
+def identity(body: Fields) -> str:
+    """The same for each retry, and for the `message` and the `app_mention` of one new message.
+
+    Those two have an `event_id` each, and a session that saw both would reply twice.
+    """
+    event = body.at("event")
+    if event.text("ts") and event.text("subtype") in _NEWS and not event.at("edited"):
+        return ":".join((body.text("team_id"), event.text("channel"), event.text("ts")))
+    return body.text("event_id")
+
+
 def translate(body: Fields) -> Event | None:
     """None for anything but a message or a mention."""
     event = body.at("event")
@@ -20,7 +31,7 @@ def translate(body: Fields) -> Event | None:
     # An edit or a deletion wraps the message that it is about.
     message = event.at("message") or event.at("previous_message") or event
     team, channel, thread = body.text("team_id"), event.text("channel"), message.text("thread_ts")
-    text = "" if subtype == "message_deleted" else message.text("text")
+    text = "" if subtype == "message_deleted" else _text(message)
     author = message.text("user") or message.text("username") or message.text("bot_id")
     files = [f"{file.text('name')}|{file.text('filetype')}" for file in message.rows("files")]
     topics = [topic("slack", team, channel, "thread", thread, kind)] if thread else []
@@ -45,3 +56,9 @@ def translate(body: Fields) -> Event | None:
         outsider=OUTSIDER if body.flag("is_ext_shared_channel") and home not in ("", team) else "",
         quiet=subtype not in _NEWS or author in own,
     )
+
+
+def _text(message: Fields) -> str:
+    """Alerts and other apps' posts often have their words in attachments only."""
+    attached = (row.text("text") or row.text("fallback") for row in message.rows("attachments"))
+    return message.text("text") or "\n".join(filter(None, attached))
