@@ -38,7 +38,10 @@ def idle(bench, terminal):
     seconds, before = bench.scaled(15), sum(server.cpu_times()[:2])
     time.sleep(seconds)
     used = sum(server.cpu_times()[:2]) - before
-    bench.row("Server CPU in an idle session", "% of a core", 100 * used / seconds)
+    # The system counts in hundredths of a second, so one more makes it an upper bound.
+    bench.row(
+        "Server CPU in an idle session, at most", "% of a core", 100 * (used + 0.01) / seconds
+    )
 
 
 def wakes(bench, sandbox, claude, post, session):
@@ -127,7 +130,7 @@ def tool_calls(bench):
     def median_gap(plugin):
         with bench.sandbox() as sandbox:
             claude = Claude(sandbox, plugin=plugin)
-            for number in range(40):
+            for number in range(80):
                 (sandbox.project / str(number)).write_text("text")
             reads = [Call("Read", {"file_path": str(f)}) for f in sandbox.project.iterdir()]
             # The first answer waits until the server and its hub have finished starting.
@@ -138,8 +141,9 @@ def tool_calls(bench):
 
     gaps = bench.interleave(
         {"with": lambda: median_gap(ROOT), "without": lambda: median_gap(None)},
-        rounds=3,
+        rounds=5,
         warm_up=False,
     )
-    added = statistics.median(gaps["with"]) - statistics.median(gaps["without"])
+    # The difference is smaller than what other work on the machine adds, so take the calmest runs.
+    added = min(gaps["with"]) - min(gaps["without"])
     bench.row("Added to each tool call in Claude Code", "ms", added)
