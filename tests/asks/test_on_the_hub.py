@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import signal
 import sqlite3
 import sys
@@ -103,7 +102,7 @@ def test_a_damaged_database_is_named_and_kept_and_mail_still_flows(sandbox):
     assert file.read_text() == "not a database"
 
 
-def test_new_asks_raise_desktop_notifications_with_their_text_as_text(sandbox):
+def test_asks_and_replies_raise_desktop_notifications_with_none_of_their_text(sandbox):
     log, program = sandbox.tmp / "shown", sandbox.bin / "notify-send"
     log.touch()
     program.write_text(
@@ -116,30 +115,24 @@ def test_new_asks_raise_desktop_notifications_with_their_text_as_text(sandbox):
     def shown():
         return [json.loads(line) for line in log.read_text().splitlines()]
 
-    actor = {"kind": "session", "id": "asker", "origin": {"session_title": "api\nwork"}}
-    first = ask(hub, "--help <b>now</b> \\074 $(id)", actor=actor)
-    text = "--help &lt;b&gt;now&lt;/b&gt; \\\\074 $(id)"
-    assert eventually(shown) == [["--app-name=claude-envoy", "--", "Claude asks: api work", text]]
+    actor = {"kind": "session", "id": "asker", "origin": {"session_title": "PRIVATE"}}
+    first = ask(hub, "PRIVATE?", actor=actor)
+    assert eventually(shown)[0][-1].startswith("1 new question.")
     api(hub, "PATCH", f"/asks/{first}", urgency="low")
-    for _ in range(5):
+    for turn in ("agent", "human"):
+        api(hub, "POST", "/issues/INBOX-1/comments", ask_id=first, body="PRIVATE", turn=turn)
+    for _ in range(4):
         ask(hub, "Burst?")
-
-    def told_of():
-        later = [line[-1] for line in shown()[1:]]
-        return len(later) + sum(map(int, re.findall(r"and (\d) more", " ".join(later))))
-
-    eventually(lambda: told_of() == 5)
+    eventually(lambda: sum(int(line[-1].split()[0]) for line in shown()) == 6)
     assert len(shown()) < 6
+    assert "PRIVATE" not in log.read_text()
 
 
-def test_on_macos_the_question_is_an_argument_and_never_script(sandbox):
-    env, question = {"PATH": str(sandbox.bin)}, '" & (do shell script "id") & "'
-    asked = {"author": {}, "question": question}
-    assert desktop.command(env, asked, 0) is None
+def test_macos_is_notified_by_osascript(sandbox):
+    env = {"PATH": str(sandbox.bin)}
+    assert desktop.command(env, 2) is None
     (sandbox.bin / "osascript").touch(0o700)
-    _, _, script, *arguments = desktop.command(env, asked, 0)
-    assert arguments == ["--", "Claude asks", question]
-    assert "shell" not in script
+    assert desktop.command(env, 2)[-1].startswith('display notification "2 new questions.')
 
 
 def test_after_clear_the_new_session_gets_the_answer_and_may_reply(hub):

@@ -214,9 +214,9 @@ def test_a_burst_of_subagents_runs_a_token_command_once_and_waits_for_none(hooks
     firsts = [start("dispatch-first") for _ in range(2)]
     for process in [start("answers") for _ in range(4)]:
         assert "still running" in process.communicate(timeout=30)[0]
-    hooks.settings.with_name("go").touch()
     for process in firsts:
         assert "<dispatch-first-skill>" in process.communicate(timeout=30)[0]
+    hooks.settings.with_name("go").touch()
     eventually(lambda: not sandbox.processes())
     assert "Use the blue one" in (hooks.folder / "answers.json").read_text()
     assert "Use the blue one" in hooks.answers()

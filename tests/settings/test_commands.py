@@ -35,6 +35,10 @@ def in_new_processes(user, count=1, **variables):
     return {process.communicate(timeout=60)[0].strip() for process in started}
 
 
+def secrets_in(user):
+    return [p for p in user.sandbox.tmp.rglob("*") if p.is_file() and "value" in p.read_text()]
+
+
 def test_a_command_runs_beside_the_file_and_leaves_nothing_running(user):
     user.write(b"beside\r\n", user.file.with_name("token"))
     use(user, "sleep 60 & cat token")
@@ -137,8 +141,34 @@ def test_a_shared_output_is_dropped_when_refused_or_old(user, monkeypatch):
 
 def test_nothing_is_kept_in_a_folder_that_others_can_read(user):
     use(user, "echo value")
+    in_new_processes(user, **SESSION)
     command_cache.forget(user.sandbox.environment(SESSION))
     (folder,) = user.sandbox.tmp.iterdir()
     folder.chmod(0o755)
     assert user.dispatch(**SESSION).token == "value"
-    assert not list(folder.iterdir())
+    assert not secrets_in(user)
+
+
+def test_no_secret_is_written_on_macos_where_every_folder_is_on_disk(user, monkeypatch):
+    use(user, "echo value")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert user.dispatch(**SESSION).token == "value"
+    assert not secrets_in(user)
+
+
+def test_the_servers_own_secrets_are_never_written(user):
+    user.write({"envoy": {"natsUrls": ["bus"], "natsSeed": "!echo value", "token": "!echo value2"}})
+    assert user.envoy(**SESSION).nats_seed == "value"
+    assert not secrets_in(user)
+
+
+def test_a_sweep_deletes_only_what_has_expired(user, monkeypatch):
+    use(user, "echo value")
+    in_new_processes(user, **SESSION)
+    other = user.sandbox.environment({"CLAUDE_CODE_SESSION_ID": "two"})
+    command_cache.sweep(other)
+    assert secrets_in(user)
+    later = time.time() + command_cache.SHARED_VALUE_SECONDS + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    command_cache.sweep(other)
+    assert not secrets_in(user)

@@ -57,3 +57,10 @@ def test_the_old_user_file_is_pointed_out(user, variables, advice):
     user.write({}, user.sandbox.home / ".config" / "opencode" / "envoy.json")
     assert advice in user.notice(**variables)
     assert user.notice(ENVOY_CONFIG_FILE="/named.json") is None
+
+
+def test_a_misspelled_section_is_pointed_out_when_it_leaves_the_local_hub_in_use(user):
+    user.write({"envoi": {"url": URL}})
+    assert f"{user.file} has envoi, but" in user.notice()
+    user.write({"envoi": {}, "envoy": {"enabled": False}})
+    assert user.notice() is None

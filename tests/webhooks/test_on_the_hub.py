@@ -93,9 +93,17 @@ def test_someone_who_has_pushed_is_a_collaborator_whatever_github_calls_them(hub
 
 def test_an_event_that_comes_while_the_broker_is_down_is_not_lost(hub):
     receiver = hub.receiver(topics=[made.REPO + "pr.8.review"])
-    os.kill(hub.status["broker_pid"], signal.SIGKILL)
-    request = made.from_github("pull_request_review", made.review("HELD", 8))
-    assert post(hub.url, "github", {**request, "timeout": 60}).text == "ok"
+    status, request = hub.status, made.from_github("pull_request_review", made.review("HELD", 8))
+    os.kill(status["keeper_pid"], signal.SIGSTOP)  # So that the broker stays down.
+    os.kill(status["broker_pid"], signal.SIGKILL)
+    try:
+        # GitHub hangs up, and never tries again.
+        with pytest.raises(httpx.ReadTimeout):
+            post(hub.url, "github", {**request, "timeout": 0.5})
+        message = {"topic": "notifications.probe", "message": "x"}
+        assert hub.post("/v1/messages/publish", message).status_code >= 500
+    finally:
+        os.kill(status["keeper_pid"], signal.SIGCONT)
     eventually(lambda: receiver.frames, 60)
 
 

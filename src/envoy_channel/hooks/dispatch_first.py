@@ -5,7 +5,7 @@ import os
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hooks.event import Event, print_context
 from envoy_channel.settings import dispatch
-from envoy_channel.settings.outcomes import DispatchServer, Local
+from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 
 # On resume Claude Code skips context that it has seen, so neither text may vary.
 INTRODUCTION = "This session uses Dispatch. Follow the skill below; it is already loaded."
@@ -18,8 +18,9 @@ LOCAL_HINT = (
 def main(argv: list[str]) -> int:
     event = Event.read()
     name = event.require("hook_event_name")
-    found = dispatch.resolve(event.env, event.project)
-    if isinstance(found, DispatchServer):
+    found = dispatch.resolve(event.env, event.project, run_commands=False)
+    # It makes no request, so no subagent waits for the token's command on its account.
+    if isinstance(found, DispatchServer) or (isinstance(found, Off) and found.awaiting_token):
         skill = f"<dispatch-first-skill>\n{INTRODUCTION}\n\n{_skill()}\n</dispatch-first-skill>"
         print_context(name, skill)
     elif isinstance(found, Local) and name == "SessionStart":

@@ -1,8 +1,8 @@
 """Keeps a `!command` from running again in every hook and every `dispatch` call.
 
-A process remembers an outcome itself. The processes of one session also share it for a short
-while, through a private file in the runtime folder. Sessions share nothing, since a command may
-give each its own credential.
+A process remembers an outcome itself. The processes of one session also share Dispatch's token for
+a short while, through a private file, but only where files are in memory. Sessions share nothing,
+since a command may give each its own credential.
 """
 
 import fcntl
@@ -12,6 +12,7 @@ import math
 import os
 import re
 import stat
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -32,21 +33,23 @@ _remembered: dict[str, tuple[Outcome, float]] = {}
 _turns: dict[str, threading.Lock] = {}
 
 
-def outcome(env: Mapping[str, str], path: str, text: str, *, run: bool) -> Outcome | None:
+def outcome(
+    env: Mapping[str, str], path: str, text: str, *, run: bool, share: bool
+) -> Outcome | None:
     """The outcome of `text` from the file at `path`. None only if it is unknown and not `run`."""
     key = _key(env, path, text)
+    folder = _folder(env, create=True) if share else None
+    entry = folder and os.path.join(folder, f"{_session_tag(env)}-{key}")
     if not run:
-        return _outcome(env, key, None)
+        return _outcome(key, entry, None)
     with _turns.setdefault(key, threading.Lock()):
-        return _outcome(env, key, partial(command.run, env, text, os.path.dirname(path)))
+        return _outcome(key, entry, partial(command.run, env, text, os.path.dirname(path)))
 
 
-def _outcome(env: Mapping[str, str], key: str, run: Callable[[], Outcome] | None) -> Outcome | None:
+def _outcome(key: str, entry: str | None, run: Callable[[], Outcome] | None) -> Outcome | None:
     found, until = _remembered.get(key, (None, -math.inf))
     if time.monotonic() < until:
         return found
-    folder = _folder(env)
-    entry = folder and os.path.join(folder, f"{_session_tag(env)}-{key}")
     found = _read(entry) if entry else None
     if found is None and run:
         found = (_run_once(run, entry) if entry else None) or run()
@@ -58,12 +61,18 @@ def _outcome(env: Mapping[str, str], key: str, run: Callable[[], Outcome] | None
 
 
 def forget(env: Mapping[str, str]) -> None:
-    """Run this session's commands afresh next time: a server has refused what they gave."""
+    """Run this session's commands afresh next time: it has ended, or a server refused them."""
     _remembered.clear()
     if folder := _folder(env):
         for name in os.listdir(folder):
             if name.startswith(_session_tag(env)) and not name.endswith(".lock"):
                 files.remove_file(os.path.join(folder, name))
+
+
+def sweep(env: Mapping[str, str]) -> None:
+    """Delete what any session shared too long ago to be used."""
+    if folder := _folder(env):
+        _sweep(folder)
 
 
 def _key(env: Mapping[str, str], path: str, text: str) -> str:
@@ -79,15 +88,17 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def _folder(env: Mapping[str, str]) -> str | None:
-    """Where this session shares outcomes, in memory where the system offers that."""
-    if not env.get("CLAUDE_CODE_SESSION_ID", "").strip():
+def _folder(env: Mapping[str, str], *, create: bool = False) -> str | None:
+    """Where sessions share outcomes. macOS has no folder that stays off the disk."""
+    if sys.platform != "linux" or not env.get("CLAUDE_CODE_SESSION_ID", "").strip():
         return None
-    places = (env.get("XDG_RUNTIME_DIR", ""), "/dev/shm", env.get("TMPDIR", ""))
-    base = next((p for p in places if os.path.isabs(p) and os.path.isdir(p)), "/tmp")
+    runtime = env.get("XDG_RUNTIME_DIR", "")
+    base = runtime if os.path.isabs(runtime) and os.path.isdir(runtime) else "/dev/shm"
     folder = os.path.join(base, f"claude-envoy-commands-{os.getuid()}")
     try:
-        about = os.lstat(files.private_dir(folder))
+        if create and os.path.isdir(base):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        about = os.lstat(folder)
     except OSError:
         return None
     # Anyone can take a name in a shared folder first.

@@ -41,7 +41,9 @@ def from_file(
         return checked(written, f"{path}: {field}")
     from envoy_channel.settings import command_cache
 
-    outcome = command_cache.outcome(env, path, written[1:], run=run_commands)
+    # Hooks and `dispatch` need this one many times a session. The server keeps the others itself.
+    share = field == "dispatch.token"
+    outcome = command_cache.outcome(env, path, written[1:], run=run_commands, share=share)
     if outcome is None:
         raise NotRunYet(f"{path}: the command for {field} has not run yet")
     if outcome.failure:

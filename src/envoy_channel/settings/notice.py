@@ -24,6 +24,10 @@ def start_notice(env: Mapping[str, str], project: str) -> str | None:
     old_file = old_places.user_warning(env)
     if isinstance(messaging, Local) and (old_file or chosen.dangling):
         parts.append(f"{chosen.absence()}: using the local hub")
+    if isinstance(messaging, Local) and (unread := ", ".join(chosen.unread_keys())):
+        parts.append(
+            f"{chosen.path} has {unread}, but only envoy and dispatch are read: using the local hub"
+        )
     parts += [old_file, *_about_checkout(env, project, chosen)]
     parts.append(old_places.checkout_warning(project))
     if isinstance(messaging, Deployment) and messaging.inbound_off:

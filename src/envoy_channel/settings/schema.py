@@ -45,6 +45,11 @@ def section(document: dict[str, Any], name: str) -> dict[str, Any]:
     return values
 
 
+def unread_keys(document: dict[str, Any]) -> list[str]:
+    """The first few top-level keys that mean nothing here, safe to show."""
+    return [_shown(key) for key in document if key not in (*SECTIONS, "$schema")][:3]
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 

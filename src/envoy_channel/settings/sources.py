@@ -29,6 +29,9 @@ class File:
     def __contains__(self, key: str) -> bool:
         return key in self._document
 
+    def unread_keys(self) -> list[str]:
+        return schema.unread_keys(self._document)
+
     def section(self, name: str) -> dict[str, Any]:
         try:
             return schema.section(self._document, name)

@@ -1,39 +1,31 @@
-"""A desktop notification for each new ask, on systems that have them."""
+"""A desktop notification when an agent is waiting for the person, on systems that have them.
+
+It holds nothing that the agent wrote. Any user of the machine can read a program's arguments, and
+notifications show on locked and shared screens.
+"""
 
 import asyncio
-import html
 import shutil
 import subprocess
 from collections.abc import Mapping
 
 from envoy_channel.hub.tasks import wait_set
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, one_line, printable
+from envoy_channel.protocol.text import counted
 
 _SECONDS_APART = 2.0
 _SECONDS_TO_SHOW = 10.0
-# The texts are arguments of the script and never part of it.
-_APPLESCRIPT = (
-    "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run"
-)
+_TITLE = "Claude asks"
 
 
-def command(env: Mapping[str, str], ask: Json, others: int) -> list[str] | None:
-    """What shows `ask` and counts the `others` that came with it; None where nothing can."""
-    asker = ask["author"].get("origin", {}).get("session_title", "")
-    title = f"Claude asks: {_plain(asker, 60)}" if asker else "Claude asks"
-    body = _plain(ask["question"], 200) + (f" (and {others} more)" if others else "")
+def command(env: Mapping[str, str], count: int) -> list[str] | None:
+    """What tells of `count` asks; None where nothing can."""
+    body = f"{counted(count, 'new question')}. Run claude-envoy open, or claude-envoy asks."
     if program := shutil.which("notify-send", path=env.get("PATH")):
-        # It reads the body as markup, after expanding backslash escapes.
-        body = html.escape(body, quote=False).replace("\\", "\\\\")
-        return [program, "--app-name=claude-envoy", "--", title, body]
+        return [program, "--app-name=claude-envoy", _TITLE, body]
     if program := shutil.which("osascript", path=env.get("PATH")):
-        return [program, "-e", _APPLESCRIPT, "--", title, body]
+        return [program, "-e", f'display notification "{body}" with title "{_TITLE}"']
     return None
-
-
-def _plain(text: str, limit: int) -> str:
-    return printable(head(one_line(text), limit))
 
 
 class Desktop:
@@ -41,18 +33,20 @@ class Desktop:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._asks: list[Json] = []
+        self._count = 0
         self._asked = asyncio.Event()
 
     def on_event(self, event: Json) -> None:
-        if event["type"] == "ask.opened" and event["actor"]["kind"] == "session":
-            self._asks.append(event["payload"])
+        asked = event["type"] == "ask.opened"
+        handed_back = event["type"] == "comment.created" and event["payload"]["turn"] == "human"
+        if (asked or handed_back) and event["actor"]["kind"] == "session":
+            self._count += 1
             self._asked.set()
 
     async def show_next(self) -> None:
         await wait_set(self._asked, None)
-        asks, self._asks = self._asks, []
-        if argv := command(self._env, asks[0], len(asks) - 1):
+        count, self._count = self._count, 0
+        if argv := command(self._env, count):
             await self._show(argv)
         await asyncio.sleep(_SECONDS_APART)
 
