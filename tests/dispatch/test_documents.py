@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,23 @@ def test_a_file_arrives_byte_for_byte(dispatch, world, sandbox):
     assert (artifact["name"], artifact["versions"][0]["mime"]) == ('é "x".pdf', "application/pdf")
     assert world.contents[artifact["id"]] == [data]
     assert "not UTF-8 text" in dispatch("doc-read --project OPS --artifact", artifact["id"].upper())
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.md", "<my-tag>\n"), ("../a.csv", b"\xef\xbb\xbfa\r\n"), ("a.pdf", b"\xff\0")],
+)
+def test_what_cannot_be_printed_exactly_is_saved_exactly(dispatch, world, name, content):
+    stored = world.store("OPS-1", name, content, mime=None if name == "a.md" else "text/csv")
+    said = dispatch("doc-read --issue OPS-1 --artifact", stored["id"])
+    saved = Path(said.rpartition("exact bytes are in ")[2].strip())
+    assert saved.parent == dispatch.folder / "out"
+    assert saved.read_bytes() == (content.encode() if isinstance(content, str) else content)
+
+
+def test_only_windows_line_ends_are_changed_in_a_text_file(dispatch, server):
+    dispatch("message --issue OPS-1 --body-file -", input="\ufeff 1%\r2%\r\n\r\n")
+    assert server.writes()[0].body["body"] == " 1%\r2%\n\n"
 
 
 @pytest.mark.parametrize("flag", ["--path", "--content-file"])

@@ -242,3 +242,20 @@ def test_a_result_is_recorded_and_listed(dispatch, server, world):
         f"- c1 [before_merge] It works · pass at {COMMIT} by tester (current)",
         "- c2 [before_merge] It works · no result",
     ]
+
+
+def test_a_claim_by_a_session_that_has_ended_says_so(dispatch, server, world):
+    world.issues["OPS-1"]["claim"] = {"actor": {"kind": "session", "id": "gone"}, "at": "noon"}
+    assert "Claimed by: session gone since noon · not running" in dispatch("read --issue OPS-1")
+    server.fail("GET", "/agents$", Answer(503, {"error": "down"}))
+    assert "claimed by session gone · liveness unknown" in dispatch("issues --project OPS")
+
+
+def test_what_an_older_server_ignored_is_not_reported_as_done(dispatch, server, world):
+    old = {name: value for name, value in world.issues["OPS-1"].items() if name != "repo"}
+    server.fail("PATCH", "/OPS-1$", Answer(200, old))
+    server.fail("POST", "/issues$", Answer(201, old))
+    server.fail("GET", "/search", Answer(200, {"results": []}))
+    assert "repo NOT saved" in dispatch("issue-update --issue OPS-1 --repo acme/app")
+    assert "repo NOT saved" in dispatch("issue --project OPS --title New --repo acme/app")
+    assert "this is the first page" in dispatch("search --query key --offset 20")

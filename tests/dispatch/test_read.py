@@ -19,8 +19,8 @@ def test_an_issue_is_read_in_fixed_sections(dispatch, server, world):
     said = dispatch("read --issue OPS-1")
     assert headings(said) == [
         *("Title", "Key", "Link", "Status", "Assignee", "Claimed by", "Priority", "Labels"),
-        *("Components", "Route", "Repository", "Progress", "External links", "Documents"),
-        *("Open asks", "References", "Events", "Referenced by", "Links"),
+        *("Components", "Route", "Repository", "Progress", "Spec approval", "External links"),
+        *("Documents", "Open asks", "References", "Events", "Referenced by", "Links"),
     ]
     for expected in (
         f"Link: {server.url}/issues/OPS-1\n",
@@ -123,3 +123,10 @@ def test_an_answer_of_the_wrong_shape_is_an_error_and_no_crash(dispatch, server)
     assert "does not know" in dispatch("read --issue OPS-1", status=1)
     server.fail("POST", "/messages$", Answer(201, {}))
     assert "do not repeat it" in dispatch("message --issue OPS-1 --body A", status=1)
+
+
+def test_long_posts_do_not_push_the_newest_event_out_of_a_read(dispatch, world):
+    long = world.add_message("OPS-1", "word " * 6000)
+    world.add_message("OPS-1", "NEWEST")
+    said = dispatch("read --issue OPS-1")
+    assert "NEWEST" in said and f"read --ref dispatch://OPS-1/message/{long['id']})" in said

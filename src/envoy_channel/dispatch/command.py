@@ -53,8 +53,6 @@ class Command:
     """`issue` or `project`: what the local hub's default fills in when no owner is given."""
     names_code: ClassVar[bool] = False
     """Whether a refusal is printed with its code, which callers of this command act on."""
-    verbatim: ClassVar[bool] = False
-    """Whether the result gets quoted or parsed, so that no tag in it may be rewritten."""
 
     def __init__(self, args: dict[str, Any], surroundings: Surroundings) -> None:
         self.surroundings = surroundings

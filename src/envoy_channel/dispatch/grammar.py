@@ -1,6 +1,5 @@
 """Reads a command line against a command's fields, collecting every problem."""
 
-import io
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -78,9 +77,9 @@ class CommandLine:
 
 
 def text_of(data: bytes, path: str) -> str:
-    """A file's text, without any byte order mark and with Unix line ends. Nothing is trimmed."""
+    """A file's text, the same whether or not it was saved on Windows. Nothing else is changed."""
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise ValueError(f"cannot read {path}: it is not UTF-8 text") from None
 

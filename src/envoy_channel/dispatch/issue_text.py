@@ -4,24 +4,30 @@ from collections.abc import Iterable, Mapping
 
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.hits import outcome
-from envoy_channel.dispatch.item_text import hanging, section, words
+from envoy_channel.dispatch.item_text import approval, hanging, section, words
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.dispatch.summaries import actor_name
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.protocol.text import counted, head, one_line
 
+_EVENT_LENGTH = 1500
 _EVENT_FACTS = ("name", "child_key", "from", "to", "status", "reason", "verdict")
 _ROUTE_TROUBLE = {"no_holder": "reaches nobody", "unknown": "may reach nobody"}
 
 
-def session_titles(call: Call, issues: Iterable[Json]) -> dict[str, str]:
-    """The titles of live sessions by id, read only if a session has claimed one of `issues`."""
+Titles = Mapping[str, str] | None
+"""The title of each live session, by id. None if the list could not be read."""
+
+
+def session_titles(call: Call, issues: Iterable[Json]) -> Titles:
+    """Read only if a session has claimed one of `issues`."""
     if not any(one.get("claim") and one["claim"]["actor"]["kind"] == "session" for one in issues):
-        return {}
-    return {one["session_id"]: one.get("title") for one in call.get_if_possible("agents") or []}
+        return None
+    live = call.get_if_possible("agents")
+    return None if live is None else {one["session_id"]: one.get("title") for one in live}
 
 
-def issue_row(issue: Json, titles: Mapping[str, str]) -> str:
+def issue_row(issue: Json, titles: Titles = None) -> str:
     priority = "" if issue.get("priority") is None else f"P{issue['priority']} "
     row = f"{issue['key']} [{issue['status']}] {priority}{issue['title']}"
     if asks := issue.get("open_asks"):
@@ -35,7 +41,7 @@ def issue_row(issue: Json, titles: Mapping[str, str]) -> str:
     return row if row.isprintable() else one_line(row)
 
 
-def issue_summary(issue: Json, dashboard: str, titles: Mapping[str, str]) -> list[str]:
+def issue_summary(issue: Json, dashboard: str, titles: Titles) -> list[str]:
     claim, repository = issue.get("claim"), issue.get("repo") or issue.get("resolved_repo")
     facts = {
         "Title": issue["title"],
@@ -43,7 +49,7 @@ def issue_summary(issue: Json, dashboard: str, titles: Mapping[str, str]) -> lis
         "Link": f"{dashboard}/issues/{issue['key']}",
         "Status": issue["status"],
         "Assignee": issue.get("assignee"),
-        "Claimed by": f"{_claimant(claim, titles)} since {claim['at']}" if claim else "nobody",
+        "Claimed by": _claimant(claim, titles, f" since {claim['at']}") if claim else "nobody",
         "Priority": issue.get("priority") is not None and f"P{issue['priority']}",
         "Labels": ", ".join(issue.get("labels") or []),
         **({"Parent": issue["parent"]} if issue.get("parent") else {}),
@@ -54,9 +60,11 @@ def issue_summary(issue: Json, dashboard: str, titles: Mapping[str, str]) -> lis
         and f"{repository} ({'own' if issue.get('repo') else 'inherited'})",
         "Progress": _progress(issue),
     }
+    spec: Json = next((one for one in issue["artifacts"] if one.get("primary")), {})
     links = (one_line(f"- {link['url']}") for link in issue.get("external_links") or [])
     return [
         *(one_line(f"{name}: {value or 'none'}") for name, value in facts.items()),
+        *approval(spec, "Spec approval"),
         *section("External links", links),
         *section("Documents", map(document_row, issue["artifacts"])),
         *section(
@@ -92,7 +100,7 @@ def coverage(answer: Json | None) -> list[str]:
 
 
 def event_log(issue: Json, events: list[Json]) -> list[str]:
-    rows = [_event_row(event) for event in events]
+    rows = [_event_row(issue["key"], event) for event in events]
     if events and (earlier := events[0]["seq"] - 1):
         rows.insert(0, f"- ({earlier} earlier: dispatch read --issue {issue['key']} --all-events)")
     return section("Events", rows)
@@ -110,24 +118,33 @@ def event_words(event: Json) -> str:
     )
 
 
-def _event_row(event: Json) -> str:
+def _event_row(key: str, event: Json) -> str:
     payload = event.get("payload") or {}
     kind = event["type"].partition(".")[0]
     row = (
         f"- {event['seq']} · {event['created_at']} · {event['type']} · {actor_name(event['actor'])}"
     )
+    said = event_words(event)
     if kind in ("ask", "comment", "message") and "id" in payload:
         row += f" · {kind} {payload['id']}"
+        # Or one long post would push the newest events out of what the model is shown.
+        if len(said) > _EVENT_LENGTH:
+            whole = Ref(issue=key, kind=kind, item=payload["id"]).address
+            said = f"{head(said, _EVENT_LENGTH)}\n(the rest: dispatch read --ref {whole})"
     else:
-        facts = (f"{key} {payload[key]}" for key in _EVENT_FACTS if payload.get(key))
+        facts = (f"{name} {payload[name]}" for name in _EVENT_FACTS if payload.get(name))
         row = " · ".join([row, *facts])
-    return hanging(f"{one_line(row)}\n{event_words(event)}")
+    return hanging(f"{one_line(row)}\n{said}")
 
 
-def _claimant(claim: Json, titles: Mapping[str, str]) -> str:
+def _claimant(claim: Json, titles: Titles, since: str = "") -> str:
+    """The claim of a session that has ended holds nobody back, so the reader must be told."""
     actor = claim["actor"]
-    title = titles.get(actor["id"]) or (actor.get("origin") or {}).get("session_title")
-    return actor_name(actor) + (f" ({title})" if title else "")
+    title = (titles or {}).get(actor["id"]) or (actor.get("origin") or {}).get("session_title")
+    text = actor_name(actor) + (f" ({title})" if title else "") + since
+    if actor["kind"] != "session" or actor["id"] in (titles or ()):
+        return text
+    return f"{text} · {'liveness unknown' if titles is None else 'not running'}"
 
 
 def _progress(issue: Json) -> str:

@@ -115,7 +115,7 @@ def document(artifact: Json, ref: Ref) -> list[str]:
     ]
 
 
-def approval(artifact: Json) -> list[str]:
+def approval(artifact: Json, title: str = "Approval") -> list[str]:
     if not (about := artifact.get("approval")):
         return []
     by = about.get("by")
@@ -127,7 +127,7 @@ def approval(artifact: Json) -> list[str]:
         about.get("ask_id") and f"ask {about['ask_id']}",
         about.get("reason"),
     ]
-    return [one_line(f"Approval: {' · '.join(filter(None, facts))}")]
+    return [one_line(f"{title}: {' · '.join(filter(None, facts))}")]
 
 
 def block(node: Json) -> list[str]:

@@ -18,9 +18,10 @@ from envoy_channel.dispatch.command import Command, Surroundings, issue_from_var
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import shown
 from envoy_channel.dispatch.grammar import CommandLine, closest
-from envoy_channel.dispatch.state import SessionFolder, now_iso
+from envoy_channel.dispatch.output import harmless
+from envoy_channel.dispatch.state import SessionFolder
 from envoy_channel.errors import EnvoyError
-from envoy_channel.protocol.text import head, one_line, printable
+from envoy_channel.protocol.text import head, one_line
 from envoy_channel.settings import dispatch as settings
 from envoy_channel.settings.old_places import checkout_warning
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
@@ -47,7 +48,7 @@ def main(argv: list[str]) -> int:
         return INTERRUPTED
     except EnvoyError as error:
         refused = isinstance(error, BadArguments | DispatchError)
-        text = printable(str(error) if refused else f"dispatch: {one_line(str(error))}")
+        text = harmless(str(error) if refused else f"dispatch: {one_line(str(error))}")
         _print(text)
         if "--dry-run" not in words:
             _record_failure(env, tool, text)
@@ -83,12 +84,7 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
         local = not isinstance(server, DispatchServer)
         reached = server if isinstance(server, DispatchServer) else _local_hub(env)
         call = Call(env, reached, connections, local=local, host=host, session_id=session_id)
-        text = printable("\n".join(_run(command, call)))
-    if "<" in text and not kind.verbatim:
-        # A card that was cut sends the model here, for the same words from the same stranger.
-        from envoy_channel.delivery.framing import defuse
-
-        text = defuse(text)
+        text = harmless("\n".join(_run(command, call)))
     return _finish(call, tool, text)
 
 
@@ -120,7 +116,7 @@ def _server(env: Mapping[str, str], *, dry_run: bool) -> DispatchServer | Local 
     server = settings.resolve(env, directory, rule="dispatch", run_commands=not dry_run)
     if not dry_run:
         if warning := checkout_warning(directory):
-            _print(printable(f"dispatch: {warning}"))
+            _print(harmless(f"dispatch: {warning}"))
         if isinstance(server, Off):
             raise EnvoyError(
                 f"{'dispatch config' if server.error else 'Dispatch is off'}: {server.why}"
@@ -181,17 +177,16 @@ def _finish(call: Call, tool: str, text: str) -> str:
         call.notices.append(
             f"dispatch: Dispatch took the call, but this session's state was not saved: {error}"
         )
-    pictures, notices = list(map(printable, call.pictures)), list(map(printable, call.notices))
+    pictures, notices = list(map(harmless, call.pictures)), list(map(harmless, call.notices))
 
     def save(result: str) -> str:
-        name = f"out/{now_iso().replace(':', '-')}-{os.getpid()}.md"
-        return printable(call.folder.write(name, result.encode()))
+        return harmless(call.folder.save_output(".md", result.encode()))
 
     try:
         if call.host == "claude":
             return output.fitted(text, pictures, notices, output.CLAUDE_LIMIT, save)
     except OSError as error:
-        notices.append(printable(f"dispatch: warning: printed whole, as it was not saved: {error}"))
+        notices.append(harmless(f"dispatch: warning: printed whole, as it was not saved: {error}"))
     return output.lines(text, *pictures, *notices)
 
 
@@ -201,7 +196,7 @@ def _record_failure(env: Mapping[str, str], tool: str, text: str) -> None:
     except EnvoyError:
         pass  # There is no session to record it for.
     except OSError as error:
-        _print(printable(f"dispatch: warning: the call was not recorded: {error}"))
+        _print(harmless(f"dispatch: warning: the call was not recorded: {error}"))
 
 
 def _print(text: str) -> None:

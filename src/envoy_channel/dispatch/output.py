@@ -1,10 +1,24 @@
-"""Fits a result into what Claude Code shows of a command's output."""
+"""Makes a result safe to print, and fits it into what Claude Code shows of a command's output."""
 
+import re
 from collections.abc import Callable
 
 from envoy_channel.protocol.text import counted, head, printable, utf16_length
 
 CLAUDE_LIMIT = 25_000
+
+
+def harmless(text: str) -> str:
+    """`text` with nothing that could steer a terminal or pass as Claude Code's own framing.
+
+    A card that was cut sends the model here, for the same words from the same stranger.
+    """
+    text = printable(text)
+    if "<" not in text:
+        return text
+    from envoy_channel.delivery.framing import defuse
+
+    return defuse(text)
 
 
 def fitted(
@@ -31,11 +45,15 @@ def lines(*texts: str) -> str:
 
 
 def exact_json(text: str) -> str:
-    """JSON text that is safe for a terminal and still has the same value.
+    """JSON text that is `harmless` and still has the same value.
 
-    A carriage return can only be white space there, and what else `printable` changes can only be
+    A carriage return can only be white space there, and what else `harmless` changes can only be
     in a string, where it has a JSON spelling.
     """
-    if (text := text.replace("\r\n", "\n").replace("\r", "\n")) == printable(text):
+    if (text := text.replace("\r\n", "\n").replace("\r", "\n")) == harmless(text):
         return text
-    return "".join(one if one == printable(one) else f"\\u{ord(one):04x}" for one in text)
+    return re.sub("[<\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", _escaped, text)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"

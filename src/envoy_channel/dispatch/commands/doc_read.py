@@ -1,5 +1,6 @@
 """Reading a document, its structure, or a file."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from envoy_channel.dispatch.call import Call, meanwhile
 from envoy_channel.dispatch.command import OWNER, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Number, Switch
+from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.owners import whole_owner
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.text import head, one_line
@@ -29,7 +31,6 @@ class DocRead(Command):
         ),
     )
     example = "--issue OPS-7 --artifact plan.md"
-    verbatim = True
 
     def check(self) -> None:
         self._target = whole_owner(self, stored_versions=True)
@@ -57,7 +58,19 @@ class DocRead(Command):
         text = call.get("artifacts", artifact["id"], *which)
         notes = [*_token(text), *item_text.approval(artifact), *threads()]
         markdown: str = text["markdown"]
+        if harmless(markdown) != markdown:
+            _save_exact(call, artifact, markdown.encode(errors="replace"))
         return [markdown.removesuffix("\n"), "", *notes] if notes else [markdown]
+
+
+def _save_exact(call: Call, artifact: Json, data: bytes) -> None:
+    """Quoting or uploading what was printed would go wrong, if that is not what is stored."""
+    name = re.sub(r"[^\w.-]", "_", artifact["name"][-60:], flags=re.ASCII)
+    try:
+        where = f"are in {call.folder.save_output(f'-{name}', data)}"
+    except OSError as error:
+        where = f"could not be saved: {error}"
+    call.notices.append(f"It cannot be printed exactly as stored. Its exact bytes {where}")
 
 
 def _token(text: Json) -> list[str]:
@@ -92,11 +105,12 @@ def _file(call: Call, where: lookup.Place, version: Json) -> list[str]:
         )
         return [f"{heading}; {why_not}." if why_not else heading]
     try:
-        if b"\0" not in data:
-            return [heading, data.decode("utf-8-sig")]
+        text = None if b"\0" in data else data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        pass
-    return [f"{heading}. It is not UTF-8 text, so it is not printed."]
+        text = None
+    if text is None or harmless(text).encode() != data:
+        _save_exact(call, artifact, data)
+    return [f"{heading}. It is not UTF-8 text."] if text is None else [heading, text]
 
 
 def _blocks(call: Call, artifact_id: str) -> list[str]:

@@ -55,7 +55,6 @@ class HandoffRead(Command):
 
     fields = (THE_ISSUE, _PHASE, Number("version", "This version, not the latest", least=1))
     example = "--issue OPS-7 --phase plan"
-    verbatim = True
     names_code = True
 
     def run(self, call: Call) -> list[str]:
@@ -109,7 +108,6 @@ class Result(Command):
         "--issue OPS-7 --check old-key-refused --role tester --verdict pass "
         "--commit 9fceb02d0ae598e95dc970b74767f19372d61af8 --observed 'The old key gets 401.'"
     )
-    verbatim = True
 
     def run(self, call: Call) -> list[str]:
         key = call.issue_key(self.args["issue"])

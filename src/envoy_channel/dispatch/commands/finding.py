@@ -77,7 +77,9 @@ class Search(Command):
         total = answer.get("total", len(found))
         reachable = answer.get("reachable", total)
         lines = [one_line(f'{counted(total, "result") if total else "No results"} for "{query}"')]
-        lines[0] += _range(self.args.get("offset", 0), len(found), reachable)
+        lines[0] += _range(answer.get("offset", 0), len(found), reachable)
+        if self.args.get("offset") and "offset" not in answer:
+            lines.append("This Dispatch is too old to take --offset, so this is the first page.")
         lines += [hits.hit_line(hit, call.dashboard) for hit in found]
         if reachable < total:
             lines.append(f"Only the best {reachable} can be listed; narrow the query for the rest.")

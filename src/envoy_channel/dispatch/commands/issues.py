@@ -20,6 +20,8 @@ from envoy_channel.dispatch.refs import Ref
 from envoy_channel.protocol.http import Json
 
 _MAX_TITLE = 1000
+_LATER_FIELDS = ("repo", "blocked_by", "components")
+"""A server that predates one of these may take the write and ignore it."""
 _ROUTE_FORM = r"(role|session):\S+", "role:<name> or session:<id>"
 _LABELS = Many(Text("labels", "A label", most=40), most=20)
 _BLOCKERS = Many(Text("blocked_by", "An issue that it waits on", form=ISSUE_FORM), most=20)
@@ -99,10 +101,15 @@ class Issue(_Edit):
         kinds = ("openers", "decisions") if self.args.get("spec") else ()
         return [
             f"Created {named}; {assignee}",
+            *(_unsaved(name) for name in _LATER_FIELDS if name in self.args and name not in issue),
             *hits.related_check(check, project, title, call.dashboard),
             *_components_hint(call, issue),
             *advice.after_write(call, Ref(issue=key), issue, *kinds),
         ]
+
+
+def _unsaved(name: str) -> str:
+    return f"{name.replace('_', ' ')} NOT saved, as this Dispatch has no such field"
 
 
 def _components_hint(call: Call, issue: Json) -> Iterator[str]:
@@ -176,7 +183,12 @@ class IssueUpdate(_Edit):
         body = self._body(call, before)
         posted = None
         if "reason" in self.args:
-            posted = call.write("POST", ("issues", key, "messages"), {"body": self.args["reason"]})
+            reason = {"body": self.args["reason"]}
+            try:
+                posted = call.write("POST", ("issues", key, "messages"), reason)
+            except DispatchError as error:
+                error.adding("That was the posting of the reason; the issue was not changed.")
+                raise
         try:
             issue = call.write("PATCH", ("issues", key), body)
         except DispatchError as error:
@@ -204,6 +216,8 @@ class IssueUpdate(_Edit):
 
 
 def _change(name: str, sent: Json, before: Json, after: Json) -> str:
+    if name in _LATER_FIELDS and name not in after:
+        return _unsaved(name)
     value = (sent | after)[name]
     if name == "status":
         return f"status {before['status']} -> {value}"

@@ -77,7 +77,7 @@ class Read(Command):
             children = call.get("issues", target.issue)["children"]
             return section(
                 f"Children of {target.issue}",
-                (f"- {issue_text.issue_row(one, {})}" for one in children),
+                (f"- {issue_text.issue_row(one)}" for one in children),
             )
         return self._issue(call, target)
 
