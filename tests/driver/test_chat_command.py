@@ -1,7 +1,9 @@
 """`claude-envoy chat`, as a process, on the real Claude Code and the local hub."""
 
 import json
+import re
 
+from support.claude import Terminal
 from support.driving import PICTURE, Gate, bash, write
 from support.model_standin import Text
 from support.sandbox import eventually
@@ -28,15 +30,15 @@ def test_typing_steers_and_a_restart_resumes_with_the_same_model(desk):
     assert "Choose from opus, sonnet, haiku" in chat.err
     assert desk.heard("STEER") == 1 and (desk.project / "second").exists()
 
-    (desk.project / "dot.PNG").write_bytes(PICTURE)
-    typed = "/attach README\n/attach dot.PNG\n/effort low\nwhich word?\n"
+    (desk.project / "a dot.jpg").write_bytes(PICTURE)
+    typed = "/attach README\n/attach a\\ dot.jpg\n/effort low\nwhich word?\n"
     again = desk.cli("chat", "--continue", "--json", input=typed)
     assert f"Chat {session} is ready" in again.stderr and "is not a PNG" in again.stderr
     assert json.loads(again.stdout)["text"] == "ok"
     request = desk.model.wait_for("which word?")
     assert (desk.heard("PELICAN"), "PELICAN" in request.new_text) == (1, False)
     assert "sonnet" in request.body["model"] and request.body["output_config"]["effort"] == "low"
-    assert "image" in [block["type"] for block in request.new_blocks]
+    assert [b["source"]["media_type"] for b in request.new_blocks if "source" in b] == ["image/png"]
     assert "belongs to" in desk.cli("chat", "--resume", session, cwd=desk.sandbox.tmp).stderr
     assert desk.children() == []
 
@@ -59,7 +61,27 @@ def test_the_terminal_grants_and_denies_and_a_rewind_says_what_stays(desk):
     assert "Claude asks to use Bash:\n  git tag granted\n" in chat.err
     assert desk.git("tag") == "granted"
     assert not (desk.project / "edited").exists()
-    assert "edited\nNot undone: Bash git tag granted" in chat.err
+    assert re.search(r"edited\n.* saved under /.*\nNot undone: Bash git tag granted", chat.err)
+
+
+def test_at_a_terminal_a_long_paste_is_one_whole_message_and_typing_outlasts_output(desk):
+    gate = Gate(desk.sandbox)
+    desk.model.on("PASTED", bash("git tag granted"), gate.call)
+    terminal = Terminal(desk.sandbox, desk.sandbox.command("cli", "chat"))
+    terminal.wait_for_screen("\n>")
+    terminal.tmux("resize-window", "-x", "30")
+    pasted = "x" * 5000 + "\n/quit\nPASTED"
+    terminal.tmux("set-buffer", pasted, ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
+    assert pasted in desk.model.wait_for("PASTED").new_text
+    for number in (1, 2):
+        eventually(lambda n=number: terminal.screen().count("Allow?") == n, 60)
+        terminal.press("y", "Enter")
+    gate.wait()
+    terminal.press("C-c", "half")
+    eventually(lambda: "The turn was stopped.\n> half" in terminal.screen())
+    terminal.press("C-c", "C-d")
+    eventually(lambda: not terminal.running())
+    assert (desk.git("tag"), desk.children()) == ("granted", [])
 
 
 def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):

@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -257,6 +258,7 @@ async def test_a_rewind_puts_edits_back_after_a_restart_and_names_what_it_cannot
         await chat.turn(history[:1])
         await chat.turn(history[:3])
     assert readme.read_text() == "second\n"
+    (desk.project / "kept").write_text("the person's own change")
     async with Conversation("talk", desk.options()) as chat:
         with pytest.raises(DriverError, match="2 turns to rewind"):
             await chat.rewind(3)
@@ -264,7 +266,8 @@ async def test_a_rewind_puts_edits_back_after_a_restart_and_names_what_it_cannot
         await chat.turn(history)
     assert readme.read_text() == "first\n"
     assert {path.name for path in desk.project.iterdir()} == {".git", "README", "kept", "by-shell"}
-    assert [path.rpartition("/")[2] for path in rewound.restored] == ["README", "new"]
+    assert [path.rpartition("/")[2] for path in rewound.restored] == ["README", "kept", "new"]
+    assert Path(f"{rewound.backup}{desk.project}/kept").read_text() == "the person's own change"
     assert rewound.not_undone == ["Bash touch by-shell"]
     assert "were undone" in desk.model.wait_for("NEXT").new_text
 

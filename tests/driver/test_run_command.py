@@ -16,9 +16,9 @@ SESSION = r"Envoy session (\S+)"
 
 def test_a_task_ends_on_its_own_branch_and_the_checkout_is_untouched(desk):
     (desk.project / "README").write_text("the person's unsaved work\n")
-    desk.model.on(
-        "Add notes", write("notes.txt"), bash("echo more >> README"), Text("\x1b[2JDone.")
-    )
+    cache = bash("mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore")
+    steps = (write("notes.txt"), bash("echo more >> README"), cache)
+    desk.model.on("Add notes", *steps, Text("\x1b[2JDone."))
     done = desk.cli("run", "--model", "haiku", "--effort", "high", "Add notes")
     assert done.returncode == 0, done.stderr
     branch = desk.git("branch", "--list", "envoy/add-notes-*")
@@ -27,6 +27,7 @@ def test_a_task_ends_on_its_own_branch_and_the_checkout_is_untouched(desk):
         "Changed: 2 files\n  M README\n  A notes.txt\nCost: $0.00\n"
     )
     assert "  Bash echo more >> README\n" in done.stderr
+    assert "without your uncommitted changes" in done.stderr
     assert desk.git("show", f"{branch}:README") == "first\nmore"
     assert desk.git("log", "-1", "--format=%s", branch) == "Add notes"
     assert desk.git("status", "--porcelain", "--branch") == "## main\n M README"
@@ -98,6 +99,25 @@ def test_a_task_that_is_cut_off_keeps_its_work_and_its_mail_and_leaves_no_proces
     assert (result["cost_usd"] is None) == (outcome == "crashed")
     assert desk.git("show", f"{result['branch']}:half") == "x"
     assert desk.receipt(untaken) == "stored"
+    eventually(lambda: desk.children() == [])
+
+
+@pytest.mark.parametrize("stage", ["checkout", "start"])
+def test_ctrl_c_before_the_task_begins_ends_it_at_once_and_leaves_nothing(desk, stage):
+    gate = Gate(desk.sandbox)
+    hang = gate.call.input["command"]
+    slow = desk.sandbox.bin / "slow"
+    slow.write_text(f'#!/bin/sh\ncase $1 in auth|--version) exec claude "$@";; esac\n{hang}\n')
+    slow.chmod(0o755)
+    if stage == "checkout":
+        (desk.project / ".git" / "info" / "attributes").write_text("* filter=slow\n")
+        desk.git("config", "filter.slow.smudge", hang)
+    run = desk.start("run", "GO!", env={"ENVOY_CLAUDE_BIN": slow})
+    gate.wait()
+    run.ctrl_c()
+    assert run.process.wait(20) == 130, run.err
+    assert desk.git("branch", "--list", "envoy/*") == ""
+    assert len(desk.git("worktree", "list").splitlines()) == 1
     eventually(lambda: desk.children() == [])
 
 

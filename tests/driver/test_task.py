@@ -113,16 +113,21 @@ async def test_work_is_kept_whatever_the_task_did_to_its_worktree(desk):
     (desk.project / ".gitignore").write_text("*.log\n")
     desk.commit()
     desk.git("branch", "theirs")
-    hook = desk.project / ".git" / "hooks" / "pre-commit"
-    hook.write_text("#!/bin/sh\nexit 1\n")
-    hook.chmod(0o755)
+    desk.git("config", "status.showUntrackedFiles", "no")
+    hooks = [desk.project / ".git" / "hooks" / name for name in ("pre-commit", "post-checkout")]
+    for hook in hooks:
+        hook.write_text("#!/bin/sh\nexit 1\n")
+        hook.chmod(0o755)
     script = "git checkout -q theirs; rm README; echo 1 > 'odd é name'; echo 2 > run.log"
     desk.model.on("GO!", bash(script))
     result = await task(desk).run()
     assert result.changes == [Change("D", "README"), Change("A", "odd é name")]
     assert desk.git("rev-parse", "theirs") == desk.git("rev-parse", "main")
     assert Path(result.worktree, "run.log").read_text() == "2\n"
+    hooks[1].unlink()
     desk.git("checkout", result.branch)  # The kept worktree does not hold the branch.
+    offered = {tool["name"] for tool in desk.claude.turns()[0].body["tools"]}
+    assert "Bash" in offered and not offered & {"EnterWorktree", "AskUserQuestion"}
 
 
 async def test_a_child_that_cannot_start_says_why_and_leaves_no_branch(desk):

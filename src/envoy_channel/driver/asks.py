@@ -44,7 +44,7 @@ class AskApprover:
     session_id: str
     title: str
     issue: str = DEFAULT_ISSUE
-    on_asked: Callable[[str], None] = lambda ask_id: None
+    on_asked: Callable[[str, Question], None] = lambda ask_id, question: None
 
     async def __call__(self, question: Question) -> bool:
         asker = {"actor": actor(self.session_id, session_title=self.title, cwd=self.project)}
@@ -64,7 +64,7 @@ class AskApprover:
                 with contextlib.suppress(DispatchError):  # Or the answer would come as mail too.
                     following = (*path, "followers", self.session_id)
                     await http.run(_client(server).write("DELETE", following, asker))
-                self.on_asked(path[1])
+                self.on_asked(path[1], question)
                 ask = await self._settled(http, server, path)
             except BaseException:
                 retraction = {"kind": "retracted", "reason": "It is no longer waited for.", **asker}

@@ -11,9 +11,10 @@ import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import IO, Self
 
-from envoy_channel.driver import checkpoints, readiness, steps, stored
+from envoy_channel.driver import backups, checkpoints, readiness, steps, stored
 from envoy_channel.driver import history as rules
 from envoy_channel.driver.checkpoints import Checkpoint, Rewound
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
@@ -54,6 +55,7 @@ class Conversation:
         self._session: str | None = None
         self._sent = self._taken = Position()
         self._checkpoints: list[Checkpoint] = []
+        self._edited: set[str] = set()
         self._notes: list[Message] = []
         self._listener: OnEvent | None = None
         self._parked: list[Event] = []
@@ -70,6 +72,7 @@ class Conversation:
             self._session = state["session"]
             self._sent = self._taken = Position(state["seen"], state["answered"])
             self._checkpoints = [Checkpoint(**fields) for fields in state["checkpoints"]]
+            self._edited = set(state["edited"])
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -143,19 +146,23 @@ class Conversation:
         self.options = options
 
     async def rewind(self, turns: int = 1) -> Rewound:
-        """Put back the files that were edited in the last `turns` turns, and tell the model."""
+        """Put the files that it has edited back as they were `turns` turns ago, and tell it so."""
         if self.busy:
             raise DriverError("a turn is running: stop it before a rewind")
         live = await self._running()
         if not 0 < turns <= len(self._checkpoints):
             kept = counted(len(self._checkpoints), "turn")
             raise DriverError(f"this conversation has {kept} to rewind, not {turns}")
-        await live.rewind_files(self._checkpoints[-turns].id)
-        rewound = checkpoints.summarise(self._checkpoints[-turns:])
+        undone, edited = self._checkpoints[-turns:], sorted(self._edited)
+        backup = os.path.join(self.state_folder, "rewound", os.urandom(4).hex())
+        backups.save(edited, backup)
+        await live.rewind_files(undone[0].id)
+        not_undone = [call for turn in undone for call in turn.untracked]
+        rewound = Rewound(backups.keep_changed(edited, backup), not_undone, backup)
         del self._checkpoints[-turns:]
         self._save()
         if rewound.restored:
-            text = "Your latest edits to these files were undone:\n" + "\n".join(rewound.restored)
+            text = "The latest changes to these files were undone:\n" + "\n".join(rewound.restored)
             self._notes.append(Message("note", text))
         return rewound
 
@@ -218,8 +225,10 @@ class Conversation:
             self._answer = event
             self._answered.set()
             return
-        if isinstance(event, Started | Step) and self._checkpoints:
+        if isinstance(event, Started) and self._checkpoints:
             self._checkpoints[-1].add(event)
+        elif isinstance(event, Step) and (path := checkpoints.edited_by(event)):
+            self._edited.add(os.path.normpath(Path(self.options.folder, os.path.expanduser(path))))
         if not isinstance(event, Step) or event.name in steps.UNIFORM_NAMES:
             (self._listener or self._parked.append)(event)
 
@@ -280,7 +289,7 @@ class Conversation:
         )
 
     def _forget_session(self) -> None:
-        self._session, self._checkpoints = None, []
+        self._session, self._checkpoints, self._edited = None, [], set()
         self._sent = self._taken = Position()
 
     async def _close_child(self) -> None:
@@ -293,6 +302,6 @@ class Conversation:
 
     def _save(self) -> None:
         self._session = (self._live and self._live.session_id) or self._session
-        state = {"session": self._session, **asdict(self._taken)}
+        state = {"session": self._session, "edited": sorted(self._edited), **asdict(self._taken)}
         state["checkpoints"] = [asdict(checkpoint) for checkpoint in self._checkpoints]
         stored.save(os.path.join(self.state_folder, "session.json"), state)

@@ -23,6 +23,11 @@ _BUILT_IN = frozenset(
     ("bash", "read", "write", "edit", "grep", "find", "ls", "glob", "web_fetch", "web_search")
 ) | {"view_image"}
 
+# These need Claude Code's own dialogs. Without them the model asks and plans in plain words.
+_INTERACTIVE = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode")
+# Work done in another worktree would miss the task's commit.
+_LEAVES_WORKTREE = ("EnterWorktree", "ExitWorktree")
+
 # These describe the session or the git command that started us, and would mislead the child.
 _NOT_INHERITED = re.compile(
     r"CLAUDECODE|CLAUDE_(PID|ENV_FILE|PROJECT_DIR|PLUGIN_(ROOT|DATA))"
@@ -85,7 +90,10 @@ def model_arguments(options: Options) -> list[str]:
 def session_arguments(
     options: Options, session_id: str, *, resume: bool, plugin: str | None
 ) -> list[str]:
-    permissions = {"ask": SHELL_TOOLS if options.ask_for_shell else (), "deny": guard.DENY_RULES}
+    permissions = {
+        "ask": SHELL_TOOLS if options.ask_for_shell else (),
+        "deny": [*guard.DENY_RULES, *_INTERACTIVE, *(_LEAVES_WORKTREE if options.checkout else ())],
+    }
     arguments = [
         *WIRE,
         *model_arguments(options),

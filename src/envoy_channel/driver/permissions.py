@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from envoy_channel.driver import guard
@@ -84,7 +85,9 @@ def forbidden(options: Options, question: Question) -> str | None:
 
 
 def _within(path: str, folder: str) -> bool:
-    return os.path.realpath(path).startswith(os.path.join(os.path.realpath(folder), ""))
+    """By identity and not by name, as macOS takes a name in any letter case."""
+    parents = filter(os.path.exists, Path(os.path.realpath(path)).parents)
+    return os.path.exists(folder) and any(parent.samefile(folder) for parent in parents)
 
 
 async def decide(options: Options, question: Question) -> str | None:
@@ -106,6 +109,6 @@ async def decide(options: Options, question: Question) -> str | None:
 
 def describe(question: Question) -> str:
     """All that a person would be approving, uncut."""
-    if question.tool == "Bash":
+    if question.tool == "Bash" and not question.input.get("dangerouslyDisableSandbox"):
         return str(question.input.get("command", ""))
     return json.dumps(question.input, ensure_ascii=False, indent=1)

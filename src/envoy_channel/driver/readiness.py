@@ -119,7 +119,7 @@ async def _output(argv: list[str], env: Mapping[str, str], folder: str | None) -
     try:
         return (await process.communicate())[0].decode(errors="replace")
     except asyncio.CancelledError:
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS, for a zombie.
             os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
         raise

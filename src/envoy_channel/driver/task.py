@@ -113,6 +113,11 @@ class Task:
             self.place = place
         return self.place
 
+    @property
+    def begun(self) -> bool:
+        """Until then there is no work to keep, and cancelling `run` leaves nothing behind."""
+        return self._live is not None
+
     def stop(self, reason: str = "It was stopped.") -> None:
         """Have `run` return soon, with the work so far committed."""
         self._stop_reason = self._stop_reason or reason
@@ -135,8 +140,8 @@ class Task:
             place = await self.prepare()
             if self._resumed:
                 await end_marked(self.id)
-            await worktree.enter(env, place)
             try:
+                await worktree.enter(env, place)
                 self._live, prompt = await self._start(place)
             except BaseException:
                 if not self._resumed:

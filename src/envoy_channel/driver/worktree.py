@@ -1,8 +1,10 @@
 """A task's own branch and worktree. The person's checkout and settings are never changed."""
 
 import asyncio
+import contextlib
 import os
 import re
+import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from subprocess import DEVNULL, PIPE
@@ -12,9 +14,14 @@ from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import own_environment
 from envoy_channel.protocol.text import head, one_line
 
-# The task could have edited a hook, and one that fails would leave the work uncommitted.
+# A hook that fails would leave half a worktree, or the work uncommitted. The task could also have
+# edited one.
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 _NOBODY = ("-c", "user.name=claude-envoy", "-c", "user.email=claude-envoy@localhost")
+_CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"))
+"""Ignored, and made again on demand, so no reason to keep a worktree."""
+# Spelled out, as `status.showUntrackedFiles=no` would hide ignored files too.
+_STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
 
 
 class GitFailed(DriverError):
@@ -55,7 +62,7 @@ class Kept:
 async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = "") -> str:
     try:
         process = await asyncio.create_subprocess_exec(
-            *("git", "-C", folder, *arguments),
+            *("git", "-C", folder, *_NO_HOOKS, *arguments),
             env=own_environment(env),
             stdin=PIPE if text else DEVNULL,
             stdout=PIPE,
@@ -64,7 +71,13 @@ async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = 
         )
     except FileNotFoundError:
         raise DriverError("git was not found: a task needs it for its branch") from None
-    out, err = await process.communicate(text.encode(errors="replace") or None)
+    try:
+        out, err = await process.communicate(text.encode(errors="replace") or None)
+    except asyncio.CancelledError:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)  # Git then removes its locks.
+        await process.wait()
+        raise
     if process.returncode:
         raise GitFailed(head(one_line(err.decode(errors="replace")), 400) or "git failed")
     return os.fsdecode(out)
@@ -95,6 +108,14 @@ async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) ->
     return Place(checkout, subfolder, base, f"envoy/{name}", worktree)
 
 
+async def has_uncommitted(env: Mapping[str, str], checkout: str) -> bool:
+    """Whether the person has changes that a task will not see."""
+    try:
+        return bool(await git(env, checkout, "--no-optional-locks", *_STATUS))
+    except GitFailed:
+        return False
+
+
 async def enter(env: Mapping[str, str], place: Place) -> None:
     """Create the worktree, or take up what an earlier attempt at the task left."""
     if not os.path.exists(os.path.join(place.worktree, ".git")):
@@ -115,22 +136,23 @@ async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
     branch, tree = place.branch, place.worktree
     try:
         branch = await _return_to_branch(env, place)
-        await git(env, tree, *_NO_HOOKS, "add", "--all")
-        status = (await git(env, tree, "status", "--porcelain", "--ignored")).splitlines()
+        await git(env, tree, "add", "--all")
+        status = (await git(env, tree, *_STATUS, "--ignored")).split("\0")[:-1]
         if any(line[0] not in "! " for line in status):
-            known = await _succeeds(env, tree, "var", "GIT_COMMITTER_IDENT")
+            names = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
+            known = all(await asyncio.gather(*(_succeeds(env, tree, "var", n) for n in names)))
             commit = ("commit", "--quiet", "--no-gpg-sign", "--cleanup=whitespace", "--file=-")
-            await git(env, tree, *_NO_HOOKS, *(() if known else _NOBODY), *commit, text=message)
+            await git(env, tree, *(() if known else _NOBODY), *commit, text=message)
         listed = await git(env, tree, "diff-tree", "-r", "-z", "--name-status", place.base, "HEAD")
     except GitFailed as error:
         return Kept(branch, [], tree, f"the work could not be committed, and is in {tree}: {error}")
     fields = listed.split("\0")
     changes = [Change(*pair) for pair in zip(fields[::2], fields[1::2], strict=False)]
-    has_ignored = any(line.startswith("!!") and "__pycache__" not in line for line in status)
+    has_ignored = any(line[0] == "!" and _CACHES.isdisjoint(line[3:].split("/")) for line in status)
     if not has_ignored and await _succeeds(env, place.checkout, "worktree", "remove", tree):
         return Kept(branch, changes, None)
     # A branch cannot be checked out in two places.
-    await _succeeds(env, tree, *_NO_HOOKS, "checkout", "--quiet", "--detach")
+    await _succeeds(env, tree, "checkout", "--quiet", "--detach")
     return Kept(branch, changes, tree)
 
 
@@ -140,13 +162,14 @@ async def _return_to_branch(env: Mapping[str, str], place: Place) -> str:
     if (await git(env, tree, "branch", "--show-current")).strip() != branch:
         if not await _succeeds(env, tree, "merge-base", "--is-ancestor", branch, "HEAD"):
             branch += "-" + os.urandom(2).hex()
-        await git(env, tree, *_NO_HOOKS, "update-ref", f"refs/heads/{branch}", "HEAD")
-        await git(env, tree, *_NO_HOOKS, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        await git(env, tree, "update-ref", f"refs/heads/{branch}", "HEAD")
+        await git(env, tree, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
     return branch
 
 
 async def discard(env: Mapping[str, str], place: Place) -> None:
     """Undo `enter` for a task that never began. Git refuses if there is any work to lose."""
-    if await _succeeds(env, place.checkout, "worktree", "remove", place.worktree):
+    await _succeeds(env, place.checkout, "worktree", "remove", place.worktree)
+    if not os.path.exists(place.worktree):
         ref = f"refs/heads/{place.branch}"
         await _succeeds(env, place.checkout, "update-ref", "-d", ref, place.base)

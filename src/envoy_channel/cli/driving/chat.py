@@ -2,15 +2,18 @@
 
 import asyncio
 import base64
-import mimetypes
+import contextlib
 import os
+import re
 import signal
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, get_args
 
 from envoy_channel.cli import output
 from envoy_channel.cli.driving import common, saved_chat
 from envoy_channel.cli.driving.keyboard import Keyboard
+from envoy_channel.dispatch.pictures import mime_of
 from envoy_channel.driver import mail, reports
 from envoy_channel.driver.conversation import Conversation
 from envoy_channel.driver.errors import DriverError
@@ -19,14 +22,14 @@ from envoy_channel.driver.records import Answer, Event, Message
 from envoy_channel.session.session import Session
 
 PICTURE_BYTES = 20 * 2**20
-PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 HELP = """\
 Type during a turn to steer it. Ctrl-C or /stop ends the turn; Ctrl-D or /quit ends the chat.
+Alt-Enter starts a new line.
 /model [NAME]    Show or change the model
 /effort [LEVEL]  Show or change the effort
 /attach FILE     Add a picture to your next message
 /context         Show how full the context is, and the cost so far
-/rewind [N]      Put back the files that were edited in the last N turns
+/rewind [N]      Put the files that Claude has edited back as they were N turns ago
 Any other /name goes to Claude Code, as a skill or a command of its own."""
 
 
@@ -37,6 +40,7 @@ async def run(flags: common.Flags, *, resume: str | None, latest: bool) -> int:
         model, effort = flags.model or settings["model"], flags.effort or settings["effort"]
         options = replace(options, model=model, effort=effort)
     common.on_stop()
+    await common.load_libraries()
     keyboard, conversation = Keyboard(), Conversation(chat_id, options)
     title = f"chat in {os.path.basename(options.folder)}"
     options = replace(options, approve=flags.approver(conversation.id, "the chat", keyboard))
@@ -69,7 +73,18 @@ class Chat:
         self._last: Answer | None = None
 
     async def run(self, keyboard: Keyboard) -> None:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt, keyboard)
+        interrupt = partial(self._interrupt, keyboard)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
+        async with contextlib.AsyncExitStack() as stack:
+            if all(map(os.isatty, (0, 1, 2))):
+                from envoy_channel.cli.driving.editor import editing
+
+                await stack.enter_async_context(editing(keyboard.typed, interrupt))
+            else:
+                keyboard.read_plainly()
+            await self._converse(keyboard)
+
+    async def _converse(self, keyboard: Keyboard) -> None:
         adopting = asyncio.create_task(self._adopt_unprompted_turns())
         try:
             while (line := await keyboard.lines.get()) is not None and line.strip() != "/quit":
@@ -149,7 +164,7 @@ class Chat:
 
     def _show(self, event: Event | Answer) -> None:
         if self._as_json:
-            output.show_json({"type": type(event).__name__.lower(), **asdict(event)})
+            output.show_json({"type": type(event).__name__.lower(), **asdict(event)}, indent=False)
         elif not isinstance(event, Answer):
             common.show(event)
         elif event.ending == "answered":
@@ -184,7 +199,9 @@ class Chat:
         if turns and not turns.isdecimal():
             raise DriverError("Give the number of turns, as in /rewind 2.")
         rewound = await self._conversation.rewind(int(turns[:9] or 1))
-        lines = [f"Put back: {path}" for path in rewound.restored] or ["No file had been edited."]
+        lines = [f"Put back: {path}" for path in rewound.restored] or ["No file has changed."]
+        if rewound.restored:
+            lines.append(f"What they held before is saved under {rewound.backup}")
         lines += [f"Not undone: {call}" for call in rewound.not_undone]
         common.progress("\n".join(lines))
 
@@ -195,12 +212,15 @@ def _fill(answer: Answer) -> str:
 
 
 def _picture(name: str) -> str:
-    path = os.path.expanduser(name.strip("'\""))
-    kind = mimetypes.guess_type(path)[0] or ("image/webp" if path.endswith(".webp") else None)
-    if kind not in PICTURE_TYPES or not os.path.isfile(path):
-        raise DriverError(f"{path!r} is not a PNG, JPEG, GIF or WebP file.")
+    # A terminal puts quotes or backslashes in the path of a file that is dropped on it.
+    quoted = re.fullmatch(r"(['\"])(.*)\1", name)
+    path = os.path.expanduser(quoted[2] if quoted else re.sub(r"\\(.)", r"\1", name))
+    if not os.path.isfile(path):
+        raise DriverError(f"There is no file {path!r}. Give its path, as in /attach shot.png.")
     with open(path, "rb") as file:
         data = file.read(PICTURE_BYTES + 1)
-    if not 0 < len(data) <= PICTURE_BYTES:
-        raise DriverError(f"{path} is empty or over {PICTURE_BYTES >> 20} MiB.")
+    if not (kind := mime_of(data)):
+        raise DriverError(f"{path} is not a PNG, JPEG, GIF or WebP picture.")
+    if len(data) > PICTURE_BYTES:
+        raise DriverError(f"{path} is over {PICTURE_BYTES >> 20} MiB.")
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

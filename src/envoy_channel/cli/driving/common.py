@@ -1,7 +1,9 @@
 """What the three commands share: options from flags, signals, and showing steps."""
 
 import asyncio
+import contextlib
 import gc
+import importlib
 import os
 import signal
 from collections.abc import Callable, Coroutine
@@ -11,11 +13,12 @@ from typing import Any
 import click
 
 from envoy_channel.cli import output
-from envoy_channel.cli.driving.keyboard import Keyboard
+from envoy_channel.cli.driving.keyboard import Keyboard, asking
 from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
-from envoy_channel.driver.records import Approver, Event, Progress, Said, Started
+from envoy_channel.driver.records import Approver, Event, Progress, Question, Said, Started
 from envoy_channel.protocol.text import head, one_line
+from envoy_channel.transport.deferred import import_deferring
 
 INTERRUPTED = 130
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -47,7 +50,7 @@ class Flags:
         self, session_id: str, title: str, keyboard: Keyboard | None = None
     ) -> Approver | None:
         if self.approve == "terminal":
-            return (keyboard or Keyboard()).approve
+            return (keyboard or Keyboard().read_plainly()).approve
         if self.approve == "ask":
             from envoy_channel.driver.asks import AskApprover
 
@@ -55,8 +58,8 @@ class Flags:
         return permissions.allow_all if self.approve == "all" else None
 
 
-def _asked(ask_id: str) -> None:
-    progress(f"Waiting for approval: claude-envoy answer {ask_id} Allow")
+def _asked(ask_id: str, question: Question) -> None:
+    progress(f"{asking(question)}\nWaiting for approval: claude-envoy answer {ask_id} Allow")
 
 
 def main(command: Coroutine[Any, Any, int]) -> None:
@@ -70,23 +73,49 @@ def main(command: Coroutine[Any, Any, int]) -> None:
     click.get_current_context().exit(status)
 
 
-def on_stop(stop: Callable[[], object] | None = None) -> None:
-    """What Ctrl-C, SIGTERM and a closed terminal do. By default, cancel the calling task once."""
+async def load_libraries() -> None:
+    """Import the Envoy session, and go on to the Agent SDK, while git and `claude` are asked.
+
+    Loading these is most of what a command adds to Claude Code's own start.
+    """
+    await asyncio.to_thread(_load_session)
+    asyncio.get_running_loop().run_in_executor(None, _load_sdk)
+
+
+def _load_session() -> None:
+    import pydantic
+
+    # `mcp` has some hundreds of models, and we use a dozen. This is for the whole process, and so
+    # not the library's to decide.
+    pydantic.BaseModel.model_config["defer_build"] = True
+    importlib.import_module("envoy_channel.driver.mail")
+
+
+def _load_sdk() -> None:
+    with contextlib.suppress(ImportError):  # The start of Claude Code reports it.
+        # Only the SDK's own tool server validates with jsonschema.
+        import_deferring("envoy_channel.driver.link", "jsonschema")
+
+
+def on_stop(stop: Callable[[], bool] = lambda: False) -> None:
+    """On Ctrl-C, SIGTERM or a closed terminal, cancel the calling task, unless `stop` is true."""
     caller = asyncio.current_task()
     assert caller
+
+    def act() -> None:
+        if not (caller.cancelling() or stop()):
+            caller.cancel()
+
     for number in STOP_SIGNALS:
         # `nohup` has said that a closed terminal is no reason to stop.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            action = stop or (lambda: caller.cancelling() or caller.cancel())
-            asyncio.get_running_loop().add_signal_handler(number, action)
+            asyncio.get_running_loop().add_signal_handler(number, act)
 
 
 def progress(text: str) -> None:
     """A terminal that has gone away must not cost the work."""
-    try:
+    with contextlib.suppress(OSError):
         output.note(text)
-    except OSError:
-        pass
 
 
 def show(event: Event) -> None:

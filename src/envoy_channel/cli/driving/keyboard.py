@@ -4,12 +4,18 @@ import asyncio
 import contextlib
 import os
 import threading
+from typing import Self
 
 from envoy_channel.cli import output
 from envoy_channel.driver import permissions
 from envoy_channel.driver.records import Question
 
 _YES, _NO = ("y", "yes"), ("", "n", "no")
+
+
+def asking(question: Question) -> str:
+    shown = permissions.describe(question).replace("\n", "\n  ")
+    return f"Claude asks to use {question.tool}:\n  {shown}"
 
 
 class Keyboard:
@@ -19,9 +25,13 @@ class Keyboard:
         self._ended = False
         self._verdict: asyncio.Future[bool] | None = None
         self._one_at_a_time = asyncio.Lock()
+
+    def read_plainly(self) -> Self:
+        """From now on, and with no line editor."""
         # A thread, as stdin may be a file, which the event loop cannot wait on.
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._read, args=(loop,), daemon=True).start()
+        return self
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not sys.stdin, whose lock this thread would still hold when Python exits.
@@ -31,10 +41,10 @@ class Keyboard:
                 open(os.dup(0), encoding="utf-8-sig", errors="replace") as stdin,
             ):
                 for line in stdin:
-                    loop.call_soon_threadsafe(self._typed, line.rstrip("\n"))
-            loop.call_soon_threadsafe(self._typed, None)
+                    loop.call_soon_threadsafe(self.typed, line.rstrip("\n"))
+            loop.call_soon_threadsafe(self.typed, None)
 
-    def _typed(self, line: str | None) -> None:
+    def typed(self, line: str | None) -> None:
         self._ended = line is None
         if self._verdict and not self._verdict.done():
             word = (line or "").strip().lower()
@@ -46,8 +56,7 @@ class Keyboard:
     async def approve(self, question: Question) -> bool:
         """Only a line typed after the question answers it. Other words mean no, and are kept."""
         async with self._one_at_a_time:
-            shown = permissions.describe(question).replace("\n", "\n  ")
-            output.note(f"Claude asks to use {question.tool}:\n  {shown}\nAllow? [y/N]")
+            output.note(f"{asking(question)}\nAllow? [y/N]")
             if self._ended:
                 return False
             self._verdict = asyncio.get_running_loop().create_future()

@@ -22,5 +22,6 @@ async def run(role: str, senders: Sequence[str], flags: common.Flags) -> int:
     )
     common.on_stop()
     with contextlib.suppress(asyncio.CancelledError):  # A signal is how a seat is meant to end.
+        await common.load_libraries()
         await seat.run()
     return 0

@@ -1,12 +1,11 @@
 """`claude-envoy run`."""
 
 import asyncio
-import importlib
 from dataclasses import asdict, replace
 
 from envoy_channel.cli import output
 from envoy_channel.cli.driving import common
-from envoy_channel.driver import reports
+from envoy_channel.driver import reports, worktree
 from envoy_channel.driver.oneshot import one_shot
 from envoy_channel.driver.task import Task
 
@@ -23,15 +22,22 @@ async def run(brief: str, flags: common.Flags) -> int:
     task = Task(brief, flags.options(), max_seconds=flags.max_time)
     interrupted = False
 
-    def stop() -> None:
+    def stop() -> bool:
         nonlocal interrupted
-        interrupted = True
-        task.stop()
+        if interrupted := task.begun:
+            common.progress("Stopping, and committing the work so far.")
+            task.stop()
+        return interrupted
+
+    async def prepare() -> worktree.Place:
+        place = await task.prepare()
+        common.progress(f"Working on {place.branch}, as Envoy session {task.id}")
+        if await worktree.has_uncommitted(task.options.env, place.checkout):
+            common.progress("It starts from your last commit, without your uncommitted changes.")
+        return place
 
     common.on_stop(stop)
-    loading = asyncio.to_thread(importlib.import_module, "envoy_channel.driver.mail")
-    place, _ = await asyncio.gather(task.prepare(), loading)
-    common.progress(f"Working on {place.branch}, as Envoy session {task.id}")
+    place, _ = await asyncio.gather(prepare(), common.load_libraries())
 
     from envoy_channel.driver import mail
 
