@@ -175,4 +175,4 @@ def _start(env: Mapping[str, str]) -> dict[str, Any]:
     if notice := describe(env):
         return notice
     reason = said.strip().rpartition("\n")[2] or "it ended without a word"
-    raise EnvoyError(f"the local hub did not start: {reason} (its log is {path(env, LOG)})")
+    raise EnvoyError(f"the local hub did not start: {reason} (its logs are in {path(env)})")

@@ -1,5 +1,6 @@
 """`hub serve`: its options, TLS, and several hubs on a cluster."""
 
+import contextlib
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import ssl
 import time
 
 import httpx
+import nats
 import pytest
 import trustme
 
@@ -76,7 +78,7 @@ def test_bad_options_are_refused_before_anything_listens(sandbox):
     beyond = ["--listen", "0.0.0.0:0"]
     # This is no NATS server, so a hub that a check let through would never serve a request.
     silent = sandbox.keep(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-    nats = ["--listen", "127.0.0.1:0", "--nats", f"nats://127.0.0.1:{silent}"]
+    base = ["--listen", "127.0.0.1:0", "--nats", f"nats://127.0.0.1:{silent}"]
     for options, cause in [
         (beyond, "without a credential"),
         ([*beyond, "--token-file", "token"], "in the clear"),
@@ -85,7 +87,7 @@ def test_bad_options_are_refused_before_anything_listens(sandbox):
         (["--tls-cert", "token"], "cannot use the certificate"),
         (["--nats-seed-file", "token"], "not a user's nkey seed"),
     ]:
-        done = sandbox.run(sandbox.command("cli", "hub", "serve", *nats, *options))
+        done = sandbox.run(sandbox.command("cli", "hub", "serve", *base, *options))
         assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
         assert "0123456789abcdef" not in done.stderr
 
@@ -168,6 +170,12 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
     def arrived():
         return {frame.envelope["event_id"] for each in receivers for frame in list(each.frames)}
 
+    def all_copies_are_current():
+        with contextlib.suppress(nats.errors.Error, KeyError):
+            names = admin.api("STREAM.NAMES")["streams"]
+            clusters = [admin.api(f"STREAM.INFO.{name}")["cluster"] for name in names]
+            return [sum(copy["current"] for copy in c["replicas"]) for c in clusters] == [2] * 4
+
     def kill_and_recover(process):
         killed = time.monotonic()
         os.kill(process.pid, signal.SIGKILL)
@@ -182,9 +190,11 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
         traffic.wait_for_more(20)
         kill_and_recover(hubs[0].process)
         hubs[0].start()
-        info = admin.api("STREAM.INFO.ENVOY_NOTIFICATIONS")
-        assert info["config"]["num_replicas"] == 3
-        kill_and_recover(team.brokers[info["cluster"]["leader"]].process)
+        # Each node in turn, so every stream loses its leader at least once.
+        for broker in team.brokers.values():
+            eventually(all_copies_are_current, timeout=60)
+            kill_and_recover(broker.process)
+            broker.start()
         traffic.wait_for_more(20)
     eventually(lambda: traffic.stored <= arrived())
     eventually(lambda: [row["pending"] for row in rows(hubs[1])] == [0, 0])

@@ -112,7 +112,9 @@ class Hub:
                 await self.store.bus.wait_connected(0.5)
                 await self.store.open()
                 stream = await self.store.feed.sync()
-                if self.tracker.furthest > stream.last_seq and not stream.clustered:
+                follows = (s for r in self.registry.records.values() for s in r.follows.values())
+                furthest = max([self.tracker.furthest, *follows])
+                if furthest > stream.last_seq and not stream.clustered:
                     log.warning("the stream has lost its end; sessions get all of it again")
                     await self.store.mail.renew_id()
                     await self.store.feed.sync()

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from envoy_channel.hub.clock import now_ms
+from envoy_channel.hub.limits import ROLES
 from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.rules import fields
 from envoy_channel.hub.rules.record import Record
@@ -50,6 +51,8 @@ class Roles:
         claimant = self._registry.records.get(session_id)
         if not claimant or not claimant.registered:
             raise Refusal(404, "session is not registered")
+        if len(self._holders) >= ROLES and role not in self._holders:
+            raise Refusal(429, f"this hub has {ROLES} roles, which is its limit")
         rival = self._registry.records.get(self._holders.get(role, ""))
         yielding = {session_id, self._holders.get(role)}
         if soft and rival and not await self._yields(rival, claimant, previous):

@@ -4,7 +4,7 @@ import socket
 from dataclasses import replace
 
 from envoy_channel.hub.clock import now_ms
-from envoy_channel.hub.limits import Limits
+from envoy_channel.hub.limits import SESSIONS, Limits
 from envoy_channel.hub.peers import Peers
 from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.roles import Roles
@@ -41,6 +41,8 @@ class Sessions:
     async def register(self, body: Json) -> Json:
         asked = Registration(body)
         await self._registry.sync()
+        if len(self._registry.records) >= SESSIONS and asked.id not in self._registry.records:
+            raise Refusal(429, f"this hub knows {SESSIONS} sessions, which is its limit")
         stream = await self._store.feed.sync()
         known = self._registry.records.get(asked.id) or Record(id=asked.id, stream_id=stream.id)
         if start := asked.start(known, stream.last_seq):

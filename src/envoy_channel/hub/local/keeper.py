@@ -37,6 +37,7 @@ def main(env: Mapping[str, str]) -> int:
             if not local_hub.wait_for_lock(lock, local_hub.STOP_SECONDS):
                 raise EnvoyError("an earlier hub has not finished stopping")
             open_log(env, "keeper.log")
+            stack.callback(broker.end, env)
             keeper = Keeper(env, lock)
             stack.callback(keeper.stop)
             keeper.run()

@@ -5,11 +5,13 @@ sequence that is skipped, or that a regular look at the stream shows to be missi
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.clock import now_ms
+from envoy_channel.hub.store.bus import Unavailable
 from envoy_channel.hub.store.stream import EVENT_ID, Info, Message, Stream
 from envoy_channel.hub.tasks import persist, wait_set
 
@@ -28,6 +30,7 @@ class Feed:
         """Called when the feed starts afresh: what was learnt from it no longer holds."""
         self._history = history
         self._created = ""
+        self._failed_at = 0.0
         self._early: dict[int, Message] = {}
         self._doubt = asyncio.Event()
         self._syncing = asyncio.Lock()
@@ -44,24 +47,35 @@ class Feed:
 
     async def sync(self) -> Info:
         """Return once everything stored before this call has been passed on."""
+        asked = time.monotonic()
         async with self._syncing:
-            known = self.seq
+            # Callers that queued behind a failed look share its fate rather than each wait anew.
+            if self._failed_at > asked:
+                raise Unavailable(f"{self.stream.name} cannot be read")
+            try:
+                return await self._catch_up()
+            except Unavailable:
+                self._failed_at = time.monotonic()
+                raise
+
+    async def _catch_up(self) -> Info:
+        known = self.seq
+        info = await self.stream.info()
+        # A stream put back from a copy, or cut short by a power failure, will use sequences
+        # a second time. In a cluster the same signs only mean a new leader.
+        moved = info.last_seq < known or info.created != self._created
+        if info.id == self.id and moved and not info.clustered:
+            await self.stream.renew_id()
             info = await self.stream.info()
-            # A stream put back from a copy, or cut short by a power failure, will use sequences
-            # a second time. In a cluster the same signs only mean a new leader.
-            moved = info.last_seq < known or info.created != self._created
-            if info.id == self.id and moved and not info.clustered:
-                await self.stream.renew_id()
-                info = await self.stream.info()
-            if info.id != self.id or (not self._history and info.last_seq > self.seq + LONGEST_GAP):
-                self._reset(info)
-            for message in await self.stream.scan(">", self.seq, info.last_seq, lambda m: m):
-                if message.seq > self.seq:
-                    self._pass_on(message)
-            self.seq = max(self.seq, info.last_seq)
-            self._early = {seq: early for seq, early in self._early.items() if seq > self.seq}
-            self._pass_on_early()
-            return info
+        if info.id != self.id or (not self._history and info.last_seq > self.seq + LONGEST_GAP):
+            self._reset(info)
+        for message in await self.stream.scan(">", self.seq, info.last_seq, lambda m: m):
+            if message.seq > self.seq:
+                self._pass_on(message)
+        self.seq = max(self.seq, info.last_seq)
+        self._early = {seq: early for seq, early in self._early.items() if seq > self.seq}
+        self._pass_on_early()
+        return info
 
     def _reset(self, info: Info) -> None:
         self.id, self._created = info.id, info.created
