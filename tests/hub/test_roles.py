@@ -63,7 +63,7 @@ def test_a_killed_holder_has_lapsed_and_yields(hub, role):
     ok(claim(hub, holder.id, role))
     holder.vanish()
     eventually(lambda: hub.get(f"/v1/roles/{role}").json().get("reason") == "holder_lapsed", 5)
-    body = {"topic": f"notifications.role.{role}", "message": "anyone?"}
+    body = {"topic": f"notifications.role.{role}", "message": "anyone?", "keep": False}
     assert hub.post("/v1/messages/publish", body).status_code == 404
     ok(claim(hub, next_one.id, role, soft=True))
 
@@ -90,6 +90,29 @@ def test_a_role_message_is_stored_for_the_holder_once_and_has_a_receipt(hub, rol
     assert hub.receipt(sent["event_id"], wait=20)["state"] == "delivered"
     steer = {"topic": topic, "message": "m", "payload": '{"delivery": {"mode": "steer"}}'}
     assert hub.post("/v1/messages/publish", steer).json()["reason"] == "capability"
+
+
+def test_mail_for_a_role_with_no_holder_waits_for_the_next_and_goes_to_one(hub, role):
+    def publish(text):
+        body = {"topic": f"notifications.role.{role}", "message": text}
+        answer = hub.post("/v1/messages/publish", body)
+        return answer.status_code, answer.json().get("kept_reason"), answer.json()["event_id"]
+
+    *kept, event_id = publish("1")
+    assert (kept, hub.receipt(event_id)["state"]) == ([202, "unclaimed"], "stored")
+    publish("2")
+    first, second = hub.receiver(), hub.receiver()
+    ok(claim(hub, first.id, role))
+    assert publish("3")[0] == 200
+    assert first.settled() == ["1", "2", "3"]
+    assert "kept_at" in first.frames[0].envelope
+    assert hub.receipt(event_id, wait=20)["state"] == "delivered"
+    hub.delete(f"/v1/sessions/{first.id}")
+    assert publish("4")[:2] == (202, "holder_lapsed")
+    first.register()
+    assert first.settled() == ["1", "2", "3", "4"]
+    ok(claim(hub, second.id, role))
+    assert second.settled() == []
 
 
 def test_a_session_without_a_relay_must_confirm_a_forward(hub, role):

@@ -8,12 +8,13 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from envoy_channel import __version__
 from envoy_channel.errors import EnvoyError
+from envoy_channel.hub.body import read_body
 from envoy_channel.hub.core import Hub
 from envoy_channel.hub.limits import BODY_BYTES, RECEIPT_WAIT_SECONDS
 from envoy_channel.hub.metrics import Metrics
@@ -56,11 +57,14 @@ class Api:
     async def send(self, request: Request, body: Json, caller: Caller) -> Json:
         return await self._hub.post.send(body, caller)
 
-    async def publish(self, request: Request, body: Json, caller: Caller) -> Json:
-        return await self._hub.post.publish(body, caller)
+    async def publish(self, request: Request, body: Json, caller: Caller) -> Response:
+        answer = await self._hub.post.publish(body, caller)
+        return _json(answer, 202 if "kept" in answer else 200)
 
     async def register(self, request: Request, body: Json, caller: Caller) -> Json:
-        return await self._hub.directory.register(body)
+        answer = await self._hub.directory.register(body)
+        await self._hub.forwards.hand_over_kept(answer["session_id"])
+        return answer
 
     async def unfollow(self, request: Request, body: Json, caller: Caller) -> Json:
         return await self._hub.directory.unfollow(body)
@@ -99,7 +103,9 @@ class Api:
         return {"deleted": False, "reason": "another process has registered this session"}
 
     async def claim_role(self, request: Request, body: Json, caller: Caller) -> Json:
-        return self._hub.directory.interest(await self._hub.roles.claim(body))
+        holder = await self._hub.roles.claim(body)
+        await self._hub.forwards.hand_over_kept(holder.id)
+        return self._hub.directory.interest(holder)
 
     async def role(self, request: Request, body: Json, caller: Caller) -> Json:
         role = fields.role(body)
@@ -140,7 +146,7 @@ class Api:
             started = time.perf_counter()
             try:
                 caller = self._hub.access.require(request)
-                body = await _read_body(request) if request.method == "POST" else {}
+                body = await _read_json(request) if request.method == "POST" else {}
                 answer = await run(request, body | request.path_params, caller)
                 response = answer if isinstance(answer, Response) else _json(answer)
             except EnvoyError as error:
@@ -151,18 +157,13 @@ class Api:
         return guarded
 
 
-async def _read_body(request: Request) -> Json:
+async def _read_json(request: Request) -> Json:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json":
         raise Refusal(415, "Content-Type must be application/json")
-    data = bytearray()
     try:
-        async for chunk in request.stream():
-            data += chunk
-            if len(data) > BODY_BYTES:
-                raise Refusal(413, f"a request's body can have at most {BODY_BYTES} bytes")
-        body = json.loads(data)
-    except (ValueError, RecursionError, ClientDisconnect):
+        body = json.loads(await read_body(request, BODY_BYTES))
+    except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
         raise Refusal(400, "invalid json")

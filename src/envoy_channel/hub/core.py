@@ -13,6 +13,7 @@ from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.access import Access
 from envoy_channel.hub.clock import now_ms
 from envoy_channel.hub.expiry import Expiry
+from envoy_channel.hub.forwards import Forwards
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.peers import Peers
 from envoy_channel.hub.post import Post
@@ -27,6 +28,7 @@ from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.strays import Strays
 from envoy_channel.hub.tasks import Changes, persist, wait_set
 from envoy_channel.hub.tracker import Tracker
+from envoy_channel.hub.writer import Writer
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 
@@ -55,9 +57,11 @@ class Hub:
         self.roles = roles = Roles(store.state, registry, changes)
         self.directory = Sessions(store, registry, tracker, roles, peers, limits)
         self.receipts = Receipts(store, tracker)
-        self.post = Post(store, registry, roles, limits, self.counts)
+        writer = Writer(store.mail, self.counts)
+        self.forwards = Forwards(store.feed, writer, registry, roles, tracker, limits)
+        self.post = Post(store.mail, writer, self.forwards, registry, roles, limits)
         self.expiry = Expiry(store, registry, tracker, self.receipts, roles, self.post, limits)
-        self._strays = Strays(store, registry, self.post, peers)
+        self._strays = Strays(store, registry, writer, self.forwards, peers)
         self._swept_at = 0
         registry.on_change.append(lambda _: changes.announce())
         store.feed.on_message.append(lambda _: changes.announce())

@@ -13,6 +13,10 @@ from envoy_channel.hub.tasks import Changes
 from envoy_channel.protocol.http import Json
 
 
+class Vacant(Refusal):
+    """The role has no running holder."""
+
+
 class Roles:
     def __init__(self, state: State, registry: Registry, changes: Changes) -> None:
         self._state = state
@@ -28,13 +32,13 @@ class Roles:
     async def holder(self, role: str) -> Record:
         await self._registry.sync()
         if role not in self._holders:
-            raise Refusal(404, f"no holder for role {role}", reason="unclaimed")
+            raise Vacant(404, f"no holder for role {role}", reason="unclaimed")
         holder = self._holders[role]
         record = self._registry.records.get(holder)
         if record and await self._registry.keeps_roles(record):
             return record
         # The claim stays, so a session that is resumed has its role without asking.
-        raise Refusal(
+        raise Vacant(
             404,
             f"no holder for role {role}: session {holder}, which had it, has stopped",
             reason="holder_lapsed",

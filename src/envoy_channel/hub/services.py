@@ -94,8 +94,8 @@ class Services(Protocol):
 
         Repeating a call is safe for 72 hours: a copy with the same topic and the same
         `dedupe_key` (if that names its event, else the same `event_id`) is dropped. An inbox need
-        not be known yet. Raises `Refusal`: 400 bad topic, 404 a role with no holder, 413 too
-        large, 503 or 504 try again.
+        not be known yet. Raises `Refusal`: 400 bad topic, 413 too large, 503 or 504 try
+        again. Mail for a role with no holder waits for the next.
         """
 
     async def send(self, message: Json, caller: Caller) -> Json:

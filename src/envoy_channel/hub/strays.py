@@ -6,14 +6,15 @@ import logging
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.clock import now_ms
+from envoy_channel.hub.forwards import Forwards
 from envoy_channel.hub.peers import Peers
-from envoy_channel.hub.post import Post
 from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.rules import messages
 from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.store.stream import Message
 from envoy_channel.hub.tasks import persist
+from envoy_channel.hub.writer import Writer
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, read
 
@@ -23,9 +24,12 @@ log = logging.getLogger(__name__)
 class Strays:
     """Such a sender gets no answer, so a failure is published as an exception."""
 
-    def __init__(self, store: Store, registry: Registry, post: Post, peers: Peers) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, writer: Writer, forwards: Forwards, peers: Peers
+    ) -> None:
         self._registry = registry
-        self._post = post
+        self._writer = writer
+        self._forwards = forwards
         self._peers = peers
         self._unaddressed: asyncio.Queue[Message] = asyncio.Queue(1000)
         store.bus.subscribe(subjects.ROLES + "*", self._forward, queue="envoy-roles")
@@ -54,15 +58,17 @@ class Strays:
             log.warning("a message to a role was no envelope")
             return
         try:
-            await self._post.to_role(envelope, attempts=1)
+            await self._forwards.to_role(envelope, keep=False, attempts=1)
         except Refusal as error:
             reason = {404: "no_holder", 504: "receipt_timeout"}.get(error.status, "delivery_failed")
             await self._report(envelope, reason, error.details.get("holder"))
 
     async def _report(self, original: Envelope, reason: str, recipient: str | None) -> None:
         report = messages.exception(original, reason, recipient, now_ms())
-        stored = subjects.is_stored(report["topic"])
-        await (self._post.deposit if stored else self._post.broadcast)(report)
+        if subjects.is_stored(report["topic"]):
+            await self._writer.store(report["topic"], report)
+        else:
+            await self._writer.broadcast(report)
 
 
 def _envelope(data: bytes, subject: str) -> Envelope:

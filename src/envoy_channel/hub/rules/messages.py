@@ -91,9 +91,7 @@ def expiry_notice(
     sender: str, recipient: str, expired: list[Envelope], key: str, now: int
 ) -> Envelope:
     count = "A message" if len(expired) == 1 else f"{len(expired)} messages"
-    summary = f"{count} of yours expired before session {recipient} took it"
-    if len(expired) > 1:
-        summary = summary.removesuffix("it") + "them"
+    summary = f"{count} of yours to {recipient} expired without being read"
     lines = [f"{lost.get('event_id')}: {lost.get('payload_summary')}" for lost in expired]
     if len(lines) > _LISTED:
         lines[_LISTED:] = [f"and {len(lines) - _LISTED} more"]

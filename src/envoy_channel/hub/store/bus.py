@@ -61,6 +61,7 @@ class Bus:
         self._logged: list[str] = []
         self._numbers = itertools.count()
         self._expected: dict[str, Handler] = {}
+        self._requests: set[Callable[[None], None]] = set()
         self._subscriptions: list[tuple[str, str, Callable[[Msg], Awaitable[None]]]] = []
         self.subscribe(f"_ENVOY.*.{self.id}.*", self._hear_reply)
 
@@ -90,6 +91,8 @@ class Bus:
                 self._note(client.last_error or error)
             finally:
                 self._up.clear()
+                for give_up in list(self._requests):
+                    give_up(None)
                 # Closing writes out what is buffered, which never ends on a frozen link.
                 with contextlib.suppress(Exception):
                     async with asyncio.timeout(0.5):
@@ -152,15 +155,17 @@ class Bus:
         timer = loop.call_later(REQUEST_SECONDS, hear, None)
         try:
             await self.publish(subject or reply, data, reply, headers)
+            self._requests.add(hear)
             message = await answer
         finally:
+            self._requests.discard(hear)
             timer.cancel()
             if receipt:
                 loop.call_later(REQUEST_SECONDS, self.forget, reply)
             else:
                 self.forget(reply)
         if message is None:
-            raise Unavailable(f"nothing came within {REQUEST_SECONDS:g} s")
+            raise Unavailable("no reply came" if self.connected else "the connection was lost")
         if unheard(message):
             raise Unavailable("JetStream is off, or its stream has no leader")
         return message.data
