@@ -39,6 +39,12 @@ async def test_a_bucket_writes_only_at_the_expected_revision(hub):
     assert await bucket.put(key, b"again", revision=0)
 
 
+async def test_a_line_of_clears_is_the_same_from_either_end(hub):
+    successor = {"session_id": "b", "self_subscribed": True, "previous_session_id": "a"}
+    await hub.directory.register(successor)
+    assert [hub.line(name) for name in "abc"] == [["b", "a"], ["b", "a"], ["c"]]
+
+
 async def test_one_event_is_stored_once_for_each_inbox(hub):
     event = {"event_id": "dispatch 1.>", "source": "dispatch", "dedupe_key": "é\r\n"}
     copies = [await hub.publish({**event, "topic": f"notifications.agent.{to}"}) for to in "aba"]

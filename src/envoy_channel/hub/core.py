@@ -100,6 +100,10 @@ class Hub:
     async def sessions(self, *, stopped: bool = False) -> list[Json]:
         return await self.directory.rows(stopped=stopped)
 
+    def line(self, session_id: str) -> list[str]:
+        heir = self.registry.heir(session_id)
+        return self.registry.line(heir.id if heir else session_id)
+
     async def recent_mail(self, limit: int = 100) -> list[Mail]:
         return await self.receipts.recent(limit)
 

@@ -104,6 +104,12 @@ class Services(Protocol):
     async def sessions(self, *, stopped: bool = False) -> list[Json]:
         """The rows of `GET /v1/sessions`, the most recently seen first."""
 
+    def line(self, session_id: str) -> list[str]:
+        """The session that gets this one's mail after `/clear`, then all that it inherits from.
+
+        Answered from memory, so it works while the bus is down.
+        """
+
     async def recent_mail(self, limit: int = 100) -> list[Mail]:
         """The latest direct mail, oldest first."""
 
