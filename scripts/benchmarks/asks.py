@@ -5,10 +5,12 @@ import random
 import time
 import uuid
 from datetime import UTC, datetime
+from functools import partial
 from unittest import mock
 
 from benchmarks.harness import time_call, time_command
 from envoy_channel.hub.asks import requests
+from envoy_channel.hub.asks.call import Roster
 from envoy_channel.hub.asks.store import Store, encode
 from support.hub import Hub, ok
 from support.installed import SHIM
@@ -44,8 +46,9 @@ def fill(hub, count):
     def post(path, **body):
         body["actor"] = {"kind": "session", "id": f"s{_random.randrange(100)}"}
         request = requests.Request(None, "POST", path, body=encode(body).encode())
-        assert requests.carry_out(store, request, datetime.now(UTC), list).status == 201
+        assert requests.carry_out(store, request, datetime.now(UTC), nobody).status == 201
 
+    nobody = Roster(list, lambda session: [session])
     ok(hub.get("/api/v1/projects"))
     hub.stop()
     store = Store(str(hub.sandbox.state / "hub" / "asks.db"))
@@ -96,7 +99,10 @@ def run(bench):
             hub = Hub(sandbox, {"ENVOY_DESKTOP_NOTIFICATIONS": "0"})
             fill(hub, size)
             times = bench.interleave(cases(hub), rounds=100)
-            listing = {"claude-envoy asks": lambda s=sandbox: time_command(s, [SHIM, "asks"])}
+            listing = {
+                " ".join(("claude-envoy", *words)): partial(time_command, sandbox, [SHIM, *words])
+                for words in (["asks"], ["asks", "--all"])
+            }
             times |= bench.interleave(listing, rounds=10)
             for label, samples in times.items():
                 bench.row(f"{label}; {size:,} issues and asks", "ms", samples)

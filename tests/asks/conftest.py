@@ -7,6 +7,7 @@ import pytest
 
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
+from envoy_channel.hub.asks.call import Roster
 from envoy_channel.hub.asks.fields import stamp
 from envoy_channel.hub.asks.store import Store
 from support.hub import Hub
@@ -30,9 +31,14 @@ class Api:
     def __init__(self, path):
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.sessions = []
+        self.cleared = []
+        """One session's ids, the present one first."""
         self.store = Store(str(path))
         self.store.run("PRAGMA synchronous = OFF")
         projects.provide_default(self.store, stamp(self.now))
+
+    def line(self, session):
+        return self.cleared if session in self.cleared else [session]
 
     def send(self, route, /, by="asker", *, keys=(), raw=None, **body):
         method, address = route.split(" ", 1)
@@ -43,7 +49,9 @@ class Api:
         data = json.dumps(body).encode() if raw is None else raw
         request = requests.Request(person, method, path, parse_qsl(query), data, keys)
         self.now += timedelta(seconds=1)
-        reply = requests.carry_out(self.store, request, self.now, lambda: self.sessions)
+        reply = requests.carry_out(
+            self.store, request, self.now, Roster(lambda: self.sessions, self.line)
+        )
         return Answer(reply.status, json.loads(reply.body), reply.replayed)
 
     def __call__(self, route, /, by="asker", **body):

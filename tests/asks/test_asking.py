@@ -164,3 +164,38 @@ def test_a_bad_ask_is_refused_by_name_and_leaves_nothing(api, body, code, named)
     assert refused["code"] == code
     assert named in refused["error"]
     assert api("GET /inbox") == api.outbox() == api("GET /search?q=ship")["results"] == []
+
+
+def test_after_clear_a_session_still_owns_its_asks_and_hears_of_them_once(api):
+    kept, dropped = api.ask(by="old"), api.ask(by="old")
+    api.cleared = ["new", "old"]
+    api.outbox()
+    assert api("GET /asks/open?author_session=new")["count"] == 2
+    assert api.refusal(f"PATCH /asks/{kept}", "other", urgency="low") == (403, "NOT_AUTHOR")
+    edited = api(f"PATCH /asks/{kept}", "new", urgency="low")
+    api("POST /issues/INBOX-1/comments", "new", ask_id=kept, body="More")
+    api(f"DELETE /asks/{dropped}/followers/new", "new")
+    assert api.woken() == []
+    api.answer(kept, text="go", expected_edited_at=edited["edited_at"])
+    api.answer(dropped, text="go")
+    assert api.woken() == ["new"]
+    assert api("GET /agents/new/answers")["total"] == 1
+
+
+def test_after_clear_a_session_keeps_its_claim_its_route_and_its_conversations(api):
+    api.sessions = [{"session_id": "old"}]
+    key = api.issue("Rotate keys")
+    api(f"POST /issues/{key}/claim", "old")
+    api(f"PATCH /issues/{key}", route="session:old")
+    sent = api("POST /agents/old/messages", api.PERSON, body="Private")["id"]
+    api.sessions, api.cleared = [{"session_id": "new"}], ["new", "old"]
+    assert api.refusal(f"POST /issues/{key}/claim", "other") == (409, "ISSUE_CLAIMED")
+    assert api(f"GET /issues/{key}")["route_holder"] == "new"
+    assert api.refusal(f"GET /messages/{sent}?session=other") == (403, "THREAD_FORBIDDEN")
+    assert api(f"GET /messages/{sent}?session=new")["message"]["body"] == "Private"
+    assert api(f"DELETE /issues/{key}/claim", "new")["claim"] is None
+
+
+def test_a_short_inbox_keeps_the_newest(api):
+    asks = [api.ask() for _ in range(3)]
+    assert [ask["id"] for ask in api("GET /inbox?newest=2")] == asks[1:]

@@ -143,7 +143,8 @@ def test_after_clear_the_new_session_gets_the_answer_and_may_reply(hub):
     new = hub.receiver(
         previous_session_id=old.id, client_instance_id=old.fields["client_instance_id"]
     )
-    hub.person.post(f"/api/v1/asks/{question}/answer", GO)
+    edited = api(hub, "PATCH", f"/asks/{question}", new.id, urgency="high")["edited_at"]
+    hub.person.post(f"/api/v1/asks/{question}/answer", {**GO, "expected_edited_at": edited})
     new.wait_for("INBOX-1 ask answered: go")
     reply = api(hub, "POST", f"/messages/{sent['id']}/reply", new.id, attempt=1, body="Fine")
     assert reply["in_reply_to"] == sent["id"]

@@ -21,21 +21,27 @@ from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 from envoy_channel.transport import blocking
 
 _SHORT_ID = 8
+_LISTED = 100
 
 
 @click.command()
 @click.option("--project", metavar="KEY", help="Only this project's.")
+@click.option("--all", "everything", is_flag=True, help=f"Not only the newest {_LISTED}.")
 @output.json_option
-def asks(project: str | None, as_json: bool) -> None:
+def asks(project: str | None, everything: bool, as_json: bool) -> None:
     """List the open questions that sessions have asked you."""
     server = _server(as_person=False)
     client = Dispatch(server.url, server.token, patient=False)
-    found = blocking.run(client.get("inbox", project=project and project.upper()))
+    newest = None if everything or as_json else _LISTED
+    found = blocking.run(client.get("inbox", project=project and project.upper(), newest=newest))
     if as_json:
         output.show_json(found)
     elif found:
         output.say("\n\n".join(map(_describe, found)))
-        output.say(f"\n{counted(len(found), 'open ask')}. Answer with: claude-envoy answer ID TEXT")
+        count = counted(len(found), "open ask")
+        if len(found) == newest:
+            count = f"The newest {count}; --all lists any others"
+        output.say(f"\n{count}. Answer with: claude-envoy answer ID TEXT")
     else:
         output.say("Nothing is waiting for you.")
 
@@ -197,5 +203,7 @@ def _browse(link: str) -> None:
     path = Path(files.state_home(os.environ), "open.html")
     forward = f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">'
     files.replace_file(str(path), forward.encode())
-    if not webbrowser.open(path.as_uri()):
-        output.note("No browser was found; paste the link into one.")
+    # A sandboxed browser, as Ubuntu's are, starts and then cannot read the file.
+    started = webbrowser.open(path.as_uri())
+    trouble = "If the page does not open," if started else "No browser was found;"
+    output.note(f"{trouble} paste the link into a browser.")

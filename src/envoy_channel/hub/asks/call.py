@@ -16,6 +16,13 @@ from envoy_channel.protocol.subjects import ROLE_NAME
 _ORIGIN = ("host", "machine", "cwd", "tmux", "pane", "session_title")
 
 
+class Roster(NamedTuple):
+    """What the hub knows of sessions, as `Services.sessions` and `Services.line` give it."""
+
+    sessions: Callable[[], Sequence[Json]]
+    line: Callable[[str], list[str]]
+
+
 class Call:
     """A handler runs on the store's thread, inside one transaction."""
 
@@ -26,7 +33,7 @@ class Call:
         query: Query,
         body: Fields,
         moment: datetime,
-        roster: Callable[[], Sequence[Json]],
+        roster: Roster,
     ) -> None:
         self.store = store
         self.person = person
@@ -37,12 +44,12 @@ class Call:
         self.now = stamp(moment)
         self.status = 200
         self.events: list[Json] = []
-        self._roster = roster
+        self.roster = roster
 
     @cached_property
     def sessions(self) -> dict[str, Json]:
         """Every session that the hub knows, stopped ones too, by id."""
-        return {row["session_id"]: row for row in self._roster()}
+        return {row["session_id"]: row for row in self.roster.sessions()}
 
     @cached_property
     def actor(self) -> Json:
@@ -64,14 +71,24 @@ class Call:
             actor["origin"] = origin
         return actor
 
+    def heir(self, session: str) -> str:
+        """The id that the session goes by now, which `/clear` changes."""
+        return self.roster.line(session)[0]
+
+    def is_caller(self, actor: Json) -> bool:
+        if actor["kind"] == self.actor["kind"] == "session":
+            return self.heir(actor["id"]) == self.heir(self.actor["id"])
+        return (actor["kind"], actor["id"]) == (self.actor["kind"], self.actor["id"])
+
     def is_live(self, session: str) -> bool:
+        session = self.heir(session)
         return session in self.sessions and self.sessions[session].get("activity") != "stopped"
 
     def holder(self, route: str) -> str | None:
         """The session that `session:<id>` or `role:<name>` leads to, if the hub knows one."""
         kind, _, name = route.partition(":")
         if kind == "session":
-            return name if name in self.sessions else None
+            return heir if (heir := self.heir(name)) in self.sessions else None
         return next((id for id, row in self.sessions.items() if name in row.get("roles", ())), None)
 
     def routing(self, route: str | None) -> Json:

@@ -6,10 +6,12 @@ import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import cache
 from typing import TypeVar
 
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
+from envoy_channel.hub.asks.call import Roster
 from envoy_channel.hub.asks.fields import stamp
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.hub.asks.store import Store
@@ -53,7 +55,8 @@ class Desk:
 
     async def serve(self, request: requests.Request) -> requests.Reply:
         def job(store: Store) -> requests.Reply:
-            reply = requests.carry_out(store, request, datetime.now(UTC), self._roster)
+            roster = Roster(self._sessions, cache(self._line))
+            reply = requests.carry_out(store, request, datetime.now(UTC), roster)
             if reply.events:  # Told from here, since the caller may be gone by now.
                 self._loop.call_soon_threadsafe(self._announce, reply)
             return reply
@@ -75,9 +78,15 @@ class Desk:
             self._store = store
         return self._store
 
-    def _roster(self) -> list[Json]:
+    def _sessions(self) -> list[Json]:
         asked = asyncio.run_coroutine_threadsafe(self._hub.sessions(stopped=True), self._loop)
         return asked.result()
+
+    def _line(self, session_id: str) -> list[str]:
+        async def on_the_loop() -> list[str]:
+            return self._hub.line(session_id)
+
+        return asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result()
 
     def _announce(self, reply: requests.Reply) -> None:
         self._written.set()

@@ -1,7 +1,7 @@
 """Who hears of an event, and the envelope that tells them. No I/O and no clock."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -22,6 +22,10 @@ class Audience(NamedTuple):
     authors: Mapping[str, str] = {}
     """Hear of it when a person acted. Each maps to how the event relates to that session."""
 
+    def renamed(self, heir: Callable[[str], str]) -> "Audience":
+        authors = {heir(session): how for session, how in self.authors.items()}
+        return Audience([heir(session) for session in self.followers], authors)
+
 
 def is_quiet(kind: str, payload: Json) -> bool:
     """Whether subscribers skip the event. A targeted message reaches its session by itself."""
@@ -32,18 +36,19 @@ def notifies(kind: str, payload: Json, actor: Json) -> bool:
     return not is_quiet(kind, payload) and (actor["kind"] == "user" or kind.startswith("child."))
 
 
-def topics(event: Json, issue: Json, audience: Audience, routed_to: str | None) -> list[str]:
+def topics(
+    event: Json, audience: Audience, routed_to: str | None, claimant: str | None
+) -> list[str]:
     """Where `event` is published. A session is never sent its own write."""
     sessions = list(audience.followers)
     if event["notify"]:
         sessions += filter(None, (routed_to, *audience.authors))
-        claimant = session_of(issue["claim"] and issue["claim"]["actor"])
         if claimant and event["type"].startswith(_FOR_THE_CLAIMANT):
             sessions.append(claimant)
     actor = session_of(event["actor"])
     inboxes = [subjects.inbox(each) for each in dict.fromkeys(sessions) if each != actor]
     # Inboxes go first: an agent is waiting on those.
-    return [*inboxes, f"notifications.dispatch.issue.{issue['key']}.{event['type']}"]
+    return [*inboxes, f"notifications.dispatch.issue.{event['issue_key']}.{event['type']}"]
 
 
 def relation(event: Json, session: str, audience: Audience) -> str | None:

@@ -3,6 +3,7 @@
 from envoy_channel.hub.asks import events
 from envoy_channel.hub.asks.call import Call
 from envoy_channel.hub.asks.events import Audience
+from envoy_channel.hub.asks.rules import session_of
 from envoy_channel.hub.asks.store import encode
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
@@ -40,7 +41,9 @@ def record(
     call.events.append(event)
     if issue:
         routed_to = call.holder(issue["route"]) if issue["route"] else None
-        for topic in events.topics(event, issue, audience, routed_to):
+        claimant = session_of(issue["claim"] and issue["claim"]["actor"])
+        audience = audience.renamed(call.heir)
+        for topic in events.topics(event, audience, routed_to, claimant and call.heir(claimant)):
             send(call, event, topic, audience)
     return event
 

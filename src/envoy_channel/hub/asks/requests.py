@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from envoy_channel.hub.asks.api import ENDPOINTS, unserved
-from envoy_channel.hub.asks.call import Call
+from envoy_channel.hub.asks.call import Call, Roster
 from envoy_channel.hub.asks.fields import Fields, Query, parse_body, stamp
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.hub.asks.store import Store, encode
@@ -44,9 +44,7 @@ def check_served(method: str, path: str) -> None:
         raise unserved.refusal(method, path)
 
 
-def carry_out(
-    store: Store, request: Request, moment: datetime, roster: Callable[[], Sequence[Json]]
-) -> Reply:
+def carry_out(store: Store, request: Request, moment: datetime, roster: Roster) -> Reply:
     """The write, its events and the stored reply commit together.
 
     So a repeat finds all of them or none, and there is no such state as "still running" or
@@ -77,9 +75,7 @@ def carry_out(
         return reply
 
 
-def _handle(
-    store: Store, request: Request, moment: datetime, roster: Callable[[], Sequence[Json]]
-) -> Reply:
+def _handle(store: Store, request: Request, moment: datetime, roster: Roster) -> Reply:
     try:
         if not (match := ENDPOINTS.match(request.method, request.path)):
             raise unserved.refusal(request.method, request.path)

@@ -22,10 +22,6 @@ def session_of(actor: Json | None) -> str | None:
     return actor["id"] if actor and actor["kind"] == "session" else None
 
 
-def same_actor(one: Json, other: Json) -> bool:
-    return (one["kind"], one["id"]) == (other["kind"], other["id"])
-
-
 def wording(body: Fields) -> Json:
     """What a new ask puts to the person."""
     return {key: _word(body, key) for key in WORDING}
@@ -55,10 +51,10 @@ def _option(item: object) -> Json:
     return option
 
 
-def edit(ask: Json, body: Fields, actor: Json, now: str) -> Json:
+def edit(ask: Json, body: Fields, now: str, *, allowed: bool) -> Json:
     if ask["state"] != "open":
         raise Refusal(409, "ASK_NOT_OPEN", f"the ask is {ask['state']} and cannot be edited")
-    if actor["kind"] == "session" and not same_actor(actor, ask["author"]):
+    if not allowed:
         raise Refusal(403, "NOT_AUTHOR", "only the session that asked can edit the ask")
     changes = {key: _word(body, key) for key in WORDING if key in body}
     if not changes:

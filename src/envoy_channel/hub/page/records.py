@@ -19,9 +19,7 @@ class Records(NamedTuple):
 
 
 def read(store: Store, issue_key: str | None) -> Records:
-    # The newest, so that a new ask shows even above a pile that nobody will ever answer.
-    newest = "SELECT rowid FROM asks WHERE state = 'open' ORDER BY rowid DESC LIMIT ?"
-    asks = open_asks(store, f"asks.rowid IN ({newest})", RECENT)
+    asks = open_asks(store, newest=RECENT)
     on_cards = {ask["id"] for ask in asks}
     where, values = ("WHERE issue_key = ?", [issue_key]) if issue_key else ("", [])
     writings = [

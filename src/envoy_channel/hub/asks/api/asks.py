@@ -107,7 +107,8 @@ def read(call: Call, ask_id: str) -> Json:
 @endpoints.add("PATCH /asks/*", "INVALID_ASK")
 def edit(call: Call, ask_id: str) -> Json:
     ask = call.load("asks", ask_id)
-    edited = rules.edit(ask, call.body, call.actor, call.now)
+    allowed = bool(call.person) or call.is_caller(ask["author"])
+    edited = rules.edit(ask, call.body, call.now, allowed=allowed)
     previous = {key: ask[key] for key in rules.WORDING}
     return change(call, edited, "ask.edited", previous=previous, edited_by=call.actor)
 
@@ -140,7 +141,7 @@ def follow(call: Call, ask_id: str, session: str) -> Json:
 def unfollow(call: Call, ask_id: str, session: str) -> Json:
     ask = _followed(call, ask_id, session)
     sql = "DELETE FROM followers WHERE ask_id = ? AND session_id = ?"
-    if not call.store.run(sql, ask["id"], session).rowcount:
+    if not sum(call.store.run(sql, ask["id"], name).rowcount for name in call.roster.line(session)):
         raise not_found(f"{session} among the ask's followers", "FOLLOWER_NOT_FOUND")
     _announce_follower(call, ask, session, "ask.follower_removed")
     return {"ask_id": ask["id"], "session_id": session}

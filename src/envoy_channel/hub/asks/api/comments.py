@@ -127,7 +127,7 @@ def reopen(call: Call, comment_id: str) -> Json:
 @endpoints.add("PATCH /comments/*", "INVALID_COMMENT", person_only=True)
 def edit(call: Call, comment_id: str) -> Json:
     comment = _editable(call, comment_id)
-    if not rules.same_actor(comment["author"], call.actor):
+    if not call.is_caller(comment["author"]):
         raise Refusal(403, "NOT_AUTHOR", "only its author can edit a comment")
     comment.update(body=call.body.text("body", rules.MAX_BODY), edited_at=call.now)
     return _change(call, comment, "comment.edited")

@@ -1,6 +1,7 @@
 """Lists of open asks: a session's, a project's, and all that wait for the person."""
 
 import json
+import sys
 from collections import defaultdict
 from datetime import datetime
 
@@ -13,12 +14,18 @@ from envoy_channel.protocol.http import Json
 endpoints = Endpoints()
 
 
-def open_asks(store: Store, where: str = "1", *values: object) -> list[Json]:
-    """Open asks with their replies: by the issue's priority, then the oldest first."""
+def open_asks(store: Store, where: str = "1", *values: object, newest: int = -1) -> list[Json]:
+    """Open asks with their replies: by the issue's priority, then the oldest first.
+
+    A limit keeps the newest, so that a new ask shows even above a pile that nobody will answer.
+    """
     rows = store.run(
-        "SELECT asks.id, asks.doc, title, priority FROM asks CROSS JOIN issues ON key = issue_key "
-        f"WHERE state = 'open' AND {where} ORDER BY priority IS NULL, priority, asks.rowid",
+        "SELECT id, doc, title, priority FROM ("
+        "SELECT asks.rowid AS place, id, asks.doc, title, priority "
+        f"FROM asks CROSS JOIN issues ON key = issue_key WHERE state = 'open' AND {where} "
+        "ORDER BY place DESC LIMIT ?) ORDER BY priority IS NULL, priority, place",
         *values,
+        newest,
     ).fetchall()
     threads = defaultdict(list)
     for reply in store.records(
@@ -42,9 +49,9 @@ def inbox(call: Call) -> list[Json]:
     if prefix := call.query.get("id_prefix"):
         by_id = "asks.rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
         return open_asks(call.store, by_id, prefix, prefix + "~")
-    if project := call.query.get("project"):
-        return open_asks(call.store, "project = ?", project)
-    return open_asks(call.store)
+    newest = call.query.number("newest", 1, sys.maxsize, -1)
+    project = call.query.get("project")
+    return open_asks(call.store, "project = coalesce(?, project)", project, newest=newest)
 
 
 @endpoints.add("GET /asks/open")
@@ -55,7 +62,11 @@ def summary(call: Call) -> Json:
         raise Refusal(400, code, "give exactly one of author_session and project")
     if project:
         call.load("projects", project)
-    asks = open_asks(call.store, "author = ?" if session else "project = ?", session or project)
+        asks = open_asks(call.store, "project = ?", project)
+    else:
+        line = json.dumps(call.roster.line(session or ""))
+        by_author = "SELECT rowid FROM asks WHERE author IN (SELECT value FROM json_each(?))"
+        asks = open_asks(call.store, f"asks.rowid IN ({by_author} AND state = 'open')", line)
     since = call.query.moment("since")
     for_people = sum(ask["waiting_on"] == "human" for ask in asks)
     return {

@@ -79,7 +79,7 @@ def _follow_through(call: Call, before: Json, issue: Json) -> None:
 @endpoints.add("POST /issues/*/claim")
 def claim(call: Call, key: str) -> Json:
     issue = call.open_issue(key)
-    if issue["claim"] and rules.same_actor(issue["claim"]["actor"], call.actor):
+    if issue["claim"] and call.is_caller(issue["claim"]["actor"]):
         return issues.shown(call, issue)
     return _hand_over(call, issue, {"actor": call.actor, "at": call.now}, "issue.claimed")
 
@@ -96,7 +96,7 @@ def _hand_over(call: Call, issue: Json, new: Json | None, kind: str) -> Json:
     """A session yields its claim to a person at any time, and to a session once it has stopped."""
     holder = issue["claim"] and issue["claim"]["actor"]
     loser = rules.session_of(holder)
-    contested = holder and not call.person and not rules.same_actor(holder, call.actor)
+    contested = holder and not call.person and not call.is_caller(holder)
     if contested and (loser is None or call.is_live(loser)):
         text = f"{issue['key']} is claimed by {holder['kind']} {holder['id']}"
         raise Refusal(409, "ISSUE_CLAIMED", text)

@@ -24,7 +24,7 @@ def post_on_issue(call: Call, key: str) -> Json:
 
 @endpoints.add("POST /agents/*/messages", "MESSAGE_INPUT", person_only=True)
 def post_direct(call: Call, session: str) -> Json:
-    if session_id(session) not in call.sessions:
+    if call.heir(session_id(session)) not in call.sessions:
         raise not_found(f"session {quoted(session)}")
     return _post(call, None, _parent(call, None), f"session:{session}")
 
@@ -106,7 +106,7 @@ def reply(call: Call, message_id: str) -> Json:
             f"delivery {attempt} of that message; to reply on an issue, name the issue",
             "MESSAGE_NOT_FOUND",
         )
-    if not _stands_for(call, rules.session_of(call.actor), delivery["session_id"]):
+    if not call.is_caller({"kind": "session", "id": delivery["session_id"]}):
         raise Refusal(403, "REPLY_FORBIDDEN", "that message was sent to another session")
     if ("body" in call.body) == ("error" in call.body):
         raise Refusal(403, "REPLY_FORBIDDEN", "give exactly one of body and error")
@@ -122,11 +122,6 @@ def reply(call: Call, message_id: str) -> Json:
     delivery.update(state="sent", error=None, reply_id=posted["id"])
     call.store.save("messages", message)
     return posted
-
-
-def _stands_for(call: Call, session: str | None, addressee: str) -> bool:
-    """After `/clear` the hub lists the old id no longer, and its mail goes to a new one."""
-    return session is not None and (session == addressee or addressee not in call.sessions)
 
 
 def _follow_up(call: Call, issue: Json | None, first: Json) -> Json:
@@ -170,7 +165,7 @@ def read(call: Call, message_id: str) -> Json:
     if root["issue_key"] is None and not call.person:
         if not (session := call.query.get("session")):
             raise Refusal(400, "SESSION_REQUIRED", "name the session that reads a direct message")
-        if not _stands_for(call, session, root["target"].removeprefix("session:")):
+        if call.heir(session) != call.heir(root["target"].removeprefix("session:")):
             raise Refusal(403, "THREAD_FORBIDDEN", "that conversation is with another session")
     return conversation
 
