@@ -150,7 +150,7 @@ def test_one_command_turns_webhooks_on_for_a_running_hub_and_a_session_is_woken(
     assert (off.status_code, "claude-envoy webhooks" in off.text) == (404, True)
 
     argv = sandbox.command("cli", "webhooks", "--port", 0, "--slack")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     command = sandbox.start(argv, text=True, **pipes)
     print("from-slack", file=command.stdin, flush=True)
     door, path = re.match(r"GitHub: (.*)/webhook.* in (.*)", command.stdout.readline()).groups()
@@ -158,6 +158,7 @@ def test_one_command_turns_webhooks_on_for_a_running_hub_and_a_session_is_woken(
     assert (sandbox.root / path).stat().st_mode & 0o77 == 0
     assert post(door, "slack", made.from_slack(made.slack(), secret="from-slack")).text == "ok"
     assert post(door, "github", made.from_github("ping", {})).status_code == 401
+    assert post(door, "github", {"json": {}}).status_code == 401
     assert httpx.get(f"{door}/healthz", trust_env=False, verify=False).status_code == 404
 
     follow = Call(TOOL + "envoy_subscribe", {"topics": [made.REPO + "pr.7.>"]})
@@ -179,7 +180,10 @@ def test_one_command_turns_webhooks_on_for_a_running_hub_and_a_session_is_woken(
     assert "not a collaborator" in woken.new_text
 
     command.terminate()
-    assert secret not in command.communicate(timeout=20)[0]
+    said = "".join(command.communicate(timeout=20))
+    assert secret not in said
+    assert f"200 {made.REPO}pr.7.comment (wakes nobody)" in said
+    assert "401 the request is not signed" in said
 
 
 def test_the_command_refuses_when_the_local_hub_is_not_in_use(sandbox):

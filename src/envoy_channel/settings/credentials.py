@@ -47,7 +47,9 @@ def from_file(
     if outcome is None:
         raise NotRunYet(f"{path}: the command for {field} has not run yet")
     if outcome.failure:
-        raise SettingsError(f"{path}: the command for {field} {outcome.failure}")
+        # What it wrote to stderr may hold the secret, and was not kept.
+        advice = "run it in that folder to see why"
+        raise SettingsError(f"{path}: the command for {field} {outcome.failure} ({advice})")
     return checked(outcome.output, f"{path}: the output of the command for {field}")
 
 

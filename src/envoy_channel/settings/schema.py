@@ -14,7 +14,8 @@ def parse(data: bytes) -> dict[str, Any]:
         document = json.loads(data, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise SettingsError(f"not valid JSON at {where}") from None
+        rules = "it takes straight double quotes, and no comments or trailing commas"
+        raise SettingsError(f"not valid JSON at {where} ({rules})") from None
     except UnicodeError:
         raise SettingsError("not valid JSON: save it as UTF-8") from None
     except (ValueError, RecursionError):

@@ -8,21 +8,23 @@ from collections.abc import Callable, Mapping
 import anyio
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.services import Refusal
-from envoy_channel.hub.webhooks.routes import MAX_BYTES, route
+from envoy_channel.hub.webhooks.routes import MAX_BYTES, TOPIC_HEADER, respond
 from envoy_channel.protocol import http
 from envoy_channel.transport.pooled import Http
 
 SECONDS = 10.0
+_SERVICES = {f"/webhook/{service}": service for service in MAX_BYTES}
 _PASSED = ("content-type", "x-github-", "x-hub-signature-256", "x-slack-")
 
 
 def application(env: Mapping[str, str], report: Callable[[str], None]) -> Starlette:
-    """`report` is given a line for each request that is passed on."""
+    """`report` is given a line for each request, since a mistake shows nowhere else."""
     client = Http()
 
     async def forward(request: Request, body: bytes) -> Response:
@@ -39,11 +41,21 @@ def application(env: Mapping[str, str], report: Callable[[str], None]) -> Starle
         except EnvoyError as error:
             report(f"{path}: {error}")
             raise Refusal(503, "the hub did not answer") from error
-        event = headers.get("x-github-event", "")[:40]
-        report(f"{path} {event}: {answer.status} {answer.body[:200].decode(errors='replace')}")
-        return Response(answer.body, answer.status, media_type=answer.headers.get("content-type"))
+        kept = {k: v for k, v in answer.headers.items() if k in ("content-type", TOPIC_HEADER)}
+        return Response(answer.body, answer.status, kept)
 
-    return Starlette(routes=[route(service, forward) for service in MAX_BYTES])
+    async def endpoint(request: Request) -> Response:
+        path = request.scope["path"]
+        if request.method == "POST" and path in _SERVICES:
+            response = await respond(_SERVICES[path], forward, request)
+        else:
+            response = PlainTextResponse(f"POST to {' or '.join(_SERVICES)}", 404)
+        event = request.headers.get("x-github-event", "")
+        said = response.headers.get(TOPIC_HEADER) or bytes(response.body).decode(errors="replace")
+        report(f"{path[:60]} {event[:40]} -> {response.status_code} {said[:320]}")
+        return response
+
+    return Starlette(routes=[Route("/{path:path}", endpoint, methods=["GET", "POST"])])
 
 
 def _once(request: http.Request) -> http.Exchange[http.Response]:

@@ -24,6 +24,10 @@ class Event:
     """A label, when the text is by someone who is not part of the project."""
     quiet: bool = False
 
+    @property
+    def wakes(self) -> bool:
+        return not (self.quiet or self.outsider)
+
 
 def topic(*names: str) -> str:
     """Each name becomes one word of the topic, whatever it holds."""
@@ -50,7 +54,7 @@ def envelopes(source: str, delivery: str, event: Event, *, now_ms: int) -> list[
         "payload_summary": _encodable(summarise(label + one_line(event.summary[:1000]))),
         "payload": _encodable(json.dumps(kept, ensure_ascii=False, separators=(",", ":"))),
     }
-    if event.outsider or event.quiet:
+    if not event.wakes:
         shared["urgency"] = "low"
     return [{**shared, "topic": name} for name in event.topics]
 

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -23,8 +24,11 @@ from envoy_channel.hub.webhooks.events import Event, envelopes
 if TYPE_CHECKING:
     from envoy_channel.hub.webhooks.settler import Settler
 
+Handler = Callable[[Request, bytes], Awaitable[Response]]
+
 MAX_BYTES = {"github": 25 << 20, "slack": 1 << 20}
 SIGNATURE_HEADERS = {"github": "x-hub-signature-256", "slack": "x-slack-signature"}
+TOPIC_HEADER = "envoy-topic"
 PATIENCE_SECONDS = 30
 """GitHub never retries, so an event is held while the bus recovers, even if GitHub has hung up."""
 _PUSHER_VERSION = b"1"
@@ -48,21 +52,29 @@ async def mount(services: Services) -> AsyncIterator[list[BaseRoute]]:
         await receiver.aclose()
 
 
-def route(service: str, handle: Callable[[Request, bytes], Awaitable[Response]]) -> Route:
-    """Gives `handle` the body of each request that is within the limit and claims a signature."""
+def route(service: str, handle: Handler) -> Route:
+    return Route(f"/webhook/{service}", partial(respond, service, handle), methods=["POST"])
 
-    async def endpoint(request: Request) -> Response:
-        try:
-            if SIGNATURE_HEADERS[service] not in request.headers:
-                raise Refusal(401, "the request is not signed: give the webhook its secret")
-            body = await _body(request, MAX_BYTES[service])
-            return await _patiently(partial(handle, request, body))
-        except Refusal as refusal:
-            return PlainTextResponse(str(refusal), refusal.status)
-        except ClientDisconnect:
-            return PlainTextResponse("the request was cut short", 400)
 
-    return Route(f"/webhook/{service}", endpoint, methods=["POST"])
+async def respond(service: str, handle: Handler, request: Request) -> Response:
+    """Gives `handle` the body of a request that is within the limit and claims a signature."""
+    try:
+        if SIGNATURE_HEADERS[service] not in request.headers:
+            raise Refusal(401, "the request is not signed: give the webhook its secret")
+        body = await _body(request, MAX_BYTES[service])
+        return await _patiently(partial(handle, request, body))
+    except Refusal as refusal:
+        return PlainTextResponse(str(refusal), refusal.status)
+    except ClientDisconnect:
+        return PlainTextResponse("the request was cut short", 400)
+
+
+def _ok(event: Event | None) -> Response:
+    """Its header tells whoever sets a webhook up what to follow, and why nobody woke."""
+    if event is None:
+        return PlainTextResponse("ok")
+    told = quote(event.topics[-1][:300]) + ("" if event.wakes else " (wakes nobody)")
+    return PlainTextResponse("ok", headers={TOPIC_HEADER: told})
 
 
 async def _patiently(attempt: Callable[[], Awaitable[Response]]) -> Response:
@@ -120,7 +132,7 @@ class _Receiver:
             await self.settler().observe(delivery)
         if delivery.pusher:
             await self._pushers.put(f"{delivery.repo}/{delivery.pusher}", _PUSHER_VERSION)
-        return PlainTextResponse("ok")
+        return _ok(event)
 
     async def _known_pushers(self, delivery: github.Delivery) -> frozenset[str]:
         keys = {login: f"{delivery.repo}/{login}" for login in delivery.outsiders()}
@@ -139,7 +151,7 @@ class _Receiver:
             log.warning("Slack is dropping events: the app is over its hourly limit")
         if event := slack.translate(callback):
             await self._publish("slack", _identifier(slack.identity(callback), "event_id"), event)
-        return PlainTextResponse("ok")
+        return _ok(event)
 
     async def _verify(self, service: str, signed_with: Callable[[bytes], bool]) -> None:
         secrets = self._config.secrets(service)
