@@ -5,6 +5,7 @@ from functools import partial
 
 from benchmarks.harness import percentile, time_command
 from support.dispatch_standin import HANG, Answer, DispatchStandin
+from support.hub import Hub
 from support.installed import SHIM
 from support.sandbox import ROOT
 
@@ -35,6 +36,7 @@ def run(bench):
 
         hook = {mode: [SHIM, "hook", mode] for mode in MODES}
         cases = {f"`{mode}`": timed(hook[mode]) for mode in MODES}
+        Hub(sandbox)  # A session with no settings starts it.
         cases |= {f"`{mode}`, no settings": timed(hook[mode], None) for mode in MODES}
         for mode in ("open-asks", "answers"):
             cases[f"`{mode}`, 200 items"] = timed(hook[mode], session="large")

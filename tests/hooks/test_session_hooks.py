@@ -79,6 +79,7 @@ def test_with_no_settings_the_hooks_start_nothing_and_add_two_lines(hooks, sandb
 def test_on_the_local_hub_the_hooks_add_only_a_few_lines(hooks, sandbox):
     hub = Hub(sandbox)
     assert hooks.context("open-asks") + hooks.answers() == ""
+    assert not list(sandbox.state.rglob("asks.db"))
 
     def ask(number):
         argv = sandbox.command("dispatch", "ask", "--question", f"Question {number}?")

@@ -1,5 +1,6 @@
 """How a hook reaches Dispatch. It never starts the local hub, and never waits for one."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,10 @@ UNREADABLE = "Dispatch's answer has a shape that this version cannot read"
 
 
 def running_hub(env: Mapping[str, str]) -> DispatchServer | None:
+    """The local hub, if anyone has ever used it for more than mail."""
     from envoy_channel import local_hub
 
-    hub = local_hub.find(env)
+    hub = local_hub.find(env) if os.path.exists(local_hub.path(env, "asks.db")) else None
     return DispatchServer(hub.url, hub.token or "") if hub else None
 
 
