@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from envoy_channel.hub import services
@@ -13,10 +13,10 @@ from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.desk import Desk
 from envoy_channel.hub.asks.fields import Query
 from envoy_channel.hub.asks.refusal import Refusal
+from envoy_channel.hub.body import read_body
 
 MAX_BODY_BYTES = 1 << 20
 MAX_WAIT_SECONDS = 30
-_MAX_DISCARDED_BYTES = 32 << 20
 
 
 async def respond(desk: Desk, request: Request, person: str | None) -> Response:
@@ -25,7 +25,7 @@ async def respond(desk: Desk, request: Request, person: str | None) -> Response:
     method, path = request.method, "/" + request.path_params["path"]
     try:
         try:
-            body = await read_body(request)
+            body = await json_body(request)
         finally:  # For an upload, this says more than a complaint about its size or type.
             requests.check_served(method, path)
         query = request.query_params.multi_items()
@@ -46,24 +46,16 @@ def as_response(reply: requests.Reply) -> Response:
     return Response(reply.body, reply.status, media_type="application/json")
 
 
-async def read_body(request: Request) -> bytes:
-    body, size = bytearray(), 0
+async def json_body(request: Request) -> bytes:
     try:
-        # A body that is too large is read on and thrown away, up to a point. Hanging up on a
-        # client that is still sending would show it a broken connection and not the reason.
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) <= MAX_BODY_BYTES:
-                body += chunk
-            elif size > _MAX_DISCARDED_BYTES:
-                break
-    except ClientDisconnect:
-        raise Refusal(400, "INVALID_JSON", "the body was cut short") from None
-    if size > MAX_BODY_BYTES:
-        raise Refusal(413, "CAP_EXCEEDED", f"the body is over {MAX_BODY_BYTES} bytes")
+        data = await read_body(request, MAX_BODY_BYTES)
+    except services.Refusal as refusal:
+        code = "CAP_EXCEEDED" if refusal.status == 413 else "INVALID_JSON"
+        raise Refusal(refusal.status, code, str(refusal)) from None
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if body and kind != "application/json":
+    if data and kind != "application/json":
         raise Refusal(415, "JSON_CONTENT_TYPE", "send Content-Type: application/json")
-    return bytes(body)
+    return data
 
 
 async def _serve(desk: Desk, request: requests.Request) -> requests.Reply:

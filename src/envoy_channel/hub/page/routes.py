@@ -163,4 +163,4 @@ def _key(request: Request) -> str:
 
 
 async def _fields(request: Request) -> Fields:
-    return Fields(parse_body(await web.read_body(request)), "INVALID_JSON")
+    return Fields(parse_body(await web.json_body(request)), "INVALID_JSON")

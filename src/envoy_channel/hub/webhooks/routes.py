@@ -11,11 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from envoy_channel.errors import EnvoyError
+from envoy_channel.hub.body import read_body
 from envoy_channel.hub.services import Refusal, Services
 from envoy_channel.hub.webhooks import bodies, github, signatures, slack
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
@@ -61,12 +62,10 @@ async def respond(service: str, handle: Handler, request: Request) -> Response:
     try:
         if SIGNATURE_HEADERS[service] not in request.headers:
             raise Refusal(401, "the request is not signed: give the webhook its secret")
-        body = await _body(request, MAX_BYTES[service])
+        body = await read_body(request, MAX_BYTES[service])
         return await _patiently(partial(handle, request, body))
     except Refusal as refusal:
         return PlainTextResponse(str(refusal), refusal.status)
-    except ClientDisconnect:
-        return PlainTextResponse("the request was cut short", 400)
 
 
 def _ok(event: Event | None) -> Response:
@@ -86,18 +85,6 @@ async def _patiently(attempt: Callable[[], Awaitable[Response]]) -> Response:
             if refusal.status < 500 or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(pause := min(2 * pause, 2))
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = Refusal(413, f"the body can have at most {limit >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
 
 
 class _Receiver:
