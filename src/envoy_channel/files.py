@@ -22,6 +22,11 @@ def state_home(env: Mapping[str, str]) -> str:
     return _ours(env, "XDG_STATE_HOME", ".local/state")
 
 
+def data_dir(env: Mapping[str, str]) -> str:
+    """The folder for each session's state, role and title."""
+    return env.get("CLAUDE_PLUGIN_DATA") or os.path.join(state_home(env), "sessions")
+
+
 def cache_home(env: Mapping[str, str]) -> str:
     """The folder for what can be rebuilt: Python environments and the broker."""
     return _ours(env, "XDG_CACHE_HOME", ".cache")

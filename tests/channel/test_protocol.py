@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -166,3 +167,20 @@ def test_it_goes_at_once_with_nothing_on_stdin(sandbox, legion_listener):
     )
     assert process.communicate(timeout=20) == (b"", None)
     assert process.returncode == 0
+
+
+def test_a_commands_secret_is_not_left_behind_at_the_end(sandbox, legion_listener):
+    settings = {"dispatch": {"serverUrl": legion_listener.url, "token": "!echo t0k"}}
+    (path := sandbox.tmp / "envoy.json").write_text(json.dumps(settings))
+    env = {**legion_listener.env, "ENVOY_CONFIG_FILE": path, "CLAUDE_CODE_SESSION_ID": "s"}
+    server = Server(sandbox, "s", env=env).ready()
+    sandbox.run(sandbox.command("dispatch", "read", "--issue", "A-1"), env=env)
+
+    def shared():
+        return [
+            p for p in sandbox.tmp.glob("claude-envoy-commands-*/*") if b"t0k" in p.read_bytes()
+        ]
+
+    assert bool(shared()) == (sys.platform == "linux")
+    server.stop()
+    assert shared() == []

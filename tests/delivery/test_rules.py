@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from envoy_channel.delivery.resume import Point, Resume
 from envoy_channel.delivery.state import State
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import event_key
+from support.listener_standin import matches
 
 NAMES = st.none() | st.sampled_from("abcdef")
 UUID = "5d0c7a52-1f3e-4b6a-9c1d-2e8f7a6b5c4d"
@@ -137,16 +139,18 @@ def full_state():
 JOURNAL_1 = (
     b'\n["journal",1]\n["handed",["e1","e2"]]\n["shown",1000,[["e1","k1"],[null,"k2"]]]'
     b'\n["position",{"state":{"subjects":{"a.b":{"after":3}}},'
-    b'"consumer":{"resume":{"stream_id":"st","seq":9},"follows":{"a.b":1000}}},["a.c"]]'
+    b'"consumer":{"resume":{"stream_id":"st","seq":9},"follows":{"a.b":1000}}},["a.c"],'
+    b'[["before",["st",7]],["older",null]],42]'
 )
 
 
 def test_a_version_1_journal_opens_whole():
     state = State()
-    state.load_journal(JOURNAL_1.splitlines(), positions=True)
+    state.load_journal(JOURNAL_1.splitlines(), base=42)
     assert list(state.ledger) == [("e1", "k1", 1000), (None, "k2", 1000)]
     assert (state.handed, state.follows.dropped) == ({"e2"}, {"a.c"})
     assert (state.resume.point, state.follows.times) == (("st", 9), {"a.b": 1000})
+    assert state.predecessors == [("before", ("st", 7)), ("older", None)]
     assert JOURNAL_1.startswith(encoding.version_line())
 
 
@@ -166,7 +170,7 @@ def test_any_damage_leaves_a_state_that_the_original_could_read(file, journal):
     state = State()
     state.load_file(file)
     assert len(list(state.ledger)) >= 3 or b'"ledger":' not in file
-    state.load_journal(journal.splitlines(), positions=True)
+    state.load_journal(journal.splitlines(), base=None)
     written = state.to_file()
     assert State().load_file(written) == []
     json.loads(
@@ -189,12 +193,19 @@ PATTERNS = st.tuples(st.lists(st.sampled_from("ab*"), min_size=1, max_size=3), s
 
 @given(PATTERNS, PATTERNS)
 def test_two_patterns_overlap_exactly_when_some_subject_matches_both(one, other):
-    from itertools import product
-
-    from support.listener_standin import matches
-
     every = (".".join(words) for size in range(1, 5) for words in product("ab", repeat=size))
     assert subjects.overlap(one, other) == any(matches(one, s) and matches(other, s) for s in every)
+
+
+@given(
+    st.sets(PATTERNS), st.sets(PATTERNS), st.lists(st.sampled_from("ab"), min_size=1, max_size=4)
+)
+def test_a_subject_is_covered_exactly_when_a_followed_topic_matches_it(followed, left, words):
+    follows, subject = State().follows, ".".join(words)
+    for topic in followed:
+        follows.add(topic, 0)
+    follows.remove(left)
+    assert follows.covers(subject, 0) == any(matches(t, subject) for t in followed - left)
 
 
 def test_expansion_adds_the_base_of_a_plain_tail_wildcard():

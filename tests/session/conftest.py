@@ -23,7 +23,7 @@ def start(sandbox, listener):
 def spawn(sandbox, listener):
     """Starts a real server process on the stand-in listener."""
 
-    def spawn(session_id="s", env=None):
-        return Server(sandbox, session_id, env={**listener.env, **(env or {})})
+    def spawn(session_id="s", env=None, **options):
+        return Server(sandbox, session_id, env={**listener.env, **(env or {})}, **options)
 
     return spawn

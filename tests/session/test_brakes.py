@@ -8,7 +8,7 @@ import pytest
 from envoy_channel.delivery.brakes import FloodBrake, LoopBrake
 from envoy_channel.delivery.digest import BUDGET
 from envoy_channel.errors import EnvoyError
-from envoy_channel.session import spool
+from envoy_channel.session import spool, spool_file
 from envoy_channel.session.profile import Presence
 from support.listener_standin import envelope
 from support.sandbox import eventually
@@ -157,7 +157,7 @@ def test_held_events_expire(listener, paced, start):
 def test_a_spool_of_a_later_release_is_left_alone(sandbox, listener, start):
     path = sandbox.folder("home/.local/state/claude-envoy/spool") / "s.sqlite"
     with sqlite3.connect(path) as db:
-        db.execute(f"PRAGMA user_version = {spool.VERSION + 1}")
+        db.execute(f"PRAGMA user_version = {spool_file.VERSION + 1}")
     before = path.read_bytes()
     session = start(paced=True)
     listener.send("s", "still delivered")

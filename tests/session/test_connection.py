@@ -56,7 +56,7 @@ def test_messages_dropped_as_a_slow_consumer_come_again(listener, path, proxied)
     assert path.accepted > 1
 
 
-def test_a_broker_that_is_down_at_the_start_is_waited_for(broker, listener, start):
+def test_a_broker_that_is_down_at_the_start_is_waited_for(broker, listener, start, caplog):
     broker.kill()
     session = start(env={"ENVOY_NATS_URL": broker.url.replace("//", "//user:hunter2@")})
     problem = session.call("envoy_status")["problem"]
@@ -65,6 +65,7 @@ def test_a_broker_that_is_down_at_the_start_is_waited_for(broker, listener, star
     assert not listener.registrations
     broker.start()
     eventually(lambda: listener.registrations)
+    assert caplog.text.index("cannot connect") < caplog.text.index("connected to NATS again")
 
 
 def user_key():

@@ -274,7 +274,7 @@ def test_a_cursor_never_passes_a_hole(sandbox, listener, start):
     first, _, third = session.do(session.mailbox.take_each, 3)
     session.do(session.mailbox.confirm, first, third)
     session.stop()
-    assert saved(sandbox)["state"]["subjects"][INBOX] == {"since": 0, "after": 1}
+    assert saved(sandbox)["state"]["subjects"][INBOX]["after"] == 1
     again = start()
     assert "connection was down" in again.wait_for("n1")
     assert len(again.shown) == 1

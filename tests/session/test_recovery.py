@@ -93,7 +93,6 @@ def test_a_journal_older_than_the_originals_file_gives_only_its_ledger(
     done(listener, listener.send("s", "seen"))
     server.kill()
     listener.topics.clear()
-    os.utime(sandbox.data / "replay-s.journal", (1, 1))
     (sandbox.data / "replay-s.json").write_text('{"ledger":[]}')
     again = start()
     listener.frame("s", 1, label="again")

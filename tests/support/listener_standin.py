@@ -6,6 +6,7 @@ of ours. Requests that break the wire's rules are collected in `faults`, and fai
 
 import asyncio
 import json
+import re
 import threading
 import time
 import uuid
@@ -61,6 +62,8 @@ class ListenerStandin:
         """Seconds that its clock is ahead."""
         self.relaying = self.live = True
         self.unfiltered = False
+        self.stored_only = False
+        """Refuse a registration with a topic that is not stored, as some later builds do."""
         self.broken = {}
         """Path prefix -> the status to answer with, after `before` has run."""
         self.before = {}
@@ -260,6 +263,8 @@ class ListenerStandin:
 
     def _post_subscribe(self, body):
         session = body["session_id"]
+        if self.stored_only and not all(topic.startswith(STORED) for topic in body["topics"]):
+            return 400, {"error": "a topic is not stored"}
         self.topics.setdefault(session, set()).update(body["topics"])
         granted = self._grant(session, body["delivery"])
         self.entries[session] = body
@@ -293,6 +298,8 @@ class ListenerStandin:
 
     def _post_set(self, body):
         session, role = body["session_id"], body["role"]
+        if not re.fullmatch("[a-z0-9][a-z0-9_-]*", role):
+            return 400, {"error": "invalid role"}
         holder = self.roles.get(role)
         if body.get("soft") and holder in self.entries and holder != session:
             instances = {self.entries[s]["client_instance_id"] for s in (holder, session)}

@@ -19,7 +19,7 @@ class ToolFailed(Exception):
 class Server:
     """By default a session that trusts the channel, on the sandbox's settings."""
 
-    def __init__(self, sandbox, session_id, *, env=None, argv=None):
+    def __init__(self, sandbox, session_id, *, env=None, argv=None, stderr=None):
         self.id = session_id
         self.log = sandbox.tmp / f"server-{next(_numbers)}.log"
         defaults = {
@@ -28,13 +28,13 @@ class Server:
             "CLAUDE_PROJECT_DIR": sandbox.project,
             "ENVOY_CHANNEL_LOADED": "1",
         }
-        with self.log.open("wb") as stderr:
+        with self.log.open("wb") as log:
             self.process = sandbox.start(
                 argv or sandbox.command("server"),
                 env={**defaults, **(env or {})},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=stderr,
+                stderr=stderr or log,
             )
         self.shown = []
         """The params of each channel notification, in order."""

@@ -46,8 +46,9 @@ class Hosted:
             while True:
                 await self.mailbox.wait_for_waking_mail()
                 parcel = self.mailbox.take(9000) if self.mailbox.paced else self.mailbox.take_one()
-                self.shown.append(parcel.text)
-                await self.mailbox.confirm(parcel)
+                if parcel:
+                    self.shown.append(parcel.text)
+                    await self.mailbox.confirm(parcel)
 
         self._portal.start_task_soon(deliver)
 

@@ -54,7 +54,7 @@ class ClaudeHost:
 
     async def session(self) -> Session:
         env = self._env
-        data_dir = env.get("CLAUDE_PLUGIN_DATA") or os.path.join(files.state_home(env), "sessions")
+        data_dir = files.data_dir(env)
         identity = self._identity = await anyio.to_thread.run_sync(
             Identity, env, self._project, data_dir, abandon_on_cancel=True
         )

@@ -4,17 +4,20 @@ import asyncio
 import json
 import logging
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp import types
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
 from envoy_channel.channel.stdio import LONGEST_LINE, Stdout, StdoutClosed
 from envoy_channel.channel.tools.tool import Tool
+from envoy_channel.delivery.letters import Parcel
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import REVISIONS, Greeter
 from envoy_channel.session.session import Session
@@ -22,6 +25,7 @@ from envoy_channel.session.session import Session
 log = logging.getLogger(__name__)
 
 _REPLAYED = "replayed-handshake"
+_request: ContextVar[object] = ContextVar("request")
 
 
 class ToolServer:
@@ -29,12 +33,17 @@ class ToolServer:
         self._session, self._greeter = session, greeter
         self._tools = {tool.name: tool for tool in tools}
         self._unanswered: set[object] = set()
+        self._unwritten: dict[object, Parcel] = {}
+        """What `envoy_read` has taken, by request, where no route will find evidence for it."""
 
     async def run(
         self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: asyncio.Event
     ) -> None:
         """`idle` is set whenever every request in `lines` has been answered."""
         self._lines, self._stdout, self._idle = lines, stdout, idle
+        mailbox = self._session.mailbox
+        if mailbox.on_read == mailbox.confirm:
+            mailbox.on_read = self._confirm_once_written
         to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
         sdk_out, from_sdk = anyio.create_memory_object_stream[SessionMessage](64)
         server: Server[None] = Server("envoy", on_call_tool=self._call)
@@ -43,7 +52,16 @@ class ToolServer:
             tasks.start_soon(self._write_answers, from_sdk)
             await serve_loop(server, sdk_in, sdk_out, lifespan_state=None)
 
-    async def _call(self, _: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _confirm_once_written(self, parcel: Parcel) -> None:
+        if _request.get() in self._unanswered:
+            self._unwritten[_request.get()] = parcel
+        else:
+            self._session.mailbox.give_back(parcel)
+
+    async def _call(
+        self, context: ServerRequestContext[None], call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        _request.set(context.request_id)
         failed = True
         try:
             if call.name not in self._tools:
@@ -88,6 +106,8 @@ class ToolServer:
                 self._unanswered.add(number)
             case types.JSONRPCNotification(params={"requestId": str() | int() as cancelled}):
                 self._unanswered.discard(cancelled)
+                if parcel := self._unwritten.pop(cancelled, None):
+                    self._session.mailbox.give_back(parcel)
         return parsed
 
     async def _write_answers(self, from_sdk: ObjectReceiveStream[SessionMessage]) -> None:
@@ -96,6 +116,8 @@ class ToolServer:
             if number != _REPLAYED:
                 fields = item.message.model_dump(by_alias=True, exclude_unset=True)
                 await self._write(json.dumps(fields, separators=(",", ":")))
+                if not self._stdout.closed.is_set() and number in self._unwritten:
+                    await self._session.mailbox.confirm(self._unwritten.pop(number))
                 self._unanswered.discard(number)
                 self._check_idle()
 

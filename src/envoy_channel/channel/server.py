@@ -14,10 +14,12 @@ import anyio
 import anyio.to_thread
 
 from envoy_channel.channel.host import Host
+from envoy_channel.channel.stderr import LogHandler
 from envoy_channel.channel.stdio import Stdout, StdoutClosed, read_lines
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import Greeter
 from envoy_channel.session.session import Session
+from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ LAST_ANSWERS_SECONDS = 1.2
 
 def serve(host: Host, greeter: Greeter, backlog: bytes) -> NoReturn:
     """`backlog` is what was read from stdin before, and not answered."""
-    logging.basicConfig(format="envoy-channel: %(message)s", level=logging.WARNING)
+    logging.basicConfig(handlers=[LogHandler("envoy-channel: ")], level=logging.WARNING)
     status = 0
     try:
         anyio.run(_Server(host, greeter).run, backlog)
@@ -76,6 +78,7 @@ class _Server:
                     tasks.start_soon(until, partial(self._deliver, session))
                     tasks.start_soon(until, partial(self._answer, session))
                     tasks.start_soon(_log_settings, session)
+                    tasks.start_soon(_expire_shared_secrets, session)
             receiving.cancel()
 
     async def _read(self, backlog: bytes) -> None:
@@ -128,6 +131,20 @@ async def _log_settings(session: Session) -> None:
     env, project = session.profile.env, session.profile.directory
     if notice := await anyio.to_thread.run_sync(start_notice, env, project, abandon_on_cancel=True):
         log.warning("%s", notice)
+
+
+async def _expire_shared_secrets(session: Session) -> NoReturn:
+    """Hooks leave what a `!command` gave them for each other, and are not there to remove it."""
+    env = session.profile.env
+    try:
+        while True:
+            await anyio.sleep(60)
+            with suppress(OSError):
+                command_cache.sweep(env)
+    finally:
+        with suppress(OSError):
+            command_cache.forget(env)
+            command_cache.forget({**env, "CLAUDE_CODE_SESSION_ID": session.id})
 
 
 async def _orphaned() -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
+import stat
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 import anyio
 
@@ -82,9 +82,12 @@ async def read_lines(backlog: bytes) -> AsyncIterator[bytes | None]:
 
 async def _read() -> bytes:
     while True:
-        with suppress(PermissionError):  # A plain file cannot be waited on, and need not be.
-            await anyio.wait_readable(0)
         try:
+            # A plain file or /dev/null need not be waited on. Linux refuses to, and macOS either
+            # refuses or never reports the end.
+            mode = os.fstat(0).st_mode
+            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(0):
+                await anyio.wait_readable(0)
             return os.read(0, 1 << 18)
         except BlockingIOError:
             continue

@@ -1,6 +1,7 @@
 """The topics a session follows, and since when."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from envoy_channel.protocol import subjects
 
@@ -16,6 +17,7 @@ class Follows:
 
     def __init__(self) -> None:
         self._times: dict[str, float | None] = {}
+        self._by_stem: dict[str, set[str]] = {}
         self.dropped: set[str] = set()
         """Unfollowed here while the listener may still list them; they must not be adopted."""
 
@@ -35,6 +37,7 @@ class Follows:
     def add(self, topic: str, at: float | None) -> None:
         """`at` is None for a topic that is only heard live, never registered."""
         self._times[topic] = at
+        self._by_stem.setdefault(_stem(topic), set()).add(topic)
         self.dropped.discard(topic)
 
     def remove(self, topics: Iterable[str]) -> list[str]:
@@ -43,18 +46,38 @@ class Follows:
         for topic in removed:
             if self._times.pop(topic) is not None:
                 self.dropped.add(topic)
+            self._by_stem[stem := _stem(topic)].remove(topic)
+            if not self._by_stem[stem]:
+                del self._by_stem[stem]
         return removed
 
     def covers(self, subject: str, stored_at: float) -> bool:
         """Whether a message was stored while some registered topic matched it."""
-        return any(
-            at is not None and stored_at >= at - CLOCK_SLACK_MS and subjects.overlap(topic, subject)
-            for topic, at in self._times.items()
-        )
+        stem = subject
+        while True:
+            for topic in self._by_stem.get(stem, ()):
+                at = self._times[topic]
+                followed = at is not None and stored_at >= at - CLOCK_SLACK_MS
+                if followed and (topic == subject or subjects.overlap(topic, subject)):
+                    return True
+            if not stem:
+                return False
+            stem = stem.rpartition(".")[0]
+
+    def began_by(self, now: float) -> bool:
+        """No follow began in the future: the clock was set back. Returns whether any said so."""
+        ahead = [topic for topic, at in self.times.items() if at > now + CLOCK_SLACK_MS]
+        self._times.update(dict.fromkeys(ahead, now))
+        return bool(ahead)
 
     def older_than(self, topics: Iterable[str], moment: float) -> list[str]:
         """Those of `topics` already followed at `moment`: an old removal spares a new follow."""
         return [t for t in topics if t in self._times and (self._times[t] or 0) <= moment]
+
+
+def _stem(topic: str) -> str:
+    """The words before the first wildcard. Only a subject that starts with them can match."""
+    return ".".join(takewhile(lambda word: word not in ("*", ">"), topic.split(".")))
 
 
 def registrable(topic: str, session_id: str) -> bool:

@@ -36,6 +36,11 @@ def about_stream(kind: Notice) -> str:
     return layout.card({"notice": title, "detail": f"{detail} {_ADVICE}"})
 
 
+def spool_damaged() -> str:
+    detail = "The file of mail held for this session was damaged. What could be read is kept."
+    return layout.card({"notice": "messages may be missing", "detail": f"{detail} {_ADVICE}"})
+
+
 def not_shown(envelope: Envelope, error: str) -> str:
     """Stands in for a message that cannot be shown."""
     source = envelope.get("source", "unknown")

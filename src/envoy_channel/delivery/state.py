@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from envoy_channel.delivery.cursors import Cursor, Cursors
 from envoy_channel.delivery.follows import Follows
@@ -22,6 +22,13 @@ JOURNAL_VERSION = 1
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
+class Predecessor(NamedTuple):
+    """An id that the conversation had before a /clear."""
+
+    session_id: str
+    shown_to: Point | None
+
+
 class State:
     def __init__(self) -> None:
         self.ledger = Ledger()
@@ -31,10 +38,15 @@ class State:
         self.notices: set[Notice] = set()
         self.handed: set[str] = set()
         """Ids handed to Claude Code with no outcome recorded: they may have been shown."""
+        self.predecessors: list[Predecessor] = []
+        """Those whose mail has not yet been taken over, oldest first."""
 
-    def succeed(self, old: "State") -> None:
+    def succeed(self, old: "State", old_id: str) -> None:
         """Go on after /clear from where the old id was, so that nothing shown comes back."""
         self.ledger, self.resume = old.ledger, Resume(old.resume.point)
+        self.handed = old.handed
+        shown_to = old.resume.offer(old.cursors.point)
+        self.predecessors = [*old.predecessors, Predecessor(old_id, shown_to)]
         self.cursors.stream_id = old.cursors.stream_id
         self.cursors.stream_created = old.cursors.stream_created
         times = old.follows.times
@@ -80,13 +92,17 @@ class State:
         self._load_position(parts)
         return damaged
 
-    def load_journal(self, lines: Iterable[bytes], *, positions: bool) -> None:
-        """A torn or foreign line is passed over. Without `positions` only messages count."""
+    def load_journal(self, lines: Iterable[bytes], *, base: int | None) -> None:
+        """A torn or foreign line is passed over.
+
+        A position counts only if it was recorded on top of `base`, the state file's checksum: the
+        original plugin knows no journal, and may have written the file since. None accepts any.
+        """
         for line in lines:
             with suppress(ValueError, RecursionError):
-                self._apply(json.loads(line), positions)
+                self._apply(json.loads(line), base)
 
-    def _apply(self, record: Any, positions: bool) -> None:
+    def _apply(self, record: Any, base: int | None) -> None:
         match record:
             case ["shown", at, list(names)] if _is_time(at):
                 for name in names:
@@ -96,9 +112,13 @@ class State:
                             self.handed.discard(event_id)
             case ["handed", list(ids)]:
                 self.handed.update(filter(_is_text, ids))
-            case ["position", dict(position), list(dropped)] if positions:
+            case ["position", dict(position), list(dropped), list(earlier), on] if base in (
+                None,
+                on,
+            ):
                 self._load_position(_Parts(position, []))
                 self.follows.dropped = set(filter(_is_text, dropped))
+                self.predecessors = list(_predecessors(earlier))
 
     def _load_ledger(self, entries: list[Any], damaged: list[str]) -> None:
         rows: list[Row] = []
@@ -141,8 +161,18 @@ def handed_line(event_ids: list[str]) -> bytes:
     return _line(["handed", event_ids])
 
 
-def position_line(state: State) -> bytes:
-    return _line(["position", state.position(), sorted(state.follows.dropped)])
+def position_line(state: State, base: int) -> bytes:
+    dropped = sorted(state.follows.dropped)
+    return _line(["position", state.position(), dropped, state.predecessors, base])
+
+
+def _predecessors(entries: list[Any]) -> Iterator[Predecessor]:
+    for entry in entries:
+        match entry:
+            case [str(session_id), [str(stream_id), int(seq)]]:
+                yield Predecessor(session_id, Point(stream_id, seq))
+            case [str(session_id), _]:
+                yield Predecessor(session_id, None)
 
 
 def _line(record: list[Any]) -> bytes:

@@ -1,22 +1,17 @@
 """The handoff records that workers write to Dispatch."""
 
-import anyio.to_thread
-
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.session import Session
-from envoy_channel.settings import command_cache, dispatch
+from envoy_channel.settings import command_cache
 from envoy_channel.settings.outcomes import Local, Off
 
 
 async def latest(session: Session, issue: str, word: str) -> Json | None:
     """The newest handoff for a phase's word, or None if there is none."""
-    env = session.profile.env
-    server = await anyio.to_thread.run_sync(
-        dispatch.resolve, env, session.profile.directory, abandon_on_cancel=True
-    )
+    server = await session.profile.dispatch_server()
     cannot = f"cannot read the {word} handoff of {issue}"
     # The local hub is no use here: the daemon looks the handoff up in its own Dispatch.
     if isinstance(server, Local | Off):
@@ -29,7 +24,7 @@ async def latest(session: Session, issue: str, word: str) -> Json | None:
         if (error.status, error.code) == (404, "HANDOFF_NOT_FOUND"):
             return None
         if error.status == 401:
-            command_cache.forget(env)
+            command_cache.forget(session.profile.env)
         raise EnvoyError(
             f"{cannot}: {error}" + (f" ({error.code})" if error.code else "")
         ) from error

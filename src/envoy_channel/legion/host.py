@@ -108,7 +108,7 @@ def _bridged_session(env: Mapping[str, str]) -> Session:
         session_id=session_id,
         title=titles.choose(env, name, "Legion", session_id),
         directory=env.get("CLAUDE_PROJECT_DIR") or os.getcwd(),
-        data_dir=env.get("CLAUDE_PLUGIN_DATA") or os.path.join(files.state_home(env), "sessions"),
+        data_dir=files.data_dir(env),
         paced=False,
     )
     session.set_presence(Presence("bridge", ("aside", "steer"), wakeable=True))

@@ -2,12 +2,12 @@
 
 import logging
 
+from envoy_channel.channel.stderr import LogHandler
+
 log = logging.getLogger("envoy_channel.legion")
 
 
 def open_log() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("[legion] %(message)s"))
-    log.addHandler(handler)
+    log.addHandler(LogHandler("[legion] "))
     log.setLevel(logging.INFO)
     log.propagate = False

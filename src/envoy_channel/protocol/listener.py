@@ -25,6 +25,11 @@ class ListenerError(EnvoyError):
         self.uncertain = uncertain
         """Whether some attempt may have taken effect."""
 
+    @property
+    def refused(self) -> bool:
+        """Whether the request itself was at fault, so that repeating it is no use."""
+        return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
 
 class Listener:
     def __init__(self, url: str, token: str | None) -> None:

@@ -8,6 +8,7 @@ from envoy_channel.errors import EnvoyError
 ROOT = "notifications."
 INBOXES = "notifications.agent."
 ROLES = "notifications.role."
+TEAMS = "notifications.team."
 RELAYS = "notifications.envoy.deliver."
 EXCEPTIONS = "notifications.envoy.exceptions."
 

@@ -59,6 +59,8 @@ class Bus:
             except EnvoyError as error:
                 if str(error) != self.problem:
                     log.warning("%s", error)
+                    if "authorization violation" in str(error).lower():
+                        self._link.forget_credentials()
                 self.problem = str(error)
                 self.on_failed()
             lasted = anyio.current_time() - began > 2 * DIAL_SECONDS
@@ -68,20 +70,20 @@ class Bus:
     async def subscribe(self, subject: str, handler: Handler) -> None:
         self._handlers[subject] = handler
         if self._client and subject not in self._subscriptions:
-            with suppress(nats.errors.Error):
+            with suppress(nats.errors.Error, OSError):
                 self._subscriptions[subject] = await self._client.subscribe(subject, cb=handler)
 
     async def unsubscribe(self, subject: str) -> None:
         self._handlers.pop(subject, None)
         if subscription := self._subscriptions.pop(subject, None):
-            with suppress(nats.errors.Error):
+            with suppress(nats.errors.Error, OSError):
                 await subscription.unsubscribe()
 
     async def publish(self, subject: str, data: bytes) -> None:
         if self._client:
             try:
                 await self._client.publish(subject, data)
-            except nats.errors.Error as error:
+            except (nats.errors.Error, OSError) as error:
                 log.debug("an answer was not sent: %s", error)
 
     async def flush(self) -> None:
@@ -100,11 +102,16 @@ class Bus:
             for subject, handler in list(self._handlers.items()):
                 await self.subscribe(subject, handler)
             await _flush(client)
+            if self.problem:
+                log.warning("connected to NATS again")
             self.connected, self.problem = True, None
             self.on_connected()
             # A client that is closing can hang before it says so.
             while not client.is_closed and not await wait_at_most(lost, PING_SECONDS):
                 self._discovered = [server.geturl() for server in client.discovered_servers]
+                if (await self._link.deployment()).nats_urls not in (deployment.nats_urls, ()):
+                    self._discovered = []  # The listener has moved, and relays somewhere else.
+                    break
         except (nats.errors.Error, OSError) as error:
             raise EnvoyError(f"the connection to NATS failed: {error}") from error
         finally:
@@ -124,6 +131,8 @@ class Bus:
                 lost.set()  # Messages were dropped. A new connection has them sent again.
             elif "permissions violation" in str(error):
                 log.warning("%s", error)
+            elif client is self._client and not isinstance(error, nats.errors.Error | OSError):
+                log.error("a message could not be handled", exc_info=error)
 
         async def on_closed() -> None:
             if client is self._client:

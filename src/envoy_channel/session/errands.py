@@ -1,9 +1,11 @@
 """Requests that an arriving message sets off. Nobody waits, so a failure is only logged."""
 
+import asyncio
 import logging
 import uuid
-
-import anyio.to_thread
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NoReturn
 
 from envoy_channel.delivery import notices
 from envoy_channel.delivery.brakes import LoopBrake
@@ -12,37 +14,55 @@ from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.errors import EnvoyError
 from envoy_channel.session.link import Link
 from envoy_channel.session.profile import Profile
-from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import Local, Off
 
 log = logging.getLogger(__name__)
 
+MOST_WAITING = 256
 
-async def reject(link: Link, profile: Profile, session_id: str, rejection: Rejection) -> None:
-    """Tell Dispatch that a frame it aimed at this session was not valid."""
-    server = await anyio.to_thread.run_sync(
-        dispatch.resolve, profile.env, profile.directory, abandon_on_cancel=True
-    )
-    try:
+
+class Errands:
+    """They run one at a time, so that no flood of messages becomes a flood of requests."""
+
+    def __init__(self, session_id: str, link: Link, profile: Profile) -> None:
+        self._id, self._link, self._profile = session_id, link, profile
+        self._waiting: asyncio.Queue[tuple[str, Callable[[], Awaitable[None]]]] = asyncio.Queue()
+
+    def reject(self, rejection: Rejection) -> None:
+        self._add("tell Dispatch of an invalid frame", partial(self._reject, rejection))
+
+    def tell_of_loop(self, peer: str) -> None:
+        self._add("tell a session that its conversation is paused", partial(self._tell, peer))
+
+    async def run(self) -> NoReturn:
+        while True:
+            purpose, errand = await self._waiting.get()
+            try:
+                await errand()
+            except EnvoyError as error:
+                log.warning("could not %s: %s", purpose, error)
+
+    def _add(self, purpose: str, errand: Callable[[], Awaitable[None]]) -> None:
+        if self._waiting.qsize() < MOST_WAITING:
+            self._waiting.put_nowait((purpose, errand))
+        else:
+            log.warning("could not %s: too many requests are waiting", purpose)
+
+    async def _reject(self, rejection: Rejection) -> None:
+        server = await self._profile.dispatch_server()
         if isinstance(server, Off):
             raise EnvoyError(server.why)
-        target = await link.deployment() if isinstance(server, Local) else server
-        body = {"actor": {"kind": "session", "id": session_id}, **rejection.fields}
+        target = await self._link.deployment() if isinstance(server, Local) else server
+        body = {"actor": {"kind": "session", "id": self._id}, **rejection.fields}
         client = Dispatch(target.url, target.token or "")
-        await link.http.run(client.write("POST", rejection.path, body))
-    except EnvoyError as error:
-        log.warning("could not tell Dispatch of an invalid frame: %s", error)
+        await self._link.http.run(client.write("POST", rejection.path, body))
 
-
-async def tell_of_loop(link: Link, session_id: str, peer: str) -> None:
-    message = {
-        "source": "envoy",
-        "target_session": peer,
-        "message": notices.loop_detail(session_id, LoopBrake.ROUNDS),
-        "expects_reply": "none",
-        "idempotency_key": str(uuid.uuid4()),
-    }
-    try:
-        await link.call(lambda it: it.send(message))
-    except EnvoyError as error:
-        log.warning("could not tell the other session that the conversation is paused: %s", error)
+    async def _tell(self, peer: str) -> None:
+        message = {
+            "source": "envoy",
+            "target_session": peer,
+            "message": notices.loop_detail(self._id, LoopBrake.ROUNDS),
+            "expects_reply": "none",
+            "idempotency_key": str(uuid.uuid4()),
+        }
+        await self._link.call(lambda it: it.send(message))

@@ -42,12 +42,11 @@ def _copy_if_absent(source: Path, target: Path) -> None:
         files.remove_file(scratch)
 
 
-def prune(data_dir: str, session_id: str) -> None:
-    """Remove the state of sessions long gone."""
-    own = files.file_name(session_id)
+def prune(data_dir: str, in_use: set[str]) -> None:
+    """Remove the state of sessions long gone. `in_use` holds the stems of running ones."""
     oldest = time.time() - KEPT_SECONDS
     for path in [*Path(data_dir).glob("replay-*"), *Path(data_dir).glob("roles/*")]:
-        if path.stem in (own, f"replay-{own}"):
+        if path.stem.removeprefix("replay-") in in_use:
             continue
         with suppress(OSError):
             # A long run writes its journal, and may leave the file beside it untouched.

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
@@ -16,12 +15,12 @@ from envoy_channel.delivery.notices import Notice
 from envoy_channel.protocol.envelope import Envelope, Reading, event_key
 from envoy_channel.session.clock import now_ms
 from envoy_channel.session.mailbox import Mailbox
-from envoy_channel.session.spool import SpoolError
 from envoy_channel.session.store import Store
 
 log = logging.getLogger(__name__)
 
 LIVE_KEYS = 250_000
+RECENT_CHARACTERS = 4096
 REPEAT_LINE = "\n[This may be a repeat: the session stopped while it was being shown.]"
 
 
@@ -52,12 +51,15 @@ class Intake:
         recent: deque[Envelope],
         reactions: Reactions,
     ) -> None:
+        self.closed = False
+        """Set when the mailbox has gone over to another conversation."""
         self._id, self._store, self._mailbox = session_id, store, mailbox
         self._recent, self._reactions = recent, reactions
         # The stream drops a resend for 72 hours, but live subscribers still hear it, so their keys
         # are remembered for longer than the ledger has room for.
         self._live_keys = Ledger(LIVE_KEYS)
         self._told: set[Notice] = set()
+        self._newest = (0, 0)
 
     def has(self, envelope: Envelope) -> bool:
         """Whether this message is already pending or shown."""
@@ -67,6 +69,8 @@ class Intake:
 
     async def admit(self, reading: Reading, arrival: Arrival, origin: Origin | None) -> None:
         """`origin` is settled once the message is shown, or at once if it is not to be."""
+        if self.closed:
+            return
         envelope = reading.envelope
         event_id, key = envelope.get("event_id") or None, event_key(envelope)
         if first := self._mailbox.settlement.claimed(event_id, key):
@@ -74,10 +78,12 @@ class Intake:
                 first.origins.append(origin)
             return
         now = now_ms()
-        held = self._is_held(event_id)
-        repeat = held or self._store.state.ledger.has(event_id, key, now)
-        if not repeat and origin is None:
-            repeat = self._live_keys.has(None, key, now)
+        held = self._mailbox.backlog.holds(event_id)
+        repeat = (
+            held
+            or self._store.state.ledger.has(event_id, key, now)
+            or self._live_keys.has(None, key, now)
+        )
         card = None if repeat else self._card(reading, arrival)
         if card is None:
             if origin:
@@ -85,32 +91,33 @@ class Intake:
             return
         text = card.text + arrival.footer
         if event_id in self._store.state.handed:
-            self._store.state.handed.remove(event_id)
             text += REPEAT_LINE
-        lane, order = lane_of(envelope, arrival.subject), (arrival.stored_at, arrival.seq)
+        lane, order = lane_of(envelope, arrival.subject), self._order(arrival)
         letter = Letter(text, card.meta, envelope, event_id, key, lane, order)
         if origin:
             letter.origins.append(origin)
         else:
+            self._live_keys.expire(now)
             self._live_keys.add((None, key, now))
         if not reading.unreadable:
-            self._recent.appendleft(envelope)
+            self._recent.appendleft(envelope if len(text) < RECENT_CHARACTERS else _brief(envelope))
         self._post(letter)
 
     def notify(self, kind: Notice) -> None:
         """Tell the model, after a crash if need be."""
         self._store.state.notices.add(kind)
         self._store.save_position()
-        if kind not in self._told:
+        if kind not in self._told and not self.closed:
             self._told.add(kind)
             self._mailbox.tell(notices.about_stream(kind), _Told(kind, self._told, self._store))
 
-    def _is_held(self, event_id: str | None) -> bool:
-        backlog = self._mailbox.backlog
-        if backlog.spool and (backlog.spooled or backlog.aside or backlog.out):
-            with suppress(SpoolError):
-                return backlog.spool.holds(event_id)
-        return False
+    def _order(self, arrival: Arrival) -> tuple[int, int]:
+        """The spool sorts by this, so it keeps to the stream's order if a clock is set back."""
+        at, seq = self._newest
+        if arrival.seq <= seq:
+            return arrival.stored_at, arrival.seq
+        self._newest = (max(at, arrival.stored_at), arrival.seq)
+        return self._newest
 
     def _card(self, reading: Reading, arrival: Arrival) -> cards.Card | None:
         """None for a message that is not for showing."""
@@ -144,6 +151,11 @@ class Intake:
         if peer and verdict is Verdict.TRIP:
             mailbox.tell(notices.loop_braked(peer, LoopBrake.ROUNDS))
             self._reactions.tell_of_loop(peer)
+
+
+def _brief(envelope: Envelope) -> Envelope:
+    summary = envelope.get("payload_summary", "unknown")[:RECENT_CHARACTERS]
+    return {**envelope, "payload": "", "payload_summary": summary}
 
 
 class _Told(NamedTuple):

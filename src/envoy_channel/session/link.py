@@ -28,6 +28,8 @@ class Link:
         self.http = Http()
         self.local = False
         """Whether the listener is the private hub on this machine."""
+        self.record_turn = asyncio.Lock()
+        """Held by a call that changes the listener's record of this process, under any id."""
         self._env = env
         self._deployment: Deployment | None = None
         self._resolving = asyncio.Lock()
@@ -51,7 +53,7 @@ class Link:
             if not revive or first.status not in (0, 401):
                 raise
             if first.status == 401:
-                command_cache.forget(self._env)
+                self.forget_credentials()
             try:
                 fresh = await self.deployment(failed=deployment)
             except EnvoyError as error:
@@ -63,6 +65,10 @@ class Link:
             except ListenerError as second:
                 second.uncertain |= first.uncertain
                 raise
+
+    def forget_credentials(self) -> None:
+        """A server has refused them, so the `!command` that gave them must run again."""
+        command_cache.forget(self._env)
 
     async def _run(self, deployment: Deployment, describe: Callable[[Listener], Exchange[T]]) -> T:
         return await self.http.run(describe(Listener(deployment.url, deployment.token)))

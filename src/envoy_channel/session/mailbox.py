@@ -13,16 +13,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import NoReturn
 
-import anyio
-
 from envoy_channel.delivery import notices
 from envoy_channel.delivery.brakes import FloodBrake, LoopBrake
-from envoy_channel.delivery.letters import SEPARATOR, Lane, Letter, Origin, Parcel
+from envoy_channel.delivery.letters import SEPARATOR, Lane, Letter, Origin, Parcel, fitting
 from envoy_channel.session import packing
-from envoy_channel.session.backlog import Backlog
+from envoy_channel.session.backlog import Backlog, rows_of
 from envoy_channel.session.clock import now_ms, wait_at_most
 from envoy_channel.session.settlement import Settlement
-from envoy_channel.session.spool import Spool, SpoolError
+from envoy_channel.session.spool import Spool
+from envoy_channel.session.spool_file import SpoolError
 from envoy_channel.session.store import Store
 
 log = logging.getLogger(__name__)
@@ -30,6 +29,9 @@ log = logging.getLogger(__name__)
 OVERFLOW_LETTERS = 256
 OVERFLOW_CHARACTERS = 8_000_000
 """Past either, waiting letters move to the spool, so they never fill the relay's window."""
+UNPACED_FACTOR = 8
+"""Without brakes the limits are this much higher. They then only bound what is heard live while
+the route is blocked, which no window does."""
 OVERTAKEN = 5000
 """A letter passed by this many is spooled too: a relay that restarts at it would repeat more than
 the ledger remembers."""
@@ -47,13 +49,14 @@ class Mailbox:
         """Settles what `envoy_read` returns. A host that can see evidence replaces it."""
         self.on_spool_change: Callable[[], None] = lambda: None
         self.loops = LoopBrake()
-        self.backlog = Backlog()
+        self._changed, self._chores = asyncio.Event(), asyncio.Event()
+        self.backlog = Backlog(self._held, self._spool_failed)
         self.settlement = Settlement()
         self._floods = FloodBrake()
         self._out: set[Parcel] = set()
         self._aside: deque[Parcel] = deque(maxlen=16)
-        self._changed, self._chores = asyncio.Event(), asyncio.Event()
         self._stuck_until = 0.0
+        self._tend_at = monotonic() + EXPIRY_SECONDS
         self._overtaken = 0
 
     # For routes.
@@ -81,17 +84,18 @@ class Mailbox:
 
     def take(self, room: int) -> Parcel | None:
         """All that fits in `room` characters: direct mail, then topic events or their digest."""
-        try:
-            packed = packing.for_wake(self.backlog, room, self._floods, self._hold, monotonic())
-        except SpoolError as error:
-            self._stick(error)
-            return None
-        return self._hand_over(packed)
+        parcel = self._hand_over(packing.for_wake(self.backlog, room, self._floods, monotonic()))
+        if parcel is None and self.has_mail:  # All that is left needs a spool, and there is none.
+            self._stuck_until = monotonic() + 5 * RETRY_SECONDS
+            self._chores.set()
+        return parcel
 
     def take_each(self, limit: int) -> list[Parcel]:
         """The oldest letters, whole, a parcel each."""
-        if self.backlog.spooled:  # Left by a run with brakes.
-            letters = self.backlog.first(list(Lane), limit)
+        letters: Sequence[Letter]
+        if self.backlog.spooled:
+            letters = self.backlog.first(list(Lane), limit, OVERFLOW_CHARACTERS)
+            letters = fitting(letters, OVERFLOW_CHARACTERS)[0] or letters[:1]
             self.backlog.remove(letters)
         else:
             memory = self.backlog.memory
@@ -110,8 +114,10 @@ class Mailbox:
         self._out.difference_update(ours)
         letters = [letter for parcel in ours for letter in parcel.letters]
         if self.backlog.out or self._aside:
-            read = [letter.row for letter in letters if letter.row is not None]
-            self._settle_rows(read, [row for parcel in ours for row in parcel.covered])
+            read, covered = rows_of(letters), [row for parcel in ours for row in parcel.covered]
+            if read or covered:
+                self.backlog.taken(read=read, covered=covered)
+                self.on_spool_change()
         self.settlement.add([letter for letter in letters if letter.row is None])
         self._overtaken += len(letters)
         if not await self.settlement.flush() or (self.paced and self._overtaken > OVERTAKEN):
@@ -126,8 +132,9 @@ class Mailbox:
 
     def give_up(self, parcel: Parcel, why: str) -> None:
         """Give it back with each card replaced by a notice that it could not be shown."""
-        for letter in parcel.letters:
-            letter.text = notices.not_shown(letter.envelope, why)
+        if parcel in self._out:
+            for letter in parcel.letters:
+                self.backlog.reword(letter, notices.not_shown(letter.envelope, why))
         self.give_back(parcel)
 
     async def set_aside(self, parcel: Parcel) -> None:
@@ -135,18 +142,10 @@ class Mailbox:
 
         It may still be confirmed. If the spool cannot be written, it simply stays out.
         """
-        if parcel not in self._out:
-            return
-        try:
-            self._hold([letter for letter in parcel.letters if letter.row is None])
-            rows = [*parcel.covered, *(x.row for x in parcel.letters if x.row is not None)]
-            self.backlog.set_aside(rows)
-        except SpoolError as error:
-            log.warning("%s", error)
-            return
-        self._out.remove(parcel)
-        self._aside.append(parcel)
-        await self.settlement.flush()
+        if parcel in self._out and self.backlog.set_aside(parcel.letters, parcel.covered):
+            self._out.remove(parcel)
+            self._aside.append(parcel)
+            await self.settlement.flush()
 
     def person_spoke(self) -> None:
         self.loops.reset()
@@ -159,6 +158,8 @@ class Mailbox:
         if self.paced:
             if letter.lane is Lane.EVENTS:
                 self._floods.arrived(monotonic())
+            self._stuck_until = 0.0
+        if self.paced or len(self.backlog.memory) > OVERFLOW_LETTERS // 2:
             self._chores.set()
         self._announce()
 
@@ -170,21 +171,18 @@ class Mailbox:
 
     def take_for_reading(self, room: int) -> Parcel | None:
         """The next page for a model that asks, so with no brake."""
-        return self._hand_over(packing.for_reading(self.backlog, room, self._hold))
+        return self._hand_over(packing.for_reading(self.backlog, room))
 
     def take_item(self, letter: Letter) -> Parcel | None:
         """One letter from the spool, which the model has read to its end."""
         return self._hand_over(packing.Packed([letter.text], [letter], []))
 
-    def open(self, store: Store, spool: Spool) -> None:
-        """Record in one id's files from here on."""
-        self.settlement.store = store
-        try:
-            spool.expire()
-            self.backlog.use(spool)
-        except SpoolError as error:
-            log.warning("%s", error)
-            self.backlog.use(None)
+    def open(self, store: Store, spool: Spool, *, same_file: bool) -> None:
+        """Record in one id's files from here on. `same_file`: the last spool was moved to this."""
+        if not same_file:
+            self._recall_rows()
+        self.settlement.store, self.backlog.spool = store, spool
+        self._tend()
         self._chores.set()
         self._announce()
 
@@ -195,29 +193,23 @@ class Mailbox:
         """Forget all that is pending: it is another conversation's, and stays stored for that."""
         self._out.clear()
         self._aside.clear()
-        self.backlog, self.settlement = Backlog(), Settlement()
+        self.backlog, self.settlement = Backlog(self._held, self._spool_failed), Settlement()
         self.loops.reset()
         self._announce()
 
     async def run(self) -> NoReturn:
         """Does what needs no route: spooling, expiry, and settling after the disk has failed."""
-        expires = monotonic() + EXPIRY_SECONDS
         while True:
-            await wait_at_most(self._chores, self._next_chore(expires))
+            waits = (self.settlement.behind and RETRY_SECONDS, self._due(waking=False))
+            await wait_at_most(
+                self._chores, min([self._tend_at - monotonic(), *filter(None, waits)])
+            )
             self._chores.clear()
-            try:
-                if self._overflows():
-                    self._overtaken = 0
-                    self._hold(list(self.backlog.memory))
-                if monotonic() >= expires and self.backlog.spool:
-                    self.backlog.spool.expire()
-                    self.backlog.recount()
-                    self.on_spool_change()
-            except SpoolError as error:
-                log.warning("%s", error)
-                await anyio.sleep(RETRY_SECONDS)
-            if monotonic() >= expires:
-                expires = monotonic() + EXPIRY_SECONDS
+            if monotonic() >= self._tend_at:
+                self._tend()
+            if not self.backlog.problem and self._overflows():
+                self._overtaken = 0
+                self.backlog.hold(list(self.backlog.memory))
             await self.settlement.flush()
             self._announce()
 
@@ -233,10 +225,6 @@ class Mailbox:
         self.settlement.handed(letters)
         self._announce()
         return parcel
-
-    def _next_chore(self, expires: float) -> float:
-        waits = (expires - monotonic(), self.settlement.behind and RETRY_SECONDS)
-        return min(wait for wait in (*waits, self._due(waking=False), EXPIRY_SECONDS) if wait)
 
     def _due(self, *, waking: bool) -> float | None:
         """Seconds until there is something to take; None if nothing waits."""
@@ -255,40 +243,41 @@ class Mailbox:
         return max(due - now, self._stuck_until - now, 0)
 
     def _overflows(self) -> bool:
-        memory = self.backlog.memory
-        return self.paced and (
-            len(memory) >= OVERFLOW_LETTERS
-            or self._overtaken > OVERTAKEN
-            or sum(len(letter.text) for letter in memory) > OVERFLOW_CHARACTERS
+        memory, factor = self.backlog.memory, 1 if self.paced else UNPACED_FACTOR
+        return (
+            len(memory) >= factor * OVERFLOW_LETTERS
+            or (self.paced and self._overtaken > OVERTAKEN)
+            or sum(len(letter.text) for letter in memory) > factor * OVERFLOW_CHARACTERS
         )
 
-    def _hold(self, letters: Sequence[Letter]) -> None:
-        """Move letters from memory to the spool, which lets their source be told `done`."""
-        if not letters:
-            return
-        if self.backlog.spool is None:
-            raise SpoolError("the session has no spool to hold mail in")
-        self.backlog.spool.put(letters)
-        held = set(letters)
-        self.backlog.memory = deque(x for x in self.backlog.memory if x not in held)
-        self.backlog.recount()
+    def _held(self, letters: Sequence[Letter]) -> None:
         self.settlement.add(letters)
         self._chores.set()
         self.on_spool_change()
 
-    def _settle_rows(self, read: list[int], covered: list[int]) -> None:
-        try:
-            if self.backlog.spool and (read or covered):
-                self.backlog.spool.taken(read=read, covered=covered)
-                self.backlog.release([*read, *covered])
-                self.on_spool_change()
-        except SpoolError as error:  # They stay out, so that this run does not repeat them.
-            log.warning("%s", error)
-
-    def _stick(self, error: SpoolError) -> None:
-        log.warning("%s", error)
-        self._stuck_until = monotonic() + 5 * RETRY_SECONDS
+    def _spool_failed(self) -> None:
+        self._tend_at = min(self._tend_at, monotonic() + RETRY_SECONDS)
         self._chores.set()
+
+    def _tend(self) -> None:
+        self._tend_at = monotonic() + EXPIRY_SECONDS
+        if (spool := self.backlog.spool) and spool.file.damaged:
+            try:
+                spool.file.salvage()
+            except SpoolError as error:
+                log.warning("%s", error)
+            else:
+                self._recall_rows()
+                self.tell(notices.spool_damaged())
+        self.backlog.tend()
+        self.on_spool_change()
+
+    def _recall_rows(self) -> None:
+        """A parcel's rows would name other letters in another file, so it can no longer settle."""
+        for parcel in [p for p in self._out if p.covered or rows_of(p.letters)]:
+            self.give_back(parcel)
+        self._aside.clear()
+        self.backlog.forget_rows()
 
     def _announce(self) -> None:
         self._changed.set()

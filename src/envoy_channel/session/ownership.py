@@ -20,7 +20,9 @@ async def owning(
 ) -> AsyncIterator[None]:
     """Wait until no other process has the id. The system frees a dead owner's lock."""
     path = os.path.join(_folder(env), files.file_name(session_id) + ".lock")
-    while (descriptor := _try_lock(path)) is None:
+    if (descriptor := _try_lock(path)) is None:
+        await anyio.sleep(0.02)  # Another session's `sweep` holds a lock for a moment.
+    while descriptor is None and (descriptor := _try_lock(path)) is None:
         on_waiting()
         await anyio.sleep(RETRY_SECONDS)
     try:
@@ -53,10 +55,15 @@ def _try_lock(path: str) -> int | None:
         descriptor = files.open_private(path, os.O_RDWR | os.O_CREAT)
     except OSError as error:
         raise EnvoyError(f"cannot create {path}: {error.strerror}") from error
-    with suppress(BlockingIOError, FileNotFoundError):
+    try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # The last owner may have removed the file between our opening and locking it.
         if os.path.samestat(os.fstat(descriptor), os.stat(path)):
             return descriptor
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    except OSError as error:
+        os.close(descriptor)
+        raise EnvoyError(f"cannot lock {path}: {error.strerror}") from error
     os.close(descriptor)
     return None

@@ -1,6 +1,6 @@
 """Chooses what goes into one parcel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from envoy_channel.delivery.brakes import FloodBrake
@@ -10,9 +10,6 @@ from envoy_channel.session.backlog import DIRECT, EVENTS, Backlog
 
 MOST_LETTERS = 200
 
-Hold = Callable[[Sequence[Letter]], None]
-"""Moves letters to the spool."""
-
 
 class Packed(NamedTuple):
     texts: list[str]
@@ -20,49 +17,49 @@ class Packed(NamedTuple):
     covered: list[int]
 
 
-def for_wake(backlog: Backlog, room: int, floods: FloodBrake, hold: Hold, now: float) -> Packed:
+def for_wake(backlog: Backlog, room: int, floods: FloodBrake, now: float) -> Packed:
     packed = Packed([], [], [])
-    direct = backlog.first(DIRECT, MOST_LETTERS)
-    room, count = _fill(packed, direct, room, hold)
+    room, all_in = _fill(packed, backlog.first(DIRECT, MOST_LETTERS, room), room, backlog)
     waiting = backlog.count(events=True)
-    if count < len(direct) or not waiting or floods.due(waiting, now) > now:
+    if not (all_in and waiting) or floods.due(waiting, now) > now:
         return packed
     if not floods.is_flood(waiting, now):
-        _, count = _fill(packed, backlog.first(EVENTS, MOST_LETTERS), room, hold)
-        floods.shown(count, now)
+        direct = len(packed.texts)
+        _fill(packed, backlog.first(EVENTS, MOST_LETTERS, room), room, backlog)
+        floods.shown(len(packed.texts) - direct, now)
     elif room >= BUDGET or not packed.texts:
-        hold([letter for letter in backlog.memory if letter.lane is Lane.EVENTS])
-        if backlog.spool:
-            flood = backlog.spool.flood(backlog.out)
+        if flood := backlog.flood():
             packed.texts.append(digest(flood))
             packed.covered.extend(flood.rows)
-            floods.digested(now)
+        else:  # With nowhere to keep the rest, one page of events takes the digest's turn.
+            _fill(packed, backlog.first(EVENTS, MOST_LETTERS, room), room, backlog)
+        floods.digested(now)
     return packed
 
 
-def for_reading(backlog: Backlog, room: int, hold: Hold) -> Packed:
+def for_reading(backlog: Backlog, room: int) -> Packed:
     """What is pending, with no brake; once that is gone, what digests and cuts stood for."""
     packed = Packed([], [], [])
-    letters = backlog.first(list(Lane), MOST_LETTERS)
-    if not letters and backlog.spool:
-        # One that is too large must not stand in the way of those behind it for ever.
-        covered = backlog.spool.covered(backlog.out, MOST_LETTERS)
-        letters = sorted(covered, key=lambda letter: len(letter.text) > room)
-    _fill(packed, letters, room, hold)
+    letters = backlog.first(list(Lane), MOST_LETTERS, room) or backlog.passed_over(room)
+    _fill(packed, letters, room, backlog)
     return packed
 
 
-def _fill(packed: Packed, letters: Sequence[Letter], room: int, hold: Hold) -> tuple[int, int]:
-    """Add as many as fit. Returns the room left, and how many that was."""
+def _fill(
+    packed: Packed, letters: Sequence[Letter], room: int, backlog: Backlog
+) -> tuple[int, bool]:
+    """Add as many as fit. Returns the room left, and whether that was all of them."""
     whole, left = fitting(letters, room)
     packed.texts.extend(letter.text for letter in whole)
     packed.letters.extend(whole)
     if packed.texts or not letters:
-        return left, len(whole)
+        return left, len(whole) == len(letters)
     large = letters[0]
-    if large.row is None:
-        hold([large])
+    if large.row is None and not backlog.hold([large]):
+        # A cut would point at nothing. It stays pending, and does not hold up the others.
+        others = [x for x in letters if x.row is not None or len(x.text) <= room]
+        return _fill(packed, others, room, backlog)
     assert large.row is not None
     packed.texts.append(cut(large, room))
     packed.covered.append(large.row)
-    return -len(SEPARATOR), 1
+    return -len(SEPARATOR), len(letters) == 1

@@ -7,8 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import anyio.to_thread
+
 from envoy_channel import __version__
 from envoy_channel.protocol.http import Json
+from envoy_channel.settings import dispatch
+from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 
 PLUGIN = "claude-envoy-py"
 HEARTBEAT_MS = 90_000
@@ -54,6 +58,12 @@ class Profile:
         if not 0 < milliseconds < math.inf:
             milliseconds = HEARTBEAT_MS
         return min(max(milliseconds, 25), 2**31 - 1) / 1000
+
+    async def dispatch_server(self) -> DispatchServer | Local | Off:
+        """Read afresh, and in a thread, as it may run a `!command`."""
+        return await anyio.to_thread.run_sync(
+            dispatch.resolve, self.env, self.directory, abandon_on_cancel=True
+        )
 
     def registration(self, session_id: str, topics: list[str]) -> Json:
         return {

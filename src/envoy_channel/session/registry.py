@@ -4,24 +4,22 @@ The listener only ever adds a registration's topics, so calls that change the re
 time, and each reads the session's state when its turn comes.
 """
 
-import asyncio
-import logging
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from envoy_channel.delivery.follows import registrable
+from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import ListenerError
+from envoy_channel.protocol.listener import Listener, ListenerError
 from envoy_channel.session.clock import now_ms
 from envoy_channel.session.link import Link
 from envoy_channel.session.mailbox import Mailbox
 from envoy_channel.session.profile import Profile
-from envoy_channel.session.spool import SpoolError
+from envoy_channel.session.spool_file import SpoolError
 from envoy_channel.session.store import Store
-
-log = logging.getLogger(__name__)
 
 
 class Registry:
@@ -33,9 +31,11 @@ class Registry:
         self.our_hub = False
         self.tried = False
         """Whether the listener may have an entry for this id."""
+        self.closed = False
+        """Set when the session has left this id. Registering it again would undo that."""
         self.id, self._profile, self._link = session_id, profile, link
         self._store, self._mailbox = store, mailbox
-        self._chain = asyncio.Lock()
+        self._stored_only = False
         self._epoch = ""
         self._skew = 0
         self._reported: Json | None = None
@@ -71,31 +71,23 @@ class Registry:
         ]
 
     async def register(self, *, succeeds: str | None = None) -> Json:
-        async with self._chain:
-            state = self._store.state
-            topics = [
-                subjects.inbox(self.id),
-                *(t for t in state.follows if registrable(t, self.id)),
-            ]
-            delivery: Json = {"consumer": True, "epoch": self._epoch}
-            if point := state.resume.offer(state.cursors.point):
-                delivery["resume"] = point._asdict()
-            body = self._profile.registration(self.id, topics) | {"delivery": delivery}
-            # Legion's listener ignores these two.
-            body["presence"] = presence = self._presence()
-            if succeeds:
-                body["previous_session_id"] = succeeds
-            self.tried = True
-            answer = await self._link.call(lambda it: it.register(body))
-            if type(at := answer.get("updated_at")) is int and at > 0:
-                self._skew = at - now_ms()
-            self.our_hub, self._reported = "hub" in answer, presence
-            self.on_answer(answer, topics)
+        async with self._turn():
+            topics = [t for t in self._store.state.follows if registrable(t, self.id)]
+            # Some later listeners refuse the whole call over one topic that they do not store.
+            stored = [t for t in topics if subjects.is_stored(t) or t.startswith(subjects.TEAMS)]
+            if not self._stored_only:
+                try:
+                    return await self._register(topics, succeeds)
+                except ListenerError as error:
+                    if error.status != 400 or stored == topics or self.our_hub:
+                        raise
+            answer = await self._register(stored, succeeds)
+            self._stored_only = True
             return answer
 
     async def withdraw(self, row: Json | None = None) -> None:
         """Remove at the listener what was unfollowed here, and what else `row` lists in vain."""
-        async with self._chain:
+        async with self._turn():
             follows = self._store.state.follows
             topics = sorted({*follows.dropped, *self.foreign_topics(row or {})})
             if topics:
@@ -103,7 +95,7 @@ class Registry:
                 follows.dropped.difference_update(topics)
                 self._store.save_position()
 
-    async def report(self) -> None:
+    async def report(self, *, revive: bool = True) -> None:
         """Tell our hub what has changed in presence, and what became of held mail."""
         spool = self._mailbox.backlog.spool
         with suppress(SpoolError):
@@ -112,17 +104,45 @@ class Registry:
                 if not fates and presence == self._reported:
                     return
                 if self.our_hub:
-                    await self._report({"presence": presence, **fates})
+                    body = {"presence": presence, **fates}
+                    call = partial(Listener.report, session_id=self.id, report=body)
+                    await self._link.call(call, revive=revive)
                 self._reported = presence
                 if spool and fates:
                     spool.forget_fates(event_id for ids in fates.values() for event_id in ids)
 
     async def deregister(self, session_id: str, *, revive: bool = True) -> None:
         instance = self._profile.instance_id
-        await self._link.call(lambda it: it.deregister(session_id, instance), revive=revive)
+        async with self._link.record_turn:
+            await self._link.call(lambda it: it.deregister(session_id, instance), revive=revive)
 
-    async def _report(self, body: Json) -> None:
-        await self._link.call(lambda it: it.report(self.id, body))
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        async with self._link.record_turn:
+            if self.closed:
+                raise EnvoyError("the session's id changed during the call; call it again")
+            yield
+
+    async def _register(self, followed: list[str], succeeds: str | None) -> Json:
+        state, topics = self._store.state, [subjects.inbox(self.id), *followed]
+        delivery: Json = {"consumer": True, "epoch": self._epoch}
+        if point := state.resume.offer(state.cursors.point):
+            delivery["resume"] = point._asdict()
+        body = self._profile.registration(self.id, topics) | {"delivery": delivery}
+        # Legion's listener ignores these two.
+        body["presence"] = presence = self._presence()
+        if succeeds:
+            body["previous_session_id"] = succeeds
+        self.tried = True
+        answer = await self._link.call(lambda it: it.register(body))
+        if type(at := answer.get("updated_at")) is int and at > 0:
+            self._skew = at - now_ms()
+            if state.follows.began_by(at):
+                self._store.position_moved()
+        self.our_hub, self._reported = "hub" in answer, presence
+        if not self.closed:
+            self.on_answer(answer, topics)
+        return answer
 
     def _presence(self) -> Json:
         backlog = self._mailbox.backlog

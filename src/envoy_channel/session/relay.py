@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from typing import NoReturn
 
 import anyio
@@ -29,7 +30,7 @@ class Relay:
         """On the listener's clock. What was stored before it is late."""
         self._inbox = subjects.inbox(session_id)
         self._bus, self._store, self._intake = bus, store, intake
-        self._open: dict[tuple[str, int], _OpenFrame] = {}
+        self._open: dict[tuple[str, int, int], _OpenFrame] = {}
         self._busy = asyncio.Event()
         self._closed = False
         # A gap can be reported by a registration's answer and by the first frame, in either order.
@@ -48,11 +49,13 @@ class Relay:
             # registration has them all sent again, in order.
             return
         self._watch_stream(frame)
-        if same := self._open.get((frame.stream_id, frame.seq)):
+        # With its time, as a stream that was restored gives a sequence to a second message.
+        place = (frame.stream_id, frame.seq, frame.stored_at)
+        if same := self._open.get(place):
             same.replies = [*same.replies[-REPLIES_KEPT:], reply]
             await self._bus.publish(reply, frames.RECEIVED)
             return
-        opened = self._open[frame.stream_id, frame.seq] = _OpenFrame(self, frame, reply)
+        opened = self._open[place] = _OpenFrame(self, frame, reply)
         self._busy.set()
         if frame.subject == self._inbox or self._follows(frame):
             late = frame.delivered > 1 or frame.stored_at < self.epoch_began
@@ -92,7 +95,7 @@ class Relay:
 
     async def finish(self, opened: "_OpenFrame", held: bool) -> None:
         frame = opened.frame
-        if self._open.pop((frame.stream_id, frame.seq), None):
+        if self._open.pop((frame.stream_id, frame.seq, frame.stored_at), None):
             self._store.state.resume.finish(frame)
             self._store.position_moved()
             if not opened.received:
@@ -122,7 +125,9 @@ class Relay:
 
     def _follows(self, frame: Frame) -> bool:
         state = self._store.state
-        return state.follows.covers(frame.subject, frame.stored_at) or state.cursors.began_before(
+        # Our hub goes by the sequence at which a follow began, which no change of a clock upsets.
+        stored_at = math.inf if frame.epoch else frame.stored_at
+        return state.follows.covers(frame.subject, stored_at) or state.cursors.began_before(
             frame.subject, Point(frame.stream_id, frame.seq)
         )
 

@@ -9,13 +9,13 @@ from typing import NamedTuple, NoReturn
 import anyio
 
 from envoy_channel.delivery import layout
-from envoy_channel.delivery.cursors import Cursor, Cursors, Stored
+from envoy_channel.delivery.cursors import SUBJECTS_PER_CALL, Cursor, Cursors, Stored
 from envoy_channel.delivery.follows import registrable
 from envoy_channel.delivery.notices import Notice
 from envoy_channel.delivery.resume import Point
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import envelope, subjects
-from envoy_channel.protocol.listener import Listener
+from envoy_channel.protocol.listener import Listener, ListenerError
 from envoy_channel.session.intake import Arrival, Intake
 from envoy_channel.session.link import Link
 from envoy_channel.session.store import Store
@@ -23,7 +23,10 @@ from envoy_channel.session.store import Store
 log = logging.getLogger(__name__)
 
 MOST_CALLS = 20
+"""Between rests, besides those that it takes to ask for each subject once."""
 MOST_HOLES = 1024
+REST_SECONDS = 0.5
+LONGEST_REST_SECONDS = 30.0
 
 
 class Replay:
@@ -33,6 +36,7 @@ class Replay:
         self._id, self._inbox = session_id, subjects.inbox(session_id)
         self._link, self._store, self._intake = link, store, intake
         self._wanted = asyncio.Event()
+        self._settled = asyncio.Event()
         self._sweeping = asyncio.Lock()
         self._problem: str | None = None
 
@@ -54,7 +58,7 @@ class Replay:
             if await self.sweep():
                 await on_caught_up()
             else:
-                await anyio.sleep(0.5)
+                await anyio.sleep(REST_SECONDS)
                 self.request()
 
     async def sweep(self) -> bool:
@@ -64,37 +68,53 @@ class Replay:
             if not self.enabled:
                 return True
             fresh = any(cursors.by_topic[topic].read is None for topic in self.topics)
-            finished = await self._read(self._id, cursors, set(self.topics))
+            try:
+                finished = await self._read(self._id, cursors, set(self.topics))
+            except EnvoyError as error:  # The next heartbeat tries again.
+                finished = True
+                self._complain(error)
             if fresh:
                 self._store.save_position()
             return finished
 
     async def fetch(self, session_id: str, topics: list[str], after: Point | None) -> None:
-        """Read once what no relay will bring, such as the mail of the id before a /clear."""
-        cursors = Cursors()
+        """Read once what no relay will bring, such as the mail of the id before a /clear.
+
+        Returns when all of it is settled, or when the listener will not serve it.
+        """
+        cursors, rest = Cursors(), REST_SECONDS
         cursors.by_topic = {topic: Cursor() for topic in topics}
         cursors.catch_up(topics, after)
-        while not await self._read(session_id, cursors, set(topics)):
-            await anyio.sleep(0.5)
+        while True:
+            try:
+                if await self._read(session_id, cursors, set(topics)):
+                    break
+            except EnvoyError as error:
+                self._complain(error)
+                if not _may_pass(error):
+                    break
+                rest = min(2 * rest, LONGEST_REST_SECONDS)
+            await anyio.sleep(rest)
+        while any(cursor.holes for cursor in cursors.by_topic.values()):
+            self._settled.clear()
+            await self._settled.wait()
 
     async def _read(self, session_id: str, cursors: Cursors, unfinished: set[str]) -> bool:
         own = cursors is self._store.state.cursors
         told: set[Notice] = set()
-        for _ in range(MOST_CALLS):
+        for _ in range(MOST_CALLS + len(unfinished) // SUBJECTS_PER_CALL):
             unfinished &= cursors.by_topic.keys()
             if not unfinished or (own and not self.enabled):
                 return True
             if sum(len(cursor.holes) for cursor in cursors.by_topic.values()) >= MOST_HOLES:
                 return False
             asked = cursors.ask(unfinished)
+            call = partial(Listener.replay, session_id=session_id, subjects=asked)
+            answer = await self._link.call(call)
             try:
-                answer = await self._link.call(
-                    partial(Listener.replay, session_id=session_id, subjects=asked)
-                )
                 page = cursors.take(asked, answer)
-            except (EnvoyError, LookupError, TypeError, ValueError, AttributeError) as error:
-                self._complain(error)
-                return True
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+                raise EnvoyError("its answer could not be read") from error
             self._problem = None
             if own and page.notice and page.notice not in told:
                 told.add(page.notice)
@@ -105,7 +125,7 @@ class Replay:
         return not unfinished
 
     async def _handle(self, message: Stored, inbox: str) -> None:
-        hole = _Hole(message.cursor, message.seq, self._store)
+        hole = _Hole(message.cursor, message.seq, self._store, self._settled)
         since = message.cursor.since
         if (
             message.subject == inbox
@@ -120,18 +140,26 @@ class Replay:
         else:
             await hole.settle(False)
 
-    def _complain(self, error: Exception) -> None:
-        problem = str(error) if isinstance(error, EnvoyError) else "its answer could not be read"
+    def _complain(self, error: EnvoyError) -> None:
+        problem = str(error)
         if problem != self._problem:
             log.warning("missed messages cannot be replayed: %s", problem)
         self._problem = problem
+
+
+def _may_pass(error: EnvoyError) -> bool:
+    return isinstance(error, ListenerError) and not (
+        error.refused or error.body.get("code") == "REPLAY_UNAVAILABLE"
+    )
 
 
 class _Hole(NamedTuple):
     cursor: Cursor
     seq: int
     store: Store
+    settled: asyncio.Event
 
     async def settle(self, held: bool) -> None:
         self.cursor.holes.discard(self.seq)
         self.store.position_moved()
+        self.settled.set()

@@ -40,8 +40,10 @@ class Roles:
     async def claim(self, name: str, *, soft: bool = False) -> Json:
         """A hard claim always wins. A soft one raises `RoleHeld` if the holder is live."""
         async with self._busy:
+            claimant = self._id
             interest = await self._claim(name.strip(), {"soft": True} if soft else {})
-            self._restore_from = None
+            if claimant == self._id:
+                self._restore_from = None
             return interest
 
     async def release(self, name: str) -> None:
@@ -69,6 +71,11 @@ class Roles:
                     return
                 if refusal.holder != owner:  # Otherwise a live process still has that id.
                     self._forget(owner)
+            except ListenerError as error:
+                if error.status not in (400, 413):
+                    raise
+                log.warning("the saved role is given up: %s", error)
+                self._forget(owner)
             else:
                 if owner != claimant:
                     files.remove_file(self._path(owner))
@@ -102,7 +109,8 @@ class Roles:
             if error.status == 409 and isinstance(holder := error.body.get("holder"), str):
                 raise RoleHeld(name, holder) from error
             raise
-        self.name = name
+        if claim["session_id"] == self._id:
+            self.name = name
         line = json.dumps(claim, separators=(",", ":")) + "\n"
         try:
             files.replace_file(self._path(claim["session_id"]), line.encode())

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from time import monotonic
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 
-from envoy_channel.delivery.state import State
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Exchange, Json
@@ -23,7 +23,7 @@ from envoy_channel.session.profile import Presence, Profile
 from envoy_channel.session.roles import Roles
 from envoy_channel.session.spool import Spool, expire_abandoned
 from envoy_channel.session.store import Store
-from envoy_channel.session.tenure import Predecessor, Shared, Tenure
+from envoy_channel.session.tenure import Shared, Tenure
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,8 @@ class Session:
         self._problem: str | None = None
         self._changed, self._retry = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
-        self._cleared = False
-        self._carried: tuple[State, Spool] | None = None
+        self._last: tuple[Tenure, Spool] | None = None
+        """Whose mail the mailbox has: the present id's, or that of the id before a /clear."""
 
     @property
     def problem(self) -> str | None:
@@ -75,8 +75,6 @@ class Session:
                 while True:
                     with anyio.CancelScope() as self._scope:
                         await self._receive_when_possible(self.id)
-                    if not self._cleared:
-                        self.mailbox.empty()
         finally:
             with anyio.move_on_after(0.2, shield=True):
                 await self.link.http.aclose()
@@ -86,10 +84,12 @@ class Session:
         if session_id == self.id:
             return
         log.warning("session id changed %s -> %s", self.id or "(none)", session_id)
-        self._cleared = cleared and (self._cleared or not self._scope.cancel_called)
         self.id, self.tenure, self._problem = session_id, None, None
         self.roles.switch(session_id, cleared=cleared)
+        if self._last:
+            self._last[0].retire(cleared=cleared)
         if not cleared:
+            self._last = None
             self.mailbox.empty()
         self._scope.cancel()
 
@@ -183,6 +183,9 @@ class Session:
                 if not self.off and str(error) != self._problem:
                     log.warning("%s", error)
                 self._stall(str(error))
+            except Exception:  # All that is unsettled is stored, so starting again loses nothing.
+                log.exception("receiving stopped over a fault, and will start again")
+                self._stall("receiving stopped over a fault; the server's log has more")
             self._retry.clear()
             await wait_at_most(self._retry, RETRY_SECONDS * (6 if self.off else 1))
 
@@ -198,16 +201,30 @@ class Session:
         subjects.check_subject(subjects.inbox(session_id))
         env, taken = self.profile.env, f"another process is receiving the mail of {session_id}"
         async with ownership.owning(env, session_id, lambda: self._stall(taken)):
+            await anyio.lowlevel.checkpoint_if_cancelled()  # The id may have changed again.
             housekeeping.inherit(self.profile.data_dir)
             store, spool = Store(self.profile.data_dir, session_id), Spool.of(env, session_id)
             store.load()
-            self._carry_into(store, spool)
             with closing(store), closing(spool):
-                await self._serve(Tenure(session_id, self._shared, store), spool)
+                await self._serve(self._begin(session_id, store, spool))
 
-    async def _serve(self, tenure: Tenure, spool: Spool) -> None:
-        self.tenure, self._problem = tenure, None
-        self.mailbox.open(tenure.store, spool)
+    def _begin(self, session_id: str, store: Store, spool: Spool) -> Tenure:
+        same_file = False
+        if self._last:
+            old, old_spool = self._last
+            if old.id == session_id:
+                old_spool.close()
+                same_file = spool.file.exists = old_spool.file.exists
+            else:
+                store.state.succeed(old.store.state, old.id)
+                store.fold()
+                same_file = old_spool.file.move_to(spool.file)
+        tenure = Tenure(session_id, self._shared, store)
+        self._last, self.tenure, self._problem = (tenure, spool), tenure, None
+        self.mailbox.open(store, spool, same_file=same_file)
+        return tenure
+
+    async def _serve(self, tenure: Tenure) -> None:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(tenure.run)
@@ -215,30 +232,16 @@ class Session:
                 self._announce()
                 await tenure.registered.wait()
                 self._announce()
-                await anyio.to_thread.run_sync(self._tidy, tenure.id, abandon_on_cancel=True)
+                await anyio.to_thread.run_sync(self._tidy, abandon_on_cancel=True)
         finally:
             self.mailbox.close()
-            state = tenure.store.state
             if self.tenure is tenure:
                 self.tenure = None
-                await self._leave(tenure)
-            elif tenure.registry.tried or self._cleared:
-                shown_to = state.resume.offer(state.cursors.point)
-                self._shared.predecessors.append(Predecessor(tenure.id, self._cleared, shown_to))
-            self._carried = (state, spool)
+                await tenure.leave()
+            elif tenure.registry.tried:
+                self._shared.left.append(tenure.id)
 
-    async def _leave(self, tenure: Tenure) -> None:
-        with anyio.move_on_after(1, shield=True), suppress(EnvoyError):
-            if tenure.registry.tried:
-                await tenure.registry.deregister(tenure.id, revive=False)
-
-    def _carry_into(self, store: Store, spool: Spool) -> None:
-        carried, self._carried = self._carried, None
-        if carried and self._cleared:
-            store.state.succeed(carried[0])
-            store.fold()
-            carried[1].move_to(spool)
-
-    def _tidy(self, session_id: str) -> None:
-        housekeeping.prune(self.profile.data_dir, session_id)
-        expire_abandoned(self.profile.env, ownership.sweep(self.profile.env))
+    def _tidy(self) -> None:
+        in_use = ownership.sweep(self.profile.env)
+        housekeeping.prune(self.profile.data_dir, in_use)
+        expire_abandoned(self.profile.env, in_use)

@@ -1,50 +1,25 @@
-"""Where held and cut messages wait, whole, until they are read or expire.
-
-One private SQLite file for each session. It exists only while it holds something.
-"""
+"""Where held and cut messages wait, whole, until they are read or expire. One for each session."""
 
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from envoy_channel import files
-from envoy_channel.delivery import cards, digest, layout
+from envoy_channel.delivery import cards, digest, layout, notices
 from envoy_channel.delivery.letters import Lane, Letter
-from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.session.clock import now_ms
+from envoy_channel.session.spool_file import SpoolError, SpoolFile
 
-VERSION = 1
 DIRECT_MS = 30 * 86_400_000
 EVENTS_MS = 72 * 3_600_000
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE letters (
-    row INTEGER PRIMARY KEY AUTOINCREMENT,
-    event_id TEXT UNIQUE,
-    lane INTEGER NOT NULL,
-    stored_at INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
-    wakes INTEGER NOT NULL,
-    pending INTEGER NOT NULL DEFAULT 1,  -- a Standing
-    topic TEXT NOT NULL,
-    sender TEXT NOT NULL,
-    summary TEXT NOT NULL,
-    urgent INTEGER NOT NULL,
-    card TEXT NOT NULL  -- JSON: [text, meta, envelope without its payload]
-);
-CREATE INDEX queue ON letters (pending, lane, stored_at, seq, wakes);
-CREATE TABLE fates (event_id TEXT PRIMARY KEY, fate TEXT NOT NULL);  -- still to tell the hub
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-_ROWS = "row IN (SELECT value FROM json_each(?))"
 
 
 class Standing(IntEnum):
@@ -55,201 +30,193 @@ class Standing(IntEnum):
     """Handed over with no way to tell the outcome. It is pending, and is not offered again."""
 
 
-class SpoolError(EnvoyError):
-    """The spool cannot be used; whatever was to go in has not."""
+class Kind(NamedTuple):
+    standing: int
+    event: bool
+    wakes: bool
+
+
+_ROWS = "row IN (SELECT value FROM json_each(?))"
+_PENDING = f"standing != {Standing.COVERED}"
+_WAITING = f"standing = {Standing.WAITING}"
+_EVENT = f"lane = {Lane.EVENTS}"
+_INSERT = "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 class Spool:
+    """Every method may raise `SpoolError`."""
+
     def __init__(self, path: str) -> None:
-        self._path = path
-        self._db: sqlite3.Connection | None = None
-        self.exists = os.path.exists(path)
+        self.file = SpoolFile(path)
 
     @classmethod
     def of(cls, env: Mapping[str, str], session_id: str) -> "Spool":
         return cls(os.path.join(_folder(env), files.file_name(session_id) + ".sqlite"))
 
-    def put(self, letters: Sequence[Letter]) -> None:
-        """They are on disk when this returns, and each has its `row`."""
-        with self._transaction() as db:
-            rows = [db.execute(_INSERT, _values(letter)).lastrowid for letter in letters]
+    def put(self, letters: Sequence[Letter]) -> bool:
+        """They are on disk when this returns, each with its `row`. True if one replaced a copy."""
+        rows, replaced = [], 0
+        with self.file.transaction() as db:
+            for letter in letters:
+                values = _values(letter)
+                replaced += db.execute(
+                    "DELETE FROM letters WHERE event_id = ?", values[:1]
+                ).rowcount
+                rows.append(db.execute(_INSERT, values).lastrowid)
         for letter, row in zip(letters, rows, strict=True):
             letter.row = row
+        return replaced > 0
+
+    def reword(self, letter: Letter) -> None:
+        with self.file.transaction() as db:
+            query = "UPDATE letters SET size = ?, card = ? WHERE row = ?"
+            db.execute(query, [len(letter.text), _card(letter), letter.row])
 
     def holds(self, event_id: str | None) -> bool:
-        query = "SELECT 1 FROM letters WHERE event_id = ? AND pending"
-        return bool(self._ask(query, _storable(event_id)))
+        query = f"SELECT 1 FROM letters WHERE event_id = ? AND {_PENDING}"
+        return bool(self.file.ask(query, _storable(event_id)))
 
-    def counts(self, without: Iterable[int]) -> dict[tuple[bool, bool], int]:
-        """Pending letters, by whether they are events and whether they wake."""
-        query = f"SELECT lane = ?, wakes, count(*) FROM letters WHERE pending = 1 AND NOT {_ROWS}"
-        found = self._ask(query + " GROUP BY 1, 2", Lane.EVENTS, _json(without))
-        return {(bool(events), bool(wakes)): count for events, wakes, count in found}
+    def tally(self, rows: Iterable[int], *, others: bool = False) -> Counter[Kind]:
+        """Counts `rows`, or all the `others`."""
+        where = f"NOT {_ROWS}" if others else _ROWS
+        query = f"SELECT standing, {_EVENT}, wakes, count(*) FROM letters WHERE {where}"
+        found = self.file.ask(query + " GROUP BY 1, 2, 3", _json(rows))
+        return Counter({Kind(s, bool(event), bool(wakes)): n for s, event, wakes, n in found})
 
-    def pending(self, lanes: Iterable[Lane], without: Iterable[int], limit: int) -> list[Letter]:
-        where = f"pending = 1 AND lane IN ({','.join(str(int(lane)) for lane in lanes)})"
-        return self._letters(f"{where} AND NOT {_ROWS}", _json(without), limit)
+    def waiting(self, lanes: Iterable[Lane], without: set[int], room: int) -> list[Letter]:
+        """The first of `lanes`, up to and including the one that overfills `room` characters."""
+        return self._letters(f"{_WAITING} AND lane IN ({','.join(map(str, lanes))})", without, room)
 
-    def covered(self, without: Iterable[int], limit: int) -> list[Letter]:
-        """Letters that are no longer offered, and that the model has not read."""
-        return self._letters(f"pending != 1 AND NOT {_ROWS}", _json(without), limit)
+    def unread(self, without: set[int], room: int) -> list[Letter]:
+        """Letters that are no longer offered, and that the model has not read.
 
-    def count(self, standing: Standing, without: Iterable[int]) -> int:
-        query = f"SELECT count(*) FROM letters WHERE pending = ? AND NOT {_ROWS}"
-        return sum(count for (count,) in self._ask(query, standing, _json(without)))
+        One that is too large comes last, or it would stand in the way of the others for ever.
+        """
+        for size in (f"size <= {room}", f"size > {room}"):
+            for standing in (Standing.ASIDE, Standing.COVERED):
+                if letters := self._letters(f"standing = {standing} AND {size}", without, room):
+                    return letters
+        return []
 
     def item(self, row: int) -> Letter | None:
-        return next(iter(self._letters("row = ?", row, 1)), None)
+        return next(iter(self._letters(f"row = {row:d}", set(), 0)), None)
 
     def flood(self, without: Iterable[int]) -> digest.Flood:
-        events = f"FROM letters WHERE pending = 1 AND lane = {int(Lane.EVENTS)} AND NOT {_ROWS}"
-        skipped, limit = _json(without), f"LIMIT {digest.ROWS}"
+        events = f"FROM letters WHERE {_WAITING} AND {_EVENT} AND NOT {_ROWS}"
+        ask, skipped, limit = self.file.ask, _json(without), f"LIMIT {digest.ROWS}"
+        newest = "ORDER BY urgent DESC, row DESC"
         return digest.Flood(
-            [row for (row,) in self._ask(f"SELECT row {events}", skipped)],
-            self._ask(
-                f"SELECT topic, count(*) {events} GROUP BY 1 ORDER BY 2 DESC {limit}", skipped
-            ),
-            self._ask(
-                f"SELECT row, sender, summary {events} ORDER BY urgent DESC, row DESC {limit}",
-                skipped,
-            ),
+            [row for (row,) in ask(f"SELECT row {events}", skipped)],
+            ask(f"SELECT topic, count(*) {events} GROUP BY 1 ORDER BY 2 DESC {limit}", skipped),
+            ask(f"SELECT row, sender, summary {events} {newest} {limit}", skipped),
         )
 
     def taken(self, *, read: Sequence[int], covered: Sequence[int]) -> None:
         """Those `read` are deleted. Those `covered` stop being pending, and can still be read."""
-        with self._transaction() as db:
+        with self.file.transaction() as db:
             _note_fate(db, "taken", _ROWS, _json([*read, *covered]))
             db.execute(f"DELETE FROM letters WHERE {_ROWS}", [_json(read)])
-            db.execute(f"UPDATE letters SET pending = 0 WHERE {_ROWS}", [_json(covered)])
+            _stand(db, Standing.COVERED, covered)
 
     def set_aside(self, rows: Sequence[int]) -> None:
-        with self._transaction() as db:
-            db.execute(f"UPDATE letters SET pending = 2 WHERE pending AND {_ROWS}", [_json(rows)])
+        with self.file.transaction() as db:
+            _stand(db, Standing.ASIDE, rows)
 
     def expire(self) -> None:
-        if self.exists:
-            old = f"stored_at + iif(lane = {int(Lane.EVENTS)}, {EVENTS_MS}, {DIRECT_MS}) < ?"
-            with self._transaction() as db:
+        if self.file.exists:
+            old = f"stored_at + CASE WHEN {_EVENT} THEN {EVENTS_MS} ELSE {DIRECT_MS} END < ?"
+            with self.file.transaction() as db:
                 _note_fate(db, "expired", old, now := now_ms())
                 db.execute(f"DELETE FROM letters WHERE {old}", [now])
 
     def fates(self) -> dict[str, list[str]]:
         """Direct mail that the hub still thinks is held, by what has become of it."""
         found: dict[str, list[str]] = {}
-        for event_id, fate in self._ask("SELECT event_id, fate FROM fates LIMIT 500"):
+        for event_id, fate in self.file.ask("SELECT event_id, fate FROM fates LIMIT 500"):
             found.setdefault(fate, []).append(event_id)
         return found
 
     def forget_fates(self, event_ids: Iterable[str]) -> None:
-        with self._transaction() as db:
-            query = "DELETE FROM fates WHERE event_id IN (SELECT value FROM json_each(?))"
-            db.execute(query, [_json(event_ids)])
-
-    def move_to(self, successor: "Spool") -> None:
-        """Give everything to a session that has no spool yet."""
-        self.close()
-        if self.exists and not successor.exists:
-            with suppress(OSError):
-                os.rename(self._path, successor._path)
-                self.exists, successor.exists = False, True
+        with self.file.transaction() as db:
+            query = "DELETE FROM fates WHERE event_id = ?"
+            db.executemany(query, ([event_id] for event_id in event_ids))
 
     def close(self) -> None:
-        with suppress(SpoolError, OSError):
-            used = "SELECT 1 FROM letters UNION ALL SELECT 1 FROM fates LIMIT 1"
-            if self.exists and not self._ask(used):
-                files.remove_file(self._path)
-                self.exists = False
-        if self._db:
-            self._db.close()
-            self._db = None
+        self.file.close()
 
-    def _letters(self, where: str, argument: object, limit: int) -> list[Letter]:
+    def _letters(self, where: str, without: set[int], room: int) -> list[Letter]:
+        letters: list[Letter] = []
+        if not self.file.exists:
+            return letters
+        # The index has this order, so only the rows that are looked at are read.
         query = (
-            f"SELECT row, event_id, lane, stored_at, seq, wakes, card FROM letters WHERE {where} "
-            f"ORDER BY lane, stored_at, seq, row LIMIT {limit}"
+            "SELECT row, event_id, lane, stored_at, seq, wakes, sender, summary, card FROM letters"
+            f" WHERE {where} ORDER BY lane, stored_at, seq, row"
         )
-        letters = []
-        for row, event_id, lane, stored_at, seq, wakes, card in self._ask(query, argument):
-            text, meta, envelope = json.loads(card)
-            order = (stored_at, seq)
-            letters.append(
-                Letter(
-                    text, meta, envelope, event_id, None, Lane(lane), order, bool(wakes), row=row
-                )
-            )
+        with self.file.transaction() as db, closing(db.execute(query)) as rows:
+            for row in rows:
+                if row[0] not in without:
+                    letters.append(_letter(row))
+                    if (room := room - len(letters[-1].text)) < 0:
+                        break
         return letters
-
-    def _ask(self, query: str, *arguments: object) -> list[Any]:
-        if not self.exists:
-            return []
-        with self._transaction() as db:
-            return db.execute(query, arguments).fetchall()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._db or self._open() as db:
-                yield db
-        except (sqlite3.Error, OSError) as error:
-            raise SpoolError(f"cannot use {self._path}: {error}") from error
-
-    def _open(self) -> sqlite3.Connection:
-        os.close(files.open_private(self._path, os.O_RDWR | os.O_CREAT))
-        db = sqlite3.connect(self._path, timeout=1)
-        try:
-            db.execute("PRAGMA secure_delete = ON")
-            (version,) = db.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
-                raise SpoolError(f"{self._path} is from a later release; update the plugin")
-            if version == 0:
-                db.executescript(_SCHEMA)
-        except BaseException:
-            db.close()
-            raise
-        self._db, self.exists = db, True
-        return db
 
 
 def expire_abandoned(env: Mapping[str, str], in_use: set[str]) -> None:
     """Expire what waits for sessions that have not come back. `in_use` holds files' stems."""
-    for path in Path(_folder(env)).glob("*.sqlite"):
+    for path in Path(_folder(env)).glob("*.sqlite*"):
         with suppress(OSError, SpoolError):
             idle_ms = (time.time() - path.stat().st_mtime) * 1000
             if idle_ms < EVENTS_MS or path.stem in in_use:
                 continue
             if idle_ms > DIRECT_MS:
                 path.unlink()
-            else:
+            elif path.suffix == ".sqlite":
                 with closing(Spool(str(path))) as spool:
                     spool.expire()
-
-
-_INSERT = (
-    "INSERT OR REPLACE INTO letters"
-    " (event_id, lane, stored_at, seq, wakes, topic, sender, summary, urgent, card)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-)
 
 
 def _values(letter: Letter) -> tuple[object, ...]:
     envelope = letter.envelope
     return (
         _storable(letter.event_id),
+        Standing.WAITING,
         letter.lane,
         *letter.order,
         letter.wakes,
+        envelope.get("urgency") in ("high", "blocking"),
+        len(letter.text),
         letter.meta.get("topic", ""),
         cards.sender_name(envelope),
         _storable(layout.head(envelope.get("payload_summary", ""))),
-        envelope.get("urgency") in ("high", "blocking"),
-        json.dumps([letter.text, letter.meta, {**envelope, "payload": ""}]),
+        _card(letter),
     )
+
+
+def _card(letter: Letter) -> str:
+    return json.dumps([letter.text, letter.meta, {**letter.envelope, "payload": ""}])
+
+
+def _letter(columns: Sequence[Any]) -> Letter:
+    row, event_id, lane, stored_at, seq, wakes, sender, summary, card = columns
+    try:
+        text, meta, envelope = json.loads(card)
+    except (ValueError, TypeError):  # SQLite checks its own structures, and not our text.
+        envelope = Envelope(event_id=event_id, source_session=sender, payload_summary=summary)
+        text, meta = notices.not_shown(envelope, "damaged on disk"), {"producer": "envoy"}
+    order = (stored_at, seq)
+    return Letter(text, meta, envelope, event_id, None, Lane(lane), order, bool(wakes), row=row)
+
+
+def _stand(db: sqlite3.Connection, standing: Standing, rows: Sequence[int]) -> None:
+    query = f"UPDATE letters SET standing = ? WHERE {_PENDING} AND {_ROWS}"
+    db.execute(query, [standing, _json(rows)])
 
 
 def _note_fate(db: sqlite3.Connection, fate: str, where: str, argument: object) -> None:
     db.execute(
         "INSERT OR IGNORE INTO fates SELECT event_id, ? FROM letters"
-        f" WHERE pending AND lane != {int(Lane.EVENTS)} AND event_id NOT NULL AND {where}",
+        f" WHERE {_PENDING} AND NOT {_EVENT} AND event_id NOT NULL AND {where}",
         [fate, argument],
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import zlib
 from contextlib import suppress
 from typing import NoReturn
 
@@ -32,6 +33,8 @@ class Store:
         self._journal_path = self._path.removesuffix(".json") + ".journal"
         self._journal: int | None = None
         self._size = 0
+        self._base = 0
+        self._closed = False
         self._moved = False
         self._changed = asyncio.Event()
 
@@ -42,14 +45,16 @@ class Store:
         except OSError as error:  # Starting afresh would overwrite what could not be read.
             raise EnvoyError(f"cannot read {error.filename}: {error.strerror}") from error
         self.saved_at = max(saved_at, journal_at) // 1_000_000
+        self._base = zlib.crc32(saved or b"")
+        damaged = None
         if saved is not None and (damaged := self.state.load_file(saved)):
             parts = ", ".join(list(dict.fromkeys(damaged))[:5])
             log.warning("%s is damaged (%s); the rest was kept", self._path, parts[:200])
             with suppress(OSError):
                 files.replace_file(self._path + ".damaged", saved)
         if journal is not None:
-            # A newer state file was written by the original plugin, which knows no journal.
-            self.state.load_journal(journal.splitlines(), positions=journal_at >= saved_at)
+            base = self._base if saved is not None and not damaged else None
+            self.state.load_journal(journal.splitlines(), base=base)
             self._size = len(journal)
         self.state.ledger.expire(now_ms())
 
@@ -58,14 +63,16 @@ class Store:
         now = now_ms()
         for event_id, key in names:
             self.state.ledger.add((event_id, key, now))
+            self.state.handed.discard(event_id)
         return self._append(encoding.shown_line(names, now))
 
     def record_handed(self, event_ids: list[str]) -> None:
+        self.state.handed.update(event_ids)
         self._append(encoding.handed_line(event_ids))
 
     def save_position(self) -> None:
         """For a change that a crash must not undo, such as a follow."""
-        self._moved = not self._append(encoding.position_line(self.state))
+        self._moved = not self._append(encoding.position_line(self.state, self._base))
 
     def position_moved(self) -> None:
         """For a change that can wait: an older position only offers repeats."""
@@ -88,16 +95,18 @@ class Store:
     def fold(self) -> None:
         """Write the state file whole, and start the journal again."""
         self.state.ledger.expire(now_ms())
+        data = self.state.to_file()
         try:
-            files.replace_file(self._path, self.state.to_file(), durable=True)
+            files.replace_file(self._path, data, durable=True)
+            self._base = zlib.crc32(data)
             self._close_journal()
             files.remove_file(self._journal_path)
         except OSError as error:
             log.warning("cannot write %s: %s", self._path, error.strerror)
             return
         self._size, self._moved = 0, False
-        # These two have no place in the original's format.
-        if self.state.follows.dropped:
+        # These have no place in the original's format.
+        if self.state.follows.dropped or self.state.predecessors:
             self.save_position()
         if self.state.handed:
             self.record_handed(sorted(self.state.handed))
@@ -106,8 +115,11 @@ class Store:
         if self._size or self._moved:
             self.fold()
         self._close_journal()
+        self._closed = True
 
     def _append(self, line: bytes) -> bool:
+        if self._closed:  # The id may have a new owner by now.
+            return False
         self._changed.set()
         try:
             if self._journal is None:

@@ -10,16 +10,14 @@ from typing import NoReturn
 import anyio
 import anyio.abc
 
-from envoy_channel.delivery.dispatch_events import Rejection
 from envoy_channel.delivery.notices import Notice
-from envoy_channel.delivery.resume import Point
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
-from envoy_channel.session import errands
 from envoy_channel.session.bus import Bus
 from envoy_channel.session.clock import now_ms, wait_at_most
+from envoy_channel.session.errands import Errands
 from envoy_channel.session.intake import Intake, Reactions
 from envoy_channel.session.link import Link
 from envoy_channel.session.live import Live
@@ -30,21 +28,13 @@ from envoy_channel.session.relay import Relay
 from envoy_channel.session.replay import Replay
 from envoy_channel.session.roles import Roles
 from envoy_channel.session.store import Store
+from envoy_channel.session.succession import Succession
 from envoy_channel.session.topics import Topics
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 10.0
-
-
-@dataclass
-class Predecessor:
-    """An id that this process had before, and that the listener must be told is gone."""
-
-    session_id: str
-    cleared: bool
-    shown_to: Point | None
 
 
 @dataclass
@@ -56,7 +46,8 @@ class Shared:
     mailbox: Mailbox
     roles: Roles
     recent: deque[Envelope] = field(default_factory=lambda: deque(maxlen=50))
-    predecessors: deque[Predecessor] = field(default_factory=deque)
+    left: deque[str] = field(default_factory=deque)
+    """Earlier ids that the listener has still to be told are gone."""
 
 
 class Tenure:
@@ -73,7 +64,8 @@ class Tenure:
         self._tasks: anyio.abc.TaskGroup = anyio.create_task_group()
 
         link, mailbox = shared.link, shared.mailbox
-        reactions = Reactions(self._removed_by_dispatch, self._reject, self._tell_of_loop)
+        errands = self._errands = Errands(session_id, link, shared.profile)
+        reactions = Reactions(self._removed_by_dispatch, errands.reject, errands.tell_of_loop)
         self._intake = Intake(session_id, store, mailbox, shared.recent, reactions)
         self._bus = Bus(link, f"claude-envoy-channel-{session_id}")
         self.registry = Registry(session_id, shared.profile, link, store, mailbox)
@@ -81,6 +73,7 @@ class Tenure:
         self._live = Live(session_id, self._bus, self._intake, self.registry.clock)
         self._replay = Replay(session_id, link, store, self._intake)
         self.topics = Topics(link, store, self._bus, self._live, self.registry, self._replay)
+        self._succession = Succession(shared.left, store, self.registry, self._replay, self._tasks)
         self._bus.on_dialled, self._bus.on_connected = self._dialled, self._due.set
         self._bus.on_failed = self.attempted.set
         self.registry.on_answer = self._answered
@@ -96,6 +89,11 @@ class Tenure:
 
     def report_soon(self) -> None:
         self._report_due.set()
+
+    def retire(self, *, cleared: bool) -> None:
+        """The session has another id from this moment, though `run` takes a while to unwind."""
+        self.registry.closed = True
+        self._intake.closed |= not cleared
 
     async def run(self) -> None:
         """Until cancelled. The bus outlives the rest, so that open frames can still be refused."""
@@ -113,13 +111,23 @@ class Tenure:
                 tasks.start_soon(self._relay.run)
                 tasks.start_soon(self._live.run, self._relay_is_down)
                 tasks.start_soon(self._replay.run, self._caught_up)
+                tasks.start_soon(self._errands.run)
                 tasks.start_soon(self._keep_reported)
                 await self._keep_registered()
             finally:
+                self.registry.closed = True
                 with anyio.move_on_after(0.3, shield=True):
                     await self._relay.close()
                     await self._bus.flush()
                 connection.cancel()
+
+    async def leave(self) -> None:
+        """After `run`, if no other id follows. It is not worth starting a hub again for this."""
+        if self.registry.tried:
+            with anyio.move_on_after(1, shield=True), suppress(EnvoyError):
+                await self.registry.deregister(self.id, revive=False)
+                if self.registered.is_set():
+                    await self.registry.report(revive=False)
 
     async def _restore(self) -> None:
         state = self.store.state
@@ -153,7 +161,7 @@ class Tenure:
     async def _heartbeat(self) -> bool:
         try:
             await self.topics.adopt()
-            answer = await self._register()
+            answer = await self._succession.register()
             self.registered.set()
             await self._shared.roles.tend()
             self.attempted.set()
@@ -170,20 +178,6 @@ class Tenure:
         self._replay.request()
         self._report_due.set()
         return self._problem is None
-
-    async def _register(self) -> Json:
-        """Register, and see off the ids that this one replaces."""
-        predecessors, answer = self._shared.predecessors, None
-        while predecessors:
-            old = predecessors[0]
-            if old.session_id != self.id:
-                await self.registry.deregister(old.session_id)
-            answer = await self.registry.register(succeeds=old.session_id if old.cleared else None)
-            predecessors.popleft()
-            if old.cleared and not self.registry.our_hub:
-                inbox = [subjects.inbox(old.session_id)]
-                self._tasks.start_soon(self._replay.fetch, old.session_id, inbox, old.shown_to)
-        return answer or await self.registry.register()
 
     def _answered(self, answer: Json, topics: list[str]) -> None:
         """Every answer sets the mode anew."""
@@ -207,6 +201,10 @@ class Tenure:
                 if self.mode == "consumer" or (first and self.store.saved_at):
                     state.cursors.catch_up(self._replay.topics, state.resume.point)
                     self._live.catching_up = True
+                elif first:
+                    # Mail can come between this answer and the first sweep. At the stream's end,
+                    # the cursor would start past it.
+                    state.cursors.catch_up([subjects.inbox(self.id)], None)
                 self.mode, self._replay.enabled = "core", True
                 self._live.relayed = frozenset()
                 self._replay.request()
@@ -235,16 +233,8 @@ class Tenure:
                 await self.registry.report()
             await anyio.sleep(0.05)
 
-    # What messages set off.
-
     def _removed_by_dispatch(self, topics: list[str], stored_at: int) -> None:
         with suppress(subjects.BadSubject):
             named = self.store.state.follows.older_than(subjects.expand(topics), stored_at)
-            self._tasks.start_soon(self.topics.let_go, self.topics.forget(named))
-
-    def _reject(self, rejection: Rejection) -> None:
-        shared = self._shared
-        self._tasks.start_soon(errands.reject, shared.link, shared.profile, self.id, rejection)
-
-    def _tell_of_loop(self, peer: str) -> None:
-        self._tasks.start_soon(errands.tell_of_loop, self._shared.link, self.id, peer)
+            if (forgotten := self.topics.forget(named)) and not self.registry.closed:
+                self._tasks.start_soon(self.topics.let_go, forgotten)

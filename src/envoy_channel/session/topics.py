@@ -82,7 +82,7 @@ class Topics:
         try:
             answer = await self._registry.register()
         except ListenerError as error:
-            if 400 <= error.status < 500:  # Kept, they would fail every heartbeat too.
+            if error.refused:  # Kept, they would fail every heartbeat too.
                 await self._drop(new)
                 raise
             raise EnvoyError(f"{error}. The topics will be followed once it answers.") from error

@@ -52,6 +52,8 @@ async def envoy_read(session: Session, arguments: Read) -> Json:
         result: Json = {"mail": parcel.text if parcel else "", "more": mailbox.backlog.unread()}
     else:
         letter, end = mailbox.backlog.item(arguments.item), arguments.offset + PAGE
+        if arguments.offset >= len(letter.text):
+            raise EnvoyError(f"item {arguments.item} has only {len(letter.text)} characters")
         result = {"mail": letter.text[arguments.offset : end]}
         if end < len(letter.text):
             return result | {"next_offset": end}
@@ -79,7 +81,7 @@ async def envoy_status(session: Session, arguments: Status) -> Json:
         "connected": bool(tenure and tenure.registered.is_set() and not problem),
         "pending": session.mailbox.pending,
         **only({"mode": tenure and tenure.mode, "problem": problem}, "mode problem"),
-        **only({"note": presence.note}, "note"),
+        **only({"note": presence.note, "spool": session.mailbox.backlog.problem}, "note spool"),
     }
     if event_id := arguments.event_id:
         if tenure and tenure.mode and not tenure.registry.our_hub:

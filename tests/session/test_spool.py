@@ -1,0 +1,172 @@
+"""The spool holds the only copy of its mail, on a disk that can fail."""
+
+import re
+import shutil
+import sqlite3
+import tracemalloc
+
+import pytest
+
+from envoy_channel.errors import EnvoyError
+from envoy_channel.session import mailbox
+from support.listener_standin import envelope
+from support.sandbox import eventually
+
+INBOX = "notifications.agent.s"
+PR = "notifications.github.acme.app.pr.7"
+ROOM = 9000
+
+
+@pytest.fixture(autouse=True)
+def _small_and_quick(monkeypatch):
+    monkeypatch.setattr(mailbox, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(mailbox, "OVERFLOW_LETTERS", 1)
+
+
+@pytest.fixture
+def path(sandbox):
+    return sandbox.folder("home/.local/state/claude-envoy/spool") / "s.sqlite"
+
+
+@pytest.fixture
+def holding(listener, start):
+    """Starts a session that has `count` messages in its spool."""
+
+    def holding(count, **fields):
+        session = start(paced=True, deliver=False)
+        seqs = [listener.send("s", f"mail {n}.", **fields) for n in range(count)]
+        eventually(lambda: all("held" in listener.answers[seq] for seq in seqs))
+        return session
+
+    return holding
+
+
+def numbers(session):
+    return [int(n) for n in re.findall(r"mail (\d+)\.", "".join(session.shown))]
+
+
+def test_with_no_spool_a_large_message_and_a_flood_hold_up_nothing_else(listener, start, path):
+    path.mkdir()
+    session = start(paced=True, deliver=False)
+    session.call("envoy_subscribe", topics=[PR])
+    large = listener.send("s", "large", payload="x" * 20_000)
+    for _ in range(30):
+        listener.publish(PR, "event")
+    listener.send("s", "behind it")
+    session.wait_pending(32)
+    session.start_delivering()
+    session.wait_for("behind it")
+    session.wait_for("summary: event")
+    assert listener.answers[large] == ["received"]
+    assert "s.sqlite" in session.call("envoy_status")["spool"]
+    path.rmdir()
+    session.wait_for("Cut from")
+
+
+def test_a_spool_that_is_locked_at_the_start_is_read_once_it_is_free(holding, start, path):
+    holding(3).stop()
+    other = sqlite3.connect(path)
+    other.execute("BEGIN EXCLUSIVE")
+    with pytest.MonkeyPatch.context() as patch:
+        connect = sqlite3.connect
+        patch.setattr(sqlite3, "connect", lambda name, timeout: connect(name, timeout=0))
+        session = start(paced=True)
+    other.close()
+    session.wait_for("mail 2.")
+
+
+def test_a_damaged_spool_is_salvaged_and_the_model_is_told(listener, holding, start, path):
+    holding(40, payload="y" * 1000).stop()
+    data = path.read_bytes()
+    page = data.index(b"mail 20.") // 4096 * 4096
+    path.write_bytes(data[:page] + b"\xff" * 4096 + data[page + 4096 :])
+    session = start(paced=True)
+    session.wait_for("messages may be missing")
+    session.wait_for("mail 39.")
+    assert 35 <= len(set(numbers(session))) < 40
+    assert path.with_suffix(".sqlite.damaged").exists()
+
+
+@pytest.mark.parametrize("paced", [True, False])
+def test_a_spool_overwritten_while_open_stops_no_new_mail(listener, holding, start, path, paced):
+    holding(3).stop()
+    session = start(paced=paced, deliver=False)
+    path.write_bytes(b"not a database" * 1000)
+    session.start_delivering()
+    session.wait_for("messages may be missing")
+    listener.send("s", "large", payload="x" * 20_000)
+    session.wait_for("xxxx")
+
+
+def test_a_garbled_card_gives_a_notice_and_the_rest_goes_on(holding, start, path):
+    holding(2).stop()
+    path.write_bytes(path.read_bytes().replace(b'["envoy:', b'\xff"envoy:', 1))
+    session = start(paced=True)
+    session.wait_for("message not shown")
+    assert sorted(numbers(session)) == [0, 1]
+
+
+def test_a_spool_deleted_while_open_is_put_back(holding, start, path):
+    session = holding(3)
+    shutil.rmtree(path.parent)
+    session.stop()
+    start(paced=True).wait_for("mail 2.")
+
+
+def test_taking_one_parcel_reads_no_more_than_it_needs(holding):
+    session = holding(30, payload="x" * 200_000)
+    tracemalloc.start()
+    try:
+        session.do(session.mailbox.take, ROOM)
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_held_mail_keeps_its_order_when_the_clock_is_set_back(listener, start):
+    session = start(paced=True, deliver=False)
+    for n in range(3):
+        listener.put(INBOX, envelope(INBOX, f"mail {n}."), age=60 * n)
+    eventually(lambda: "held" in listener.answers[3])
+    session.start_delivering()
+    eventually(lambda: len(numbers(session)) == 3)
+    assert numbers(session) == [0, 1, 2]
+
+
+def test_a_held_message_that_is_given_up_is_replaced_by_its_notice(holding):
+    session = holding(1)
+    session.do(session.mailbox.give_up, session.do(session.mailbox.take_one), "refused")
+    assert "message not shown" in session.do(session.mailbox.take_one).text
+
+
+def test_reading_past_the_end_of_an_item_does_not_count_as_reading_it(holding):
+    session = holding(1)
+    with pytest.raises(EnvoyError, match="has only"):
+        session.call("envoy_read", item=1, offset=50_000)
+    assert "mail 0." in session.call("envoy_read", item=1)["mail"]
+
+
+def test_late_evidence_cannot_settle_a_row_of_the_next_spool(listener, holding):
+    session = holding(1)
+    parcel = session.do(session.mailbox.take, ROOM)
+    session.do(session.mailbox.set_aside, parcel)
+    session.call("envoy_read")
+    eventually(lambda: not session.do(session.mailbox.backlog.spool.fates))
+    session.do(session.session.switch, "t", cleared=True)
+    session.ready()
+    seq = listener.send("t", "after the clear")
+    eventually(lambda: "held" in listener.answers[seq])
+    session.do(session.mailbox.confirm, parcel)
+    assert "after the clear" in session.call("envoy_read")["mail"]
+
+
+def test_without_brakes_live_mail_for_a_blocked_route_leaves_memory(listener, start):
+    session = start(deliver=False)
+    session.call("envoy_subscribe", topics=["notifications.team.a"])
+    for n in range(50):
+        listener.publish("notifications.team.a", f"mail {n}.")
+    session.wait_pending(50)
+    eventually(lambda: session.do(lambda: len(session.mailbox.backlog.memory)) < 10)
+    session.start_delivering()
+    session.wait_for("mail 49.")
+    assert numbers(session) == list(range(50))
