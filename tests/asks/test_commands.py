@@ -25,6 +25,8 @@ def options(*labels):
         (["Yes", "No"], " yes ", ["Yes"]),
         (["Yes", "No"], "yes, but later", []),
         (["A", "B", "C"], "1, c", ["A", "C"]),
+        (["A", "B", "C"], "1 3", ["A", "C"]),
+        (["A", "B", "C"], "12", []),
         (["Yes, now", "Yes"], "yes, now", ["Yes, now"]),
         (["prod", "PROD"], "prod", ["prod"]),
         (["2", "4", "8"], "2", ["2"]),
@@ -36,9 +38,15 @@ def test_text_picks_options_only_when_it_names_nothing_else(labels, text, chosen
     assert chosen_options(options(*labels), text) == chosen
 
 
-def test_a_number_past_the_last_option_is_a_slip_and_no_answer():
+@pytest.mark.parametrize("text", ["3", "1,3", "1 3"])
+def test_a_number_past_the_last_option_is_a_slip_and_no_answer(text):
     with pytest.raises(EnvoyError, match="no option 3"):
-        chosen_options(options("Yes", "No"), "3")
+        chosen_options(options("Yes", "No"), text)
+
+
+def test_a_mistyped_project_is_not_taken_for_one_with_nothing_waiting(hub):
+    done = hub.sandbox.run([SHIM, "asks", "--project", "nope"])
+    assert (done.returncode, "NOPE" in done.stderr) == (1, True)
 
 
 def test_a_listed_ask_is_answered_by_its_short_id_and_the_agent_hears(hub):

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import time
 from datetime import datetime
 
@@ -103,10 +104,15 @@ def chosen_options(ask: Json, text: str) -> list[str]:
 
     if whole := named(text):
         return [whole]
-    if labels and _numbered(labels) and text.strip().isdecimal() and len(text.strip()) == 1:
-        raise EnvoyError(f"there is no option {text}: the ask has {counted(len(labels), 'option')}")
-    found = [label for part in text.split(",") if (label := named(part))]
-    return list(dict.fromkeys(found)) if len(found) == text.count(",") + 1 else []
+    parts = text.split(",")
+    # Passed on as words, positions would mean nothing to the agent, and an answer is final.
+    if labels and _numbered(labels) and re.fullmatch(r"[0-9]([ ,]+[0-9])*,?", text.strip()):
+        parts = re.findall("[0-9]", text)
+        if absent := [part for part in parts if part not in names]:
+            has = counted(len(labels), "option")
+            raise EnvoyError(f"there is no option {absent[0]}: the ask has {has}")
+    found = [label for part in parts if (label := named(part))]
+    return list(dict.fromkeys(found)) if len(found) == len(parts) else []
 
 
 def _numbered(labels: list[str]) -> bool:

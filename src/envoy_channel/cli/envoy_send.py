@@ -51,6 +51,8 @@ def _send(target: str, message: str, options: dict[str, str]) -> None:
     try:
         answer = blocking.run(connect.listener().send(body))
     except ListenerError as error:
+        if error.status == 404:
+            raise EnvoyError(f"{error}; `claude-envoy sessions` lists the ids") from error
         if not error.uncertain:
             raise
         advice = f"it may have been stored, so send it again with --idempotency-key {key}"

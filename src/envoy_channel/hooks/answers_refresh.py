@@ -5,6 +5,7 @@ for the next hook, and its report for any that are still waiting.
 """
 
 import os
+import subprocess
 import time
 
 from envoy_channel import files, programs
@@ -49,8 +50,10 @@ def await_report(
     if not _held(answers.folder.path(LOCK)):
         argv = programs.command("hook", "answers-refresh", answers.session_id, project)
         # Claude Code waits for a hook's pipes to close, so the refresher gets none of them.
-        silent = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
-        os.posix_spawn(argv[0], argv, answers.env, file_actions=silent, setsid=True)
+        nothing = subprocess.DEVNULL
+        subprocess.Popen(
+            argv, stdin=nothing, stdout=nothing, stderr=nothing, start_new_session=True
+        )
     while True:
         match answers.load(OUTCOME):
             case {"finished_at": int(at), "text": str() | None as text} as outcome if (

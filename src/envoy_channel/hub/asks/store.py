@@ -30,6 +30,7 @@ class Store:
             self._db.execute("PRAGMA journal_mode = WAL")
             # An answer that the person saw accepted must outlive a power cut.
             self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the drive.
             migrate(self._db)
         except BaseException:
             self._db.close()

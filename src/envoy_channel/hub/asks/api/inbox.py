@@ -50,7 +50,8 @@ def inbox(call: Call) -> list[Json]:
         by_id = "asks.rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
         return open_asks(call.store, by_id, prefix, prefix + "~")
     newest = call.query.number("newest", 1, sys.maxsize, -1)
-    project = call.query.get("project")
+    if project := call.query.get("project"):
+        call.load("projects", project)
     return open_asks(call.store, "project = coalesce(?, project)", project, newest=newest)
 
 
