@@ -73,7 +73,8 @@ def test_start_status_and_stop(sandbox):
     with open(status["token_file"]) as file:
         assert file.read().strip() == hub.token
     assert hub.url in said and hub.token not in said + str(status)
-    assert "has stopped" in command("stop")
+    hub.register("one")
+    assert "has stopped. 1 running session will restart it" in command("stop")
     assert local_hub.find(sandbox.env) is None
     eventually(lambda: not running(sandbox))
     assert "was not running" in command("stop")

@@ -133,8 +133,10 @@ def test_a_session_without_a_relay_must_confirm_a_forward(hub, role):
 def test_an_ad_hoc_topic_reaches_subscribers_and_followers_but_not_the_sender(hub, role):
     topic = f"notifications.team.{role}"
     live = hub.connect().subscribe(topic)
-    sender, follower = (hub.receiver(topics=["notifications.team.*"]) for _ in range(2))
+    sender, follower = (hub.receiver(topics=[topic]) for _ in range(2))
     sent = hub.publish(topic, "standup", source_session=sender.id)
+    assert sent.pop("recipients") == 1
+    assert hub.publish(f"notifications.taem.{role}", "a typo")["recipients"] == 0
     assert json.loads(eventually(lambda: live)[0].data) == sent
     assert follower.wait_for("standup").envelope == sent
     assert sender.settled() == []

@@ -1,5 +1,6 @@
 """`claude-envoy hub`: the local hub, and a team's."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable
@@ -11,6 +12,9 @@ from envoy_channel import broker_program, files, local_hub
 from envoy_channel.cli.output import json_option, note, say, show_json, table
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.listener import Listener
+from envoy_channel.protocol.text import counted
+from envoy_channel.transport import blocking
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,9 +37,12 @@ def start(as_json: bool) -> None:
 @json_option
 def stop(as_json: bool) -> None:
     """Stop the local hub. Stored mail stays, and a running session starts it again."""
+    running = _running_sessions()
     stopped = local_hub.stop(os.environ)
     if as_json:
-        show_json({"stopped": stopped})
+        show_json({"stopped": stopped, "sessions": running})
+    elif running:
+        say(f"The local hub has stopped. {counted(running, 'running session')} will restart it.")
     else:
         say("The local hub has stopped." if stopped else "The local hub was not running.")
 
@@ -104,6 +111,17 @@ def serve(**options: Any) -> None:
     from envoy_channel.hub import team
 
     team.serve(team.Options(**options), os.environ)
+
+
+def _running_sessions() -> int:
+    """0 for a hub that does not answer, which must still be stopped."""
+    with contextlib.suppress(EnvoyError):
+        if found := local_hub.find(os.environ):
+            asking = Listener(found.url, found.token).call(
+                "GET", "/v1/sessions", answer=list, attempts=1, timeout=2
+            )
+            return len(blocking.run(asking))
+    return 0
 
 
 def _show_status(as_json: bool) -> None:

@@ -88,18 +88,22 @@ class Forwards:
                 for role in self._roles.of(session_id):
                     await self._hand_over(role, record)
 
-    async def to_followers(self, envelope: Envelope) -> None:
-        """The stream does not keep this topic, so each follower gets a copy in its inbox."""
+    def followers(self, envelope: Envelope) -> list[Record]:
+        """Those who are running or stopped not long ago, the sender left out."""
         registry = self._registry
-        await registry.sync()
-        await self._writer.broadcast(envelope)
         oldest = now_ms() - self._limits.event_seconds * 1000
         names = registry.followers.of(envelope["topic"]).keys() - {envelope.get("source_session")}
+        records = map(registry.records.__getitem__, names)
+        return [record for record in records if record.last_seen > oldest and not record.successor]
+
+    async def to_followers(self, envelope: Envelope) -> None:
+        """The stream does not keep this topic, so each follower gets a copy in its inbox."""
+        await self._registry.sync()
+        await self._writer.broadcast(envelope)
         followers = [
             record
-            for record in map(registry.records.__getitem__, names)
-            if record.last_seen > oldest and not record.successor
-            if record.relayed or registry.may_be_live(record)
+            for record in self.followers(envelope)
+            if record.relayed or self._registry.may_be_live(record)
         ]
 
         async def reach(record: Record) -> tuple[str, bool]:

@@ -67,7 +67,8 @@ class Post:
             stored, outcome = await self._forwards.to_role(envelope, keep=keep)
             answer = await self._answer(envelope, stored)
             return answer | {"dedupe_key": envelope["dedupe_key"]} | outcome
-        return await self._answer(envelope, await self.deposit(envelope))
+        answer = await self._answer(envelope, await self.deposit(envelope))
+        return answer | {"recipients": len(self._forwards.followers(envelope))}
 
     async def deposit(self, envelope: Envelope) -> Stored:
         """Put a complete envelope wherever its topic says."""

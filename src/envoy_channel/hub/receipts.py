@@ -5,6 +5,7 @@ import hashlib
 import heapq
 import json
 import re
+import time
 
 from envoy_channel.hub.services import Mail, Refusal
 from envoy_channel.hub.store.layout import RECEIPT_PREFIX, Store
@@ -31,23 +32,20 @@ class Receipts:
 
     async def find(self, event_id: str, wait: float) -> Json:
         """The receipt, once the message is settled or `wait` seconds have passed."""
-        key, backlog = receipt_key(event_id), self._tracker.backlog
-        settled = asyncio.Event()
+        key, changed = receipt_key(event_id), asyncio.Event()
+        deadline = time.monotonic() + wait
         watchers = self._tracker.watchers.setdefault(key, set())
-        watchers.add(settled)
+        watchers.add(changed)
         try:
-            receipt = await self.settled(key)
-            if not receipt and key not in backlog.by_event:
-                await self._store.feed.sync()
-                await backlog.load_all()
-            if not receipt and wait and key in backlog.by_event:
-                await wait_set(settled, wait)
+            # Mail kept for a role moves to another inbox, which is a change and not yet its end.
+            while (receipt := await self._look_up(key)) and receipt["state"] == "stored":
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
+                await wait_set(changed, left)
         finally:
-            watchers.remove(settled)
+            watchers.remove(changed)
             if not watchers:
                 del self._tracker.watchers[key]
-        waiting = backlog.by_event.get(key, [])[:1]
-        receipt = receipt or await self.settled(key) or next(map(receipt_of, waiting), None)
         if not receipt:
             raise Refusal(404, f"no receipt for {event_id[:128]}: only direct mail has one")
         return _public(receipt, event_id)
@@ -70,6 +68,17 @@ class Receipts:
         newest = {(receipt["seq"], receipt["event_id"]): receipt for receipt in found}
         latest = sorted(newest.values(), key=lambda r: (r["stored_at"], r["seq"]))[-limit:]
         return [mail for mail in await each(self._with_envelope, latest) if mail]
+
+    async def _look_up(self, key: str) -> Json | None:
+        backlog = self._tracker.backlog
+        if receipt := await self.settled(key):
+            return receipt
+        if key not in backlog.by_event:
+            await self._store.feed.sync()
+            await backlog.load_all()
+        if waiting := backlog.by_event.get(key):
+            return receipt_of(waiting[0])
+        return await self.settled(key)  # It may have left the backlog during those waits.
 
     async def _with_envelope(self, receipt: Json) -> Mail | None:
         message = await self._store.mail.get(receipt["seq"])
