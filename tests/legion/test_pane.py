@@ -106,6 +106,17 @@ def test_boot_waits_for_the_transcript_then_claims_and_reports_ready(pane, hub, 
     assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
 
 
+def test_in_a_pod_the_transcript_counts_once_the_launcher_has_saved_it(pane, sandbox):
+    saved = sandbox.folder("claude-config/projects/-other") / pane.transcript.name
+    saved.touch()
+    server = pane.start(LEGION_CLAUDE_SESSION_ID=pane.id).ready()
+    with pytest.raises(ToolFailed, match="no Legion claim"):
+        server.call("legion", op="read_record")
+    saved.with_suffix(".jsonl.legion-saved").touch()
+    (registration,) = eventually(lambda: pane.daemon.bodies("/claims/register"))
+    assert registration["ompSessionFile"] == str(saved)
+
+
 def test_a_refused_registration_ends_the_pane_and_names_the_contract_setting(pane):
     pane.start(ENVOY_LEGION_CONTRACT=46)
     log = pane.ended()

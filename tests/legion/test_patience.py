@@ -1,17 +1,20 @@
-"""How long the pane waits for a daemon that is away, on a virtual clock."""
+"""How long the pane waits for a daemon that is away, or for its role, on a virtual clock."""
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 from envoy_channel.errors import EnvoyError
+from envoy_channel.legion.boot import Boot
 from envoy_channel.legion.claim import Claim
 from envoy_channel.legion.daemon import Daemon, DaemonError
 from envoy_channel.legion.ops import Ops
 from envoy_channel.legion.workspace import Workspace
 from envoy_channel.protocol.http import NoAnswer, Response
+from envoy_channel.session.roles import RoleHeld
 from envoy_channel.transport.pooled import Http
 from support import virtual_time
 
@@ -90,3 +93,14 @@ async def test_ready_is_tried_three_times_a_second_apart_unless_refused(outcomes
         with pytest.raises(DaemonError):
             await http.run(DAEMON.ready(CLAIM))
     assert http.times == list(range(len(outcomes)))
+
+
+@pytest.mark.parametrize(("holder", "seconds"), [("s", 310), ("another", 0)])
+async def test_only_a_role_held_by_the_panes_own_last_launch_is_waited_for(holder, seconds):
+    async def claim(role, soft):
+        raise RoleHeld(role, holder)
+
+    session = SimpleNamespace(id="s", roles=SimpleNamespace(claim=claim))
+    with pytest.raises(RoleHeld):
+        await Boot(SimpleNamespace(daemon_url=""), session)._take_role("t")
+    assert anyio.current_time() == seconds

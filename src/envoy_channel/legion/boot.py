@@ -13,9 +13,13 @@ from envoy_channel.legion.claim import Claim
 from envoy_channel.legion.daemon import Daemon, DaemonError
 from envoy_channel.legion.environment import Launch
 from envoy_channel.legion.log import log
+from envoy_channel.session.roles import RoleHeld
 from envoy_channel.session.session import Session
 
 TRANSCRIPT_POLL_SECONDS = 0.1
+ROLE_RETRY_SECONDS = 10.0
+PREDECESSOR_SECONDS = 310.0
+"""Just past the listener's five minutes, and within the daemon's six for a worker to be ready."""
 
 
 class PaneLost(EnvoyError):
@@ -43,7 +47,7 @@ class Boot:
 
         self._session.roles.on_regained = regained
         try:
-            await self._session.roles.claim(claim.token, soft=True)
+            await self._take_role(claim.token)
         except EnvoyError as error:
             raise PaneLost(f"could not take the Envoy role of this claim: {error}") from error
         try:
@@ -63,12 +67,32 @@ class Boot:
             except DaemonError as error:
                 log.warning("regained the role, but could not report ready: %s", error)
 
+    async def _take_role(self, role: str) -> None:
+        """The launch that this one replaces holds the role under the same id, until that lapses.
+
+        Ending the pane for it would only bring on more launches that meet the same holder.
+        """
+        deadline = anyio.current_time() + PREDECESSOR_SECONDS
+        while True:
+            try:
+                await self._session.roles.claim(role, soft=True)
+                return
+            except RoleHeld as refusal:
+                if refusal.holder != self._session.id or anyio.current_time() >= deadline:
+                    raise
+            log.info("waiting for the last launch's hold on the role to lapse")
+            await anyio.sleep(ROLE_RETRY_SECONDS)
+
     async def _wait_for_transcript(self) -> str:
-        """The daemon resumes a session from this file, which a fresh one does not have yet."""
+        """The daemon resumes a session from this file, which a fresh one does not have yet.
+
+        A pod's disk ends with it, so there the file counts only once the launcher has saved it.
+        """
+        saved = ".legion-saved" if self._launch.launcher_saves else ""
         folder, name = glob.escape(str(self._launch.config_dir)), glob.escape(self._session.id)
         while True:
             for path in glob.iglob(f"{folder}/projects/*/{name}.jsonl"):
-                if os.path.isfile(path):
+                if os.path.isfile(path) and os.path.isfile(path + saved):
                     return path
             await anyio.sleep(TRANSCRIPT_POLL_SECONDS)
 

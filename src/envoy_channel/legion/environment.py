@@ -32,6 +32,8 @@ class Launch:
     daemon_url: str
     config_dir: Path
     contract: int
+    launcher_saves: bool
+    """In a pod, Legion's launcher copies the transcript to where the next pod can find it."""
 
 
 def is_worker(env: Mapping[str, str]) -> bool:
@@ -47,6 +49,7 @@ def read_launch(env: Mapping[str, str]) -> Launch:
         daemon_url=addresses.http_url(required(env, "LEGION_DAEMON_URL"), "LEGION_DAEMON_URL"),
         config_dir=Path(required(env, "CLAUDE_CONFIG_DIR")).absolute(),
         contract=int(contract),
+        launcher_saves=bool(env.get("LEGION_CLAUDE_SESSION_ID", "").strip()),
     )
 
 
