@@ -80,8 +80,16 @@ def test_at_a_terminal_a_long_paste_is_one_whole_message_and_typing_outlasts_out
     terminal.press("C-c", "half")
     eventually(lambda: "The turn was stopped.\n> half" in terminal.screen())
     terminal.press("C-c", "C-d")
-    eventually(lambda: not terminal.running())
-    assert (desk.git("tag"), desk.children()) == ("granted", [])
+    eventually(lambda: desk.children() == [])
+    assert desk.git("tag") == "granted"
+
+
+def test_claude_codes_own_commands_run_after_a_rewind_and_are_no_turn_to_rewind(desk):
+    desk.model.on("GO!", write("edited"), Text("done"))
+    lines = ("GO!", "/context", "/cost", "/rewind", "/clear", "/context", "AFRESH", "/exit", "LATE")
+    done = desk.cli("chat", input="\n".join(lines))
+    assert "Put back: " in done.stderr and "Context: 0" not in done.stderr
+    assert [desk.heard(text) for text in ("GO!", '/clear"', "AFRESH", "LATE")] == [0, 0, 1, 0]
 
 
 def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):

@@ -311,3 +311,17 @@ async def test_a_child_that_dies_is_reported_leaves_nothing_and_is_replaced(desk
 async def test_a_missing_folder_is_named(desk):
     with pytest.raises(NotReady, match="/gone does not exist"):
         await Conversation(options=desk.options(folder=str(desk.project / "gone"))).__aenter__()
+
+
+async def test_a_call_that_waits_for_approval_is_not_said_to_be_running(desk, monkeypatch):
+    monkeypatch.setattr(live, "PULSE_SECONDS", 0.05)
+    desk.model.on("GO!", bash("git tag wanted"))
+    events = []
+
+    async def approve(question):
+        await until(lambda: "Bash waits for approval" in str(events))
+        return True
+
+    async with Conversation(options=desk.options(approve=approve)) as chat:
+        await chat.turn([user("GO!")], events.append)
+    assert desk.git("tag") == "wanted"

@@ -176,7 +176,7 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
         ({"source_session": "x", "sender": {"title": "lead"}}, Kind.STRANGER),
         ({"source_session": "human"}, Kind.STRANGER),
         ({"source_session": "role:planner"}, Kind.STRANGER),
-        ({}, Kind.STRANGER),
+        ({}, Kind.NAMELESS),
         ({"source_session": "lead", "payload": " "}, Kind.EMPTY),
         ({"source_session": "lead", "topic": "notifications.team.builds"}, Kind.EVENT),
         *(({"source_session": "lead", "source": s}, Kind.EVENT) for s in ("github", "slack")),

@@ -55,8 +55,10 @@ class Conversation:
         self._session: str | None = None
         self._sent = self._taken = Position()
         self._checkpoints: list[Checkpoint] = []
+        self._opener: str | None = None
+        """The message that began the turn, unless another has joined it."""
         self._edited: set[str] = set()
-        self._notes: list[Message] = []
+        self._notes: list[str] = []
         self._listener: OnEvent | None = None
         self._parked: list[Event] = []
         self._park_timer: asyncio.Task[None] | None = None
@@ -163,7 +165,7 @@ class Conversation:
         self._save()
         if rewound.restored:
             text = "The latest changes to these files were undone:\n" + "\n".join(rewound.restored)
-            self._notes.append(Message("note", text))
+            self._notes.append(text)
         return rewound
 
     async def _join(self, messages: list[Message], listener: OnEvent) -> None:
@@ -183,10 +185,10 @@ class Conversation:
         live = await self._running()
         if not (prompt := self._prompt(messages)):
             raise DriverError("there is nothing new to say: the history must end with a message")
-        text = "\n\n".join(
-            [*(rules.note(note.text, self.options.host) for note in self._notes), prompt.text]
-        )
-        self._notes.clear()
+        text = prompt.text
+        if not prompt.is_command:  # Which would become plain words after a note.
+            text = "\n\n".join([*(rules.note(n, self.options.host) for n in self._notes), text])
+            self._notes.clear()
         sent = self._send(live, text, prompt.pictures, verbatim=prompt.verbatim)
         self._sent = position = Position(len(messages))
         sent.taken.add_done_callback(lambda taken: self._settled(position, taken.result()))
@@ -199,15 +201,17 @@ class Conversation:
             self._hear(Said(early.text))
         opens_turn = not live.busy
         sent = live.send(text, pictures, verbatim=verbatim)
+        self._opener = sent.id if opens_turn else None
         if opens_turn:
             self._checkpoints = [*self._checkpoints[1 - checkpoints.KEPT :], Checkpoint(sent.id)]
-            sent.taken.add_done_callback(lambda _: self._unmark_if_withdrawn(sent))
+            sent.taken.add_done_callback(lambda taken: self._unmark(sent.id, unless=taken.result()))
         self._active.set()
         return sent
 
-    def _unmark_if_withdrawn(self, sent: Sent) -> None:
-        if not sent.taken.result():
-            self._checkpoints = [turn for turn in self._checkpoints if turn.id != sent.id]
+    def _unmark(self, message_id: str | None, *, unless: bool) -> None:
+        """Claude Code keeps no checkpoint for a message that never reached the model."""
+        if not unless:
+            self._checkpoints = [turn for turn in self._checkpoints if turn.id != message_id]
 
     def _settled(self, position: Position, taken: bool) -> None:
         if taken:
@@ -220,6 +224,7 @@ class Conversation:
         if self.busy or isinstance(event, Answer):  # A background subagent is no turn.
             self._active.set()
         if isinstance(event, Answer):
+            self._unmark(self._opener, unless=event.ending != "answered" or event.turns > 0)
             if self._answer:
                 self._hear(Said(self._answer.text))
             self._answer = event
@@ -301,7 +306,10 @@ class Conversation:
             self._live = None
 
     def _save(self) -> None:
-        self._session = (self._live and self._live.session_id) or self._session
+        now = (self._live and self._live.session_id) or self._session
+        if self._session not in (None, now):  # `/clear` has begun another.
+            self._checkpoints, self._edited = [], set()
+        self._session = now
         state = {"session": self._session, "edited": sorted(self._edited), **asdict(self._taken)}
         state["checkpoints"] = [asdict(checkpoint) for checkpoint in self._checkpoints]
         stored.save(os.path.join(self.state_folder, "session.json"), state)

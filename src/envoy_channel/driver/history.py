@@ -30,6 +30,11 @@ class Prompt:
     pictures: Sequence[str]
     verbatim: bool
 
+    @property
+    def is_command(self) -> bool:
+        """Whether Claude Code reads it as a skill or a command of its own."""
+        return not self.verbatim and self.text.startswith("/")
+
 
 def spoken(history: History) -> list[Message]:
     """The history without Claude Code's own calls, which its session holds already."""

@@ -6,7 +6,8 @@ import json
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from envoy_channel.driver import history, permissions, readiness, skills
@@ -18,7 +19,7 @@ from envoy_channel.driver.options import (
     session_arguments,
 )
 from envoy_channel.driver.process import Child
-from envoy_channel.driver.records import Answer, Event, Progress
+from envoy_channel.driver.records import Answer, Approver, Event, Progress, Question
 from envoy_channel.protocol.text import age
 
 START_SECONDS = 60.0
@@ -52,7 +53,9 @@ class Live:
         self._on_event = on_event
         self._turns = turns.Turns()
         self._transport = link.ChildTransport(child)
-        self._client = link.client(options, self._transport)
+        self._questions = 0
+        approve = options.approve and partial(self._count_question, options.approve)
+        self._client = link.client(replace(options, approve=approve), self._transport)
         self._sent: dict[str, asyncio.Future[bool]] = {}
         self._idle = asyncio.Event()
         self._idle.set()
@@ -189,4 +192,12 @@ class Live:
         while True:
             await asyncio.sleep(PULSE_SECONDS)
             if running := self._turns.running_tool(time.monotonic()):
-                self._report(Progress(f"{running[0]} is still running ({age(running[1])})"))
+                state = "waits for approval" if self._questions else "is still running"
+                self._report(Progress(f"{running[0]} {state} ({age(running[1])})"))
+
+    async def _count_question(self, approve: Approver, question: Question) -> bool:
+        self._questions += 1
+        try:
+            return await approve(question)
+        finally:
+            self._questions -= 1

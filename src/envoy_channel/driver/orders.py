@@ -16,6 +16,7 @@ class Kind(Enum):
     STEER = "for the task that is running"
     EVENT = "this seat takes work only from sessions and people"
     STRANGER = "the sender was not named when this seat was started"
+    NAMELESS = "it names no sender: a command speaks as `human` only at a terminal"
     REPLY = "it is a reply, and no task is running: send new work to the seat's role"
     EMPTY = "it is empty"
 
@@ -28,7 +29,8 @@ def classify(
     if envelope.get("source") not in ("agent", HUMAN) or not (to_role or to_seat):
         return Kind.EVENT
     if not _is_named(envelope, senders):
-        return Kind.STRANGER
+        is_known = envelope.get("source") == HUMAN or envelope.get("source_session")
+        return Kind.STRANGER if is_known else Kind.NAMELESS
     if not text_of(envelope).strip():
         return Kind.EMPTY
     if to_seat and busy:

@@ -94,6 +94,7 @@ class Seat:
                 await self._session.roles.claim(self._role, soft=True)
                 self._options = mail.with_tools(options, self._session, _TOOLS)
                 self._say(f"{self.id} holds the role {self._role}.")
+                self._say(f"Give it a task with: claude-envoy publish role.{self._role} TEXT")
                 try:
                     await self._serve(left)
                 except* (EnvoyError, OSError) as failures:

@@ -22,6 +22,7 @@ from envoy_channel.driver.records import Answer, Event, Message
 from envoy_channel.session.session import Session
 
 PICTURE_BYTES = 20 * 2**20
+QUIT = ("/quit", "/exit")
 HELP = """\
 Type during a turn to steer it. Ctrl-C or /stop ends the turn; Ctrl-D or /quit ends the chat.
 Alt-Enter starts a new line.
@@ -87,7 +88,7 @@ class Chat:
     async def _converse(self, keyboard: Keyboard) -> None:
         adopting = asyncio.create_task(self._adopt_unprompted_turns())
         try:
-            while (line := await keyboard.lines.get()) is not None and line.strip() != "/quit":
+            while (line := await keyboard.lines.get()) is not None and line.strip() not in QUIT:
                 try:
                     await self._obey(line)
                 except (DriverError, OSError) as error:
@@ -157,7 +158,7 @@ class Chat:
         except (DriverError, OSError) as error:
             common.progress(str(error))
         else:
-            self._last = answer
+            self._last = answer if answer.context_tokens else self._last
             self._show(answer)
         finally:
             self._courier.set_busy(False)
@@ -168,8 +169,9 @@ class Chat:
         elif not isinstance(event, Answer):
             common.show(event)
         elif event.ending == "answered":
-            output.say(event.text)
-            common.progress(f"[{_fill(event)}]")
+            output.say(event.text or "Done.")
+            if event.context_tokens:  # A command such as /compact measures nothing.
+                common.progress(f"[{_fill(event)}]")
         else:
             common.progress(event.text)
 
@@ -201,7 +203,7 @@ class Chat:
         rewound = await self._conversation.rewind(int(turns[:9] or 1))
         lines = [f"Put back: {path}" for path in rewound.restored] or ["No file has changed."]
         if rewound.restored:
-            lines.append(f"What they held before is saved under {rewound.backup}")
+            lines.append(f"What they held is saved under {rewound.backup}")
         lines += [f"Not undone: {call}" for call in rewound.not_undone]
         common.progress("\n".join(lines))
 
