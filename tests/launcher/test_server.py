@@ -106,6 +106,20 @@ def test_an_environment_that_lost_its_libraries_is_built_again(sandbox, launch):
     assert installer.installs() == ["requirements.txt"]
 
 
+def test_an_environment_that_lost_one_late_library_is_built_again(sandbox, launch):
+    installer = Installer(sandbox)
+    sandbox.run([SHIM, "setup"]).check_returncode()
+    lib = Path(installer.layout.folder, "lib")
+    [lent] = lib.resolve().glob("*/site-packages")
+    lib.unlink()
+    (ours := lib / lent.parent.name / lent.name).mkdir(parents=True)
+    for package in lent.iterdir():
+        if package.name != "mcp":
+            (ours / package.name).symlink_to(package)
+    assert launch().call("envoy_whoami")["session_id"] == "s1"
+    assert installer.installs() == ["requirements.txt"] * 2
+
+
 def test_a_chosen_python_without_the_libraries_is_named_and_left_alone(sandbox, launch):
     bare = sandbox.tmp / "bare"
     installed.lend_environment(bare)

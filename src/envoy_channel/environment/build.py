@@ -93,7 +93,7 @@ class _Installer:
             self._run("venv", python, "-I", "-m", "venv", layout.folder)
         self.install(REQUIREMENTS)
         self._check()
-        files.replace_file(layout.marker, b"")
+        files.replace_file(layout.marker, os.fsencode("\n".join(layout.packages())))
 
     def install(self, requirements: str) -> None:
         python = self._layout.python

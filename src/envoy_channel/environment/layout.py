@@ -32,7 +32,21 @@ class Layout:
 
     def ready(self) -> bool:
         # The link to Python dangles once the system has moved to another version.
-        return os.path.isfile(self.marker) and os.access(self.python, os.X_OK)
+        return os.access(self.python, os.X_OK) and self._whole()
+
+    def packages(self) -> list[str]:
+        """What is installed now. The marker lists what was, when the build ended."""
+        lib = os.path.join(self.folder, "lib")
+        folders = (os.path.join(lib, version, "site-packages") for version in os.listdir(lib))
+        names = (name for folder in filter(os.path.isdir, folders) for name in os.listdir(folder))
+        return sorted(name for name in names if name != "__pycache__")
+
+    def _whole(self) -> bool:
+        try:
+            with open(self.marker, "rb") as marker:
+                return set(os.fsdecode(marker.read()).splitlines()) <= set(self.packages())
+        except OSError:
+            return False
 
     def running_in_it(self) -> bool:
         """False under `ENVOY_PYTHON` or an install by pip, which are not ours to change."""

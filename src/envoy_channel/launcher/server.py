@@ -71,10 +71,15 @@ def _load_while_greeting(program: str, conversation: Conversation) -> ModuleType
     greeting.start()
     gc.disable()  # Imports make many objects and no garbage.
     try:
-        from envoy_channel.environment import layout, pruning
+        from envoy_channel.environment import pruning
+        from envoy_channel.environment.layout import Layout
 
         programs.load_libraries()
-        pruning.prune(layout.Layout(os.environ))
+        layout = Layout(os.environ)
+        # The server loads some libraries late, when it is too late to build them again.
+        if layout.running_in_it() and not layout.ready():
+            raise ImportError(f"some of {layout.folder} is gone")
+        pruning.prune(layout)
         return programs.load(program)
     finally:
         gc.freeze()
