@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from envoy_channel.cli.waiting import obstacle
 from support.claude import Terminal
 from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server
@@ -53,6 +54,7 @@ def test_mail_to_a_stopped_session_waits_where_both_sides_see_it(desk):
     timed_out = desk.run("send", "away", "first", "--timeout", "0.1")
     assert timed_out.returncode == 3
     assert "stopped; the message waits for up to 30 days" in timed_out.stdout
+    assert "Waiting: the session is stopped" in timed_out.stderr
     rows = {row["session_id"]: row for row in desk.json("sessions")}
     assert (rows["away-1"]["activity"], rows["away-1"]["pending"]) == ("stopped", 1)
     assert rows["rev-1"]["wakeable"] is True
@@ -61,6 +63,27 @@ def test_mail_to_a_stopped_session_waits_where_both_sides_see_it(desk):
     assert "Sent" in waiting.stdout.readline()
     desk.session("away-1", "Away").wait_for("second")
     assert (waiting.wait(30), waiting.stdout.read()) == (0, "Delivered.\n")
+
+
+@pytest.mark.parametrize(
+    ("session", "urgency", "cause"),
+    [
+        (None, "med", "no session holds the role"),
+        ({"activity": "dialog", "wakeable": True}, "low", "shows a dialog"),
+        ({"activity": "idle", "wakeable": False, "note": "hooks are off"}, "med", "hooks are off"),
+        ({"activity": "busy", "wakeable": True}, "med", "busy"),
+        ({"activity": "idle", "wakeable": True}, "low", "low urgency"),
+    ],
+)
+def test_a_wait_names_what_holds_the_message_up(session, urgency, cause):
+    assert cause in obstacle(session, {"urgency": urgency})
+
+
+def test_sessions_are_listed_by_title_whichever_was_heard_last(desk):
+    for title in ("b", "c", "A"):
+        desk.session(f"sorted-{title}", title)
+    rows = desk.json("sessions")
+    assert [row["title"] for row in rows if "sorted" in row["session_id"]] == ["A", "b", "c"]
 
 
 def test_a_wait_outlasts_a_restart_of_the_hub(sandbox):
@@ -98,6 +121,8 @@ def test_stdin_saved_on_windows_gives_the_same_message(desk):
         (("send", "rev-1"), b"x" * (2**24 + 1), "more than 16 MiB"),
         (("send", "rev-1", "hi", "--timeout", "nan"), b"", "--timeout"),
         (("publish", "team.*", "hi"), b"", "no wildcard"),
+        (("publish", "team.ci", "hi", "--wait"), b"", "only a role"),
+        (("send", "role.qa", "hi"), b"", "claude-envoy publish role.qa"),
         (("tail", "a..b"), b"", "not a valid topic"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -129,7 +154,8 @@ def test_publish_reaches_a_role_and_tail_prints_each_message_once_as_text(desk):
     tail = desk.start("tail", "team.>", "team.builds", "agent.*", "--count", "3")
     assert "Watching" in tail.stderr.readline()
     desk.json("publish", "team.builds", "red \x1b[31m alert")
-    assert "held by rev-1" in desk.run("publish", "notifications.role.qa", "for the role").stdout
+    to_role = desk.run("publish", "notifications.role.qa", "for the role", "--wait")
+    assert to_role.stdout.endswith("held by rev-1.\nDelivered.\n")
     desk.json("send", "rev-1", "the last")
     lines = tail.communicate(timeout=30)[0].splitlines()
     assert sorted(line.split("  ")[-1] for line in lines) == [

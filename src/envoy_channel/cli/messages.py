@@ -2,14 +2,13 @@
 
 import math
 import sys
-import time
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from envoy_channel.cli import connect, output, sessions, targets
+from envoy_channel.cli import connect, output, sessions, targets, waiting
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import envelope, subjects
 from envoy_channel.protocol.http import Exchange, Json
@@ -22,12 +21,15 @@ MOST_READ = 16 * 2**20
 """Bytes of stdin. The listener states its own, lower limit."""
 STILL_PENDING = 3
 """The exit status of a wait that ran out."""
-LONGEST_POLL = 30.0
 
 
 def _message_options(command: Command) -> Command:
     for add in (
         output.json_option,
+        click.option(
+            "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Wait so long."
+        ),
+        click.option("--wait", is_flag=True, help="Wait until the message has reached the model."),
         click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
         click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
         click.option("--expects-reply", type=click.Choice(envelope.REPLY_WISHES)),
@@ -41,46 +43,19 @@ def _message_options(command: Command) -> Command:
 @click.command()
 @click.argument("session")
 @_message_options
-@click.option("--wait", is_flag=True, help="Wait until the message has reached the model.")
-@click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Limit the wait.")
-def send(
-    session: str,
-    text: tuple[str, ...],
-    wait: bool,
-    timeout: float | None,
-    as_json: bool,
-    **fields: Any,
-) -> None:
+def send(session: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> None:
     """Send TEXT to SESSION: an id, the start of one, or a title.
 
     With no TEXT, or with -, the message is read from stdin. A wait that runs out exits with 3,
     and the message stays pending.
     """
-    if timeout is not None and math.isnan(timeout):
-        raise click.BadParameter("give a number of seconds", param_hint="--timeout")
-    wait = wait or timeout is not None
+    patience = _patience(fields.pop("wait"), fields.pop("timeout"))
     message = _message(text, fields)
-    listener, speaker = connect.speaker()
-    if wait and "hub" not in run(listener.health()):
-        raise EnvoyError(f"{listener.url} keeps no receipts to wait for; nothing was sent")
+    listener, speaker = _connect(patience)
     target = _target(listener, session)
     body = {**speaker, **message, "target_session": target["session_id"]}
     sent = _post(listener.send(body), body)
-    if not as_json:
-        output.say(_describe_sent(sent, target))
-
-    receipt = _wait_for_receipt(listener, sent["event_id"], timeout) if wait else None
-    if as_json:
-        output.show_json({**sent, "receipt": receipt} if receipt else sent)
-    if receipt is None:
-        return
-    if receipt["state"] == "expired":
-        raise EnvoyError("the message expired before the session took it")
-    if receipt["state"] == "stored":
-        output.note(f"Not delivered after {timeout:g} s. The message stays pending.")
-        click.get_current_context().exit(STILL_PENDING)
-    if not as_json:
-        output.say("Delivered.")
+    _report(listener, sent, _describe_sent(sent, target), patience, as_json)
 
 
 @click.command()
@@ -90,18 +65,52 @@ def publish(topic: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> 
     """Publish TEXT on TOPIC, such as team.builds or role.reviewer.
 
     The leading `notifications.` may be left out. With no TEXT, or with -, the message is read
-    from stdin.
+    from stdin. Only mail to a role can be waited for.
     """
+    patience = _patience(fields.pop("wait"), fields.pop("timeout"))
     topic = subjects.ROOT + topic.removeprefix(subjects.ROOT)
     subjects.check_subject(topic)
+    if patience is not None and not topic.startswith(subjects.ROLES):
+        raise click.UsageError("A topic has no one recipient to wait for; only a role has.")
     message = _message(text, fields)
-    listener, speaker = connect.speaker()
+    listener, speaker = _connect(patience)
     body = {**speaker, **message, "topic": topic}
     published = _post(listener.publish(body), body)
+    line = f"Published {published['event_id']} on {topic}{_audience(published)}."
+    _report(listener, published, line, patience, as_json)
+
+
+def _patience(wait: bool, timeout: float | None) -> float | None:
+    """For how many seconds to wait for delivery, if at all."""
+    if timeout is not None and math.isnan(timeout):
+        raise click.BadParameter("give a number of seconds", param_hint="--timeout")
+    return math.inf if wait and timeout is None else timeout
+
+
+def _connect(patience: float | None) -> tuple[Listener, Json]:
+    listener, speaker = connect.speaker()
+    if patience is not None and "hub" not in run(listener.health()):
+        raise EnvoyError(f"{listener.url} keeps no receipts to wait for; nothing was sent")
+    return listener, speaker
+
+
+def _report(
+    listener: Listener, sent: Json, line: str, patience: float | None, as_json: bool
+) -> None:
+    if not as_json:
+        output.say(line)
+    receipt = None if patience is None else waiting.for_receipt(listener, sent, patience)
     if as_json:
-        output.show_json(published)
-    else:
-        output.say(f"Published {published['event_id']} on {topic}{_audience(published)}.")
+        output.show_json({**sent, "receipt": receipt} if receipt else sent)
+    if receipt is None:
+        return
+    if receipt["state"] == "expired":
+        raise EnvoyError("the message expired before the session took it")
+    if receipt["state"] == "stored":
+        output.note(f"Not delivered after {patience:g} s. The message stays pending.")
+        click.get_current_context().exit(STILL_PENDING)
+    if not as_json:
+        output.say("Delivered.")
 
 
 def _message(words: tuple[str, ...], fields: dict[str, Any]) -> Json:
@@ -149,7 +158,8 @@ def _describe_sent(sent: Json, target: Json) -> str:
     line = f"Sent {sent['event_id']} to {targets.name(target)}."
     if sent.get("state") == "stopped" or sent.get("recipient_state") == "unresponsive":
         kept = f"{sent['kept_days']} days" if "kept_days" in sent else "72 hours"
-        return f"{line} The session is stopped; the message waits for up to {kept}."
+        line += f" The session is stopped; the message waits for up to {kept}."
+        return line + targets.how_to_resume(target)
     if target.get("wakeable") is False:
         return f"{line} The session cannot be woken: {target.get('note') or 'no route works'}"
     return line
@@ -163,19 +173,3 @@ def _audience(published: Json) -> str:
     if "recipients" in published:
         return f"; followers: {published['recipients']}"
     return ""
-
-
-def _wait_for_receipt(listener: Listener, event_id: str, timeout: float | None) -> Json:
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    receipt: Json = {"event_id": event_id, "state": "stored"}
-    while True:
-        left = max(0.0, deadline - time.monotonic())
-        try:
-            receipt = run(listener.receipt(event_id, wait=round(min(left, LONGEST_POLL), 3)))
-        except ListenerError as error:
-            if 0 < error.status < 500:
-                raise
-            time.sleep(min(left, 1.0))
-            listener = connect.listener()  # A hub that has restarted may be on another port.
-        if receipt["state"] != "stored" or time.monotonic() >= deadline:
-            return receipt

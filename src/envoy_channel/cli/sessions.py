@@ -21,7 +21,7 @@ def sessions(everything: bool, as_json: bool) -> None:
     """List running sessions, and the stopped ones that have mail waiting."""
     known = fetch(connect.listener())
     listed = [row for row in known if everything or row.get("pending") or not targets.stopped(row)]
-    listed.sort(key=targets.stopped)
+    listed.sort(key=targets.order)
     if as_json:
         output.show_json(listed)
         return
@@ -31,6 +31,8 @@ def sessions(everything: bool, as_json: bool) -> None:
         output.table(HEADINGS, rows, whole=("SESSION", "STATE", "WAKEABLE", "PENDING"))
     else:
         output.note("No session is running.")
+    if any(row.get("pending") and targets.stopped(row) for row in listed):
+        output.note("A stopped session gets its mail once resumed, as by `claude --resume`.")
     if hidden := len(known) - len(listed):
         output.note(f"--all adds {counted(hidden, 'stopped session')}.")
 

@@ -31,6 +31,11 @@ def choose(target: str, sessions: Sequence[Json]) -> Json:
         return best[0]
     if best:
         raise EnvoyError(f"{target!r} could be any of these; use an id:{_listing(best)}")
+    role = target.removeprefix("role.")
+    if role != target or any(role in (session.get("roles") or ()) for session in sessions):
+        raise NoSuchSession(
+            f"no session is called {target!r}; for the role, use `claude-envoy publish role.{role}`"
+        )
     if near := [session for session in sessions if wanted in _title(session)]:
         raise NoSuchSession(f"no session is called {target!r}; the nearest are:{_listing(near)}")
     raise NoSuchSession(f"no session is called {target!r}; `claude-envoy sessions` lists them")
@@ -52,9 +57,22 @@ def stopped(session: Json) -> bool:
     return session.get("activity") == "stopped" or session.get("state") in ("unresponsive", "gone")
 
 
+def order(session: Json) -> tuple[bool, str, str]:
+    """Running sessions first, and then one that holds from call to call."""
+    return stopped(session), _title(session), session["session_id"]
+
+
 def name(session: Json) -> str:
     title = head(one_line(session.get("title") or ""), 80)
     return f"{session['session_id']} ({title})" if title else str(session["session_id"])
+
+
+def how_to_resume(session: Json) -> str:
+    """A new session under the same name has another inbox, and /clear leaves two with one name."""
+    if not is_uuid(session["session_id"]):
+        return ""
+    folder = one_line(session.get("dir") or "its folder")
+    return f"\nTo resume it, run `claude --resume {session['session_id']}` in {folder}"
 
 
 def _title(session: Json) -> str:
