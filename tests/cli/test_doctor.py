@@ -3,6 +3,7 @@ import json
 import pytest
 
 from envoy_channel import __version__, local_hub
+from envoy_channel.cli import allowance
 from envoy_channel.cli.checkup import judge_plugins, judge_session
 from support.claude import Claude
 from support.marketplace import PLUGIN, manage
@@ -29,8 +30,9 @@ def test_a_sound_installation_passes_and_no_secret_or_trace_is_left(sandbox):
     manage(claude, "marketplace", "add", ROOT)
     manage(claude, "install", PLUGIN)
     Server(sandbox, "s1").ready()
+    allowance.grant(str(claude.config / "settings.json"))
     findings, printed = doctor(sandbox)
-    checks = "Python,Settings,Dispatch,Broker,Hub,Session,Round trip,Claude Code,Plugin"
+    checks = "Python,Settings,Dispatch,Broker,Hub,Session,Round trip,Claude Code,Plugin,Approvals"
     assert levels(findings) == dict.fromkeys(checks.split(","), "ok")
     assert "route channel" in findings["Session"]["detail"]
     hub = local_hub.find(sandbox.env)
@@ -73,6 +75,14 @@ def test_broken_settings_are_a_fault_and_a_missing_claude_code_is_a_note(sandbox
     assert (levels(findings)["Settings"], levels(findings)["Claude Code"]) == ("fault", "note")
     assert str(settings) in findings["Settings"]["detail"]
     assert "hunter2" not in printed
+    assert "claude-envoy setup" in findings["Approvals"]["fix"]
+
+
+def test_settings_that_sessions_would_not_find_are_pointed_out(sandbox):
+    settings = sandbox.folder("home/.config/legion") / "envoy.json"
+    settings.write_text("{}")
+    _, printed = doctor(sandbox, CLAUDE_CONFIG_DIR=sandbox.folder("elsewhere"))
+    assert f"Set ENVOY_CONFIG_FILE to {settings}." in printed
 
 
 def plugin(marketplace="envoy", **changes):
@@ -99,7 +109,7 @@ def test_exactly_one_copy_of_the_plugin_must_be_enabled(plugins, level):
         ({"route": "hooks", "wakeable": True}, "ok"),
         ({"route": "hooks", "wakeable": False}, "note"),
         ({"route": "none", "wakeable": False, "note": "hooks are off"}, "fault"),
-        ({"route": "none", "note": "inbound messages are off: by choice"}, "note"),
+        ({"route": "off", "note": "crossSessionInbound is hold"}, "note"),
         ({}, "note"),
     ],
 )

@@ -57,6 +57,12 @@ def test_allowing_keeps_the_persons_choices_and_leaves_slack_asking(sandbox, set
     assert allowance.missing(str(link)) == []
 
 
+def test_asking_is_allowed_unless_the_person_has_a_rule_about_dispatch(settings):
+    assert allowance.ASKING in allowance.missing(str(settings))
+    settings.write_text(json.dumps({"permissions": {"ask": ["Bash(dispatch *)"]}}))
+    assert allowance.ASKING not in allowance.missing(str(settings))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_settings_saved_by_another_editor_read_like_clean_ones(settings, encoding):
     clean = allowance.missing(str(settings))

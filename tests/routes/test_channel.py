@@ -83,7 +83,7 @@ def test_a_silent_channel_is_given_up_for_hooks(claude, post):
 )
 def test_an_organisation_can_close_every_route(sandbox, post, managed, why):
     claude = ClaudeStandin(sandbox, "one", *CHANNEL_FLAG, managed=managed).start()
-    assert why in post.wait_for_session(route="none", wakeable=False, capabilities=[])["note"]
+    assert why in post.wait_for_session(route="off", wakeable=False, capabilities=[])["note"]
     event = post.send("one", "unwanted news")
     eventually(lambda: claude.server.call("envoy_status")["pending"])
     assert claude.hook("UserPromptSubmit", prompt="hello") is None

@@ -153,7 +153,7 @@ def test_mail_stays_pending_while_the_person_refuses_it(claude, post, open_sessi
     claude.configure(crossSessionInbound="refuse")
     claude.model.on("look", Call(TOOL + "envoy_read"), Text("looked"))
     terminal, session = open_session("--allowedTools", TOOL + "envoy_read")
-    row = post.wait_for_session(route="none", wakeable=False, capabilities=[])
+    row = post.wait_for_session(route="off", wakeable=False, capabilities=[])
     assert "crossSessionInbound" in row["note"]
     event = post.send(session, "unwanted news")
     terminal.submit("look")

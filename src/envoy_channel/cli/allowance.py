@@ -11,6 +11,8 @@ from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import Greeter
 
 PREFIX = "mcp__plugin_claude-envoy_envoy__"
+ASKING = "Bash(dispatch ask:*)"
+"""A question that can wait is of no use if filing it stops the session for approval."""
 
 
 def settings_path(env: Mapping[str, str]) -> str:
@@ -21,14 +23,15 @@ def missing(path: str) -> list[str]:
     """The rules for the tools about which the person has decided nothing."""
     permissions = _read(path).get("permissions", {})
     decided = [rule for kind in ("allow", "ask", "deny") for rule in permissions.get(kind, ())]
+    asking = [] if any(str(rule).startswith("Bash(dispatch") for rule in decided) else [ASKING]
     if PREFIX.removesuffix("__") in decided or PREFIX + "*" in decided:
-        return []
+        return asking
     catalog = Greeter(os.path.join(programs.PACKAGE, "channel", "catalog.json")).catalog
     # One rule for the whole server would also let a session post to Slack unasked.
     rules = [
         PREFIX + tool["name"] for tool in catalog["tools"] if tool["name"].startswith("envoy_")
     ]
-    return [rule for rule in rules if rule not in decided]
+    return [rule for rule in rules if rule not in decided] + asking
 
 
 def grant(path: str) -> None:

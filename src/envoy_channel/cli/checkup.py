@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 
 from envoy_channel import __version__, broker_program, local_hub
 from envoy_channel.claude.gate import PLUGIN
-from envoy_channel.cli import sessions, targets
+from envoy_channel.cli import allowance, sessions, targets
 from envoy_channel.cli.stdio_session import StdioSession
 from envoy_channel.driver import readiness
 from envoy_channel.errors import EnvoyError
@@ -48,6 +48,7 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
             yield from _sessions(env, listener)
             yield _round_trip(env, deployment, listener)
         yield from about_claude.result()
+    yield _approvals(env)
 
 
 def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | Local | Off]:
@@ -69,7 +70,8 @@ def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | L
         theirs, ours = chosen_path(env), chosen_path(env, "command")
         if theirs != ours and (os.path.exists(theirs) or os.path.exists(ours)):
             detail = f"sessions read {theirs}, but commands in this shell read {ours}"
-            yield Finding("Settings", "note", detail, "Set ENVOY_CONFIG_FILE to the first.")
+            wanted = theirs if os.path.exists(theirs) else ours
+            yield Finding("Settings", "note", detail, f"Set ENVOY_CONFIG_FILE to {wanted}.")
     return found
 
 
@@ -116,7 +118,7 @@ def judge_session(row: Json) -> Finding:
         f"{name} is {sessions.state(row)}, route {row['route']}, {row.get('pending', 0)} pending"
     )
     detail += f": {note}" if note else ""
-    if note and note.startswith("inbound messages are off"):  # Somebody's choice.
+    if row["route"] == "off":  # Somebody's choice.
         return Finding("Session", "note", detail)
     if row["route"] == "none":
         fix = "Remove that cause, or restart the session. Its mail stays pending meanwhile."
@@ -168,6 +170,17 @@ def _claude_code(env: Mapping[str, str]) -> Iterator[Finding]:
         yield judge_plugins(json.loads(listed))
     except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
         yield Finding("Plugin", "note", "`claude plugin list --json` gave no list of plugins")
+
+
+def _approvals(env: Mapping[str, str]) -> Finding:
+    path = allowance.settings_path(env)
+    try:
+        if not allowance.missing(path):
+            return Finding("Approvals", "ok", f"{path} has a rule for each tool")
+    except EnvoyError as error:
+        return Finding("Approvals", "note", str(error))
+    detail = f"{path} lacks rules for the plugin's tools, so a session may stop for your approval"
+    return Finding("Approvals", "note", detail, "Run `claude-envoy setup` at a terminal.")
 
 
 def judge_plugins(plugins: list[Json]) -> Finding:

@@ -15,7 +15,7 @@ _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 def doctor(as_json: bool) -> None:
     """Check the installation, send a real message through it, and say how to fix each fault.
 
-    It exits with 1 if there is a fault. A note needs no action.
+    It exits with 1 if there is a fault. A note may be as you want it.
     """
     findings = []
     for finding in checkup.examine(os.environ):

@@ -83,8 +83,9 @@ def _offer_allowance() -> None:
     try:
         if not (rules := allowance.missing(path)):
             return
-        question = f"Let sessions use {len(rules)} envoy_* tools without asking each time ({path})?"
-        if click.confirm(question, default=False):
+        names = ", ".join(rule.removeprefix(allowance.PREFIX) for rule in rules)
+        output.say(f"Sessions stop for your approval each time they use: {names}")
+        if click.confirm(f"Allow these in {path}?", default=False):
             allowance.grant(path)
             output.say("Allowed. slack_post still asks.")
     except EnvoyError as error:

@@ -76,7 +76,9 @@ class Courier:
         if self._channel:
             presence = Presence("channel", ("aside",), wakeable=True)
         elif self._refusal:
-            presence = Presence(note=f"inbound messages are off: {self._refusal}", refused=True)
+            presence = Presence(
+                "off", note=f"inbound messages are off: {self._refusal}", refused=True
+            )
         elif self._identity.has_hooks:
             presence = Presence("hooks", ("aside", "steer") if ways else (), wakeable=bool(ways))
         else:
