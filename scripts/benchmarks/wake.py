@@ -5,8 +5,6 @@ import json
 import statistics
 import time
 
-import psutil
-
 from benchmarks.harness import percentile, time_command
 from support.claude import Claude
 from support.installed import SHIM
@@ -22,7 +20,6 @@ def run(bench):
         claude, post = Claude(sandbox), Post(sandbox)
         terminal = claude.open()
         session = post.wait_for_session(route="hooks")["session_id"]
-        idle(bench, terminal)
         wakes(bench, sandbox, claude, post, session)
         clears(bench, post, terminal)
         hooks(bench, sandbox, {"CLAUDE_PLUGIN_DATA": claude.data, "CLAUDE_PID": terminal.pid})
@@ -30,21 +27,9 @@ def run(bench):
     tool_calls(bench)
 
 
-def idle(bench, terminal):
-    [server] = eventually(
-        lambda: [p for p in psutil.Process(terminal.pid).children() if "launch" in p.cmdline()]
-    )
-    time.sleep(3)  # The MCP SDK loads after the registration.
-    seconds, before = bench.scaled(15), sum(server.cpu_times()[:2])
-    time.sleep(seconds)
-    used = sum(server.cpu_times()[:2]) - before
-    # The system counts in hundredths of a second, so one more makes it an upper bound.
-    bench.row(
-        "Server CPU in an idle session, at most", "% of a core", 100 * (used + 0.01) / seconds
-    )
-
-
 def wakes(bench, sandbox, claude, post, session):
+    time.sleep(3)  # The MCP SDK loads after the registration.
+
     def timed(send):
         text = f"news {time.time_ns()}"
         post.wait_for_session(activity="idle", pending=0)
