@@ -1,6 +1,10 @@
+import contextlib
+import http.server
+import select
 import socket
 import ssl
 import sys
+import threading
 import time
 
 import pytest
@@ -91,3 +95,38 @@ def test_a_certificate_must_be_trusted_and_for_that_host(sandbox):
             )
             assert done.stdout.startswith("OPS True") == accepted == bool(server.requests)
             assert accepted or "certificate verify failed" in done.stderr
+
+
+class Tunnel(http.server.BaseHTTPRequestHandler):
+    """A proxy that joins every CONNECT to the port `server.target`, whatever host it names."""
+
+    def do_CONNECT(self):
+        self.server.asked.append((self.path, self.headers["Proxy-Authorization"]))
+        with socket.create_connection(("127.0.0.1", self.server.target)) as onward:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            ends = {self.connection: onward, onward: self.connection}
+            with contextlib.suppress(OSError):
+                while (ready := select.select(ends, [], [], 20)[0]) and (
+                    data := ready[0].recv(65536)
+                ):
+                    ends[ready[0]].sendall(data)
+
+
+def test_only_https_to_another_machine_goes_through_the_proxy(sandbox, server):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(sandbox.tmp / "ca.pem")
+    authority.issue_cert("dispatch.invalid", "127.0.0.1").configure_cert(context)
+    secure = sandbox.keep(DispatchStandin(tls=context))
+    proxy = sandbox.keep(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Tunnel))
+    proxy.target, proxy.asked = int(secure.url.rpartition(":")[2]), []
+    threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+    address = f"http://me:p%40ss@127.0.0.1:{proxy.server_port}"
+    env = {"SSL_CERT_FILE": sandbox.tmp / "ca.pem", "HTTPS_PROXY": address, "HTTP_PROXY": address}
+    try:
+        for url in ("https://dispatch.invalid", secure.url, server.url):
+            token = server.token if url == server.url else secure.token
+            done = sandbox.run([sys.executable, "-I", "-c", FETCH, url, token], env=env)
+            assert done.stdout.startswith("OPS"), done.stderr
+    finally:
+        proxy.shutdown()
+    assert proxy.asked == [("dispatch.invalid:443", "Basic bWU6cEBzcw==")]

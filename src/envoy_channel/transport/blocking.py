@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
 
@@ -84,9 +85,7 @@ class Connections:
             idle.close()
         # The port is always given, or the end of an IPv6 address would be taken for one.
         if url.scheme == "https":
-            port = url.port or 443
-            with _loading_trust:
-                return http.client.HTTPSConnection(url.hostname or "", port, context=_trust())
+            return _secure_connection(url.hostname or "", url.port or 443)
         return http.client.HTTPConnection(url.hostname or "", url.port or 80)
 
 
@@ -148,6 +147,16 @@ class _Attempt:
                 self._socket.shutdown(socket.SHUT_RDWR)
         except OSError:
             pass
+
+
+def _secure_connection(host: str, port: int) -> http.client.HTTPSConnection:
+    with _loading_trust:
+        context = _trust()
+    if not (os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")):
+        return http.client.HTTPSConnection(host, port, context=context)
+    from envoy_channel.transport.tunnel import connection
+
+    return connection(host, port, context)
 
 
 @functools.cache
