@@ -31,9 +31,11 @@ def test_typing_steers_and_a_restart_resumes_with_the_same_model(desk):
     assert desk.heard("STEER") == 1 and (desk.project / "second").exists()
 
     (desk.project / "a dot.jpg").write_bytes(PICTURE)
-    typed = "/attach README\n/attach a\\ dot.jpg\n/effort low\nwhich word?\n"
+    (desk.project / "big").write_bytes(PICTURE.ljust(20 * 2**20))
+    typed = "/attach README\n/attach a\\ dot.jpg\n/attach big\n/effort low\nwhich word?\n"
     again = desk.cli("chat", "--continue", "--json", input=typed)
     assert f"Chat {session} is ready" in again.stderr and "is not a PNG" in again.stderr
+    assert "pictures are over 20 MiB" in again.stderr
     assert json.loads(again.stdout)["text"] == "ok"
     request = desk.model.wait_for("which word?")
     assert (desk.heard("PELICAN"), "PELICAN" in request.new_text) == (1, False)

@@ -19,7 +19,7 @@ from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import shown
 from envoy_channel.dispatch.grammar import CommandLine, closest
 from envoy_channel.dispatch.output import harmless
-from envoy_channel.dispatch.state import SessionFolder
+from envoy_channel.dispatch.state import SessionFolder, now_iso
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.text import head, one_line
 from envoy_channel.settings import dispatch as settings
@@ -180,7 +180,8 @@ def _finish(call: Call, tool: str, text: str) -> str:
     pictures, notices = list(map(harmless, call.pictures)), list(map(harmless, call.notices))
 
     def save(result: str) -> str:
-        return harmless(call.folder.save_output(".md", result.encode()))
+        name = f"out/{now_iso().replace(':', '-')}-{os.getpid()}.md"
+        return harmless(call.folder.write(name, result.encode()))
 
     try:
         if call.host == "claude":

@@ -45,10 +45,6 @@ class SessionFolder:
         files.replace_file(path := self.path(name), data)
         return path
 
-    def save_output(self, ending: str, data: bytes) -> str:
-        """Keep what a call could not print, in a file whose name has this `ending`."""
-        return self.write(f"out/{now_iso().replace(':', '-')}-{os.getpid()}{ending}", data)
-
     def title(self) -> str | None:
         try:
             with open(self.path("title"), encoding="utf-8", errors="replace") as file:

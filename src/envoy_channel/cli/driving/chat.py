@@ -22,6 +22,7 @@ from envoy_channel.driver.records import Answer, Event, Message
 from envoy_channel.session.session import Session
 
 PICTURE_BYTES = 20 * 2**20
+"""For one message. Claude Code echoes them all in one line, whose length is limited."""
 QUIT = ("/quit", "/exit")
 HELP = """\
 Type during a turn to steer it. Ctrl-C or /stop ends the turn; Ctrl-D or /quit ends the chat.
@@ -130,7 +131,8 @@ class Chat:
         elif word == "/model":
             await self._model(rest.strip())
         elif word == "/attach":
-            self._pictures.append(_picture(rest.strip()))
+            room = PICTURE_BYTES - sum(map(len, self._pictures)) * 3 // 4
+            self._pictures.append(_picture(rest.strip(), room))
             common.progress("It will go with your next message.")
         elif word == "/stop":
             await self._conversation.stop()
@@ -213,7 +215,7 @@ def _fill(answer: Answer) -> str:
     return f"Context: {used:,} of {window:,} tokens ({used / window:.0%})"
 
 
-def _picture(name: str) -> str:
+def _picture(name: str, room: int) -> str:
     # A terminal puts quotes or backslashes in the path of a file that is dropped on it.
     quoted = re.fullmatch(r"(['\"])(.*)\1", name)
     path = os.path.expanduser(quoted[2] if quoted else re.sub(r"\\(.)", r"\1", name))
@@ -223,6 +225,8 @@ def _picture(name: str) -> str:
         data = file.read(PICTURE_BYTES + 1)
     if not (kind := mime_of(data)):
         raise DriverError(f"{path} is not a PNG, JPEG, GIF or WebP picture.")
-    if len(data) > PICTURE_BYTES:
-        raise DriverError(f"{path} is over {PICTURE_BYTES >> 20} MiB.")
+    if len(data) > room:
+        raise DriverError(
+            f"With {path}, the message's pictures are over {PICTURE_BYTES >> 20} MiB."
+        )
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -65,9 +65,12 @@ class DocRead(Command):
 
 def _save_exact(call: Call, artifact: Json, data: bytes) -> None:
     """Quoting or uploading what was printed would go wrong, if that is not what is stored."""
+    from hashlib import sha256
+
     name = re.sub(r"[^\w.-]", "_", artifact["name"][-60:], flags=re.ASCII)
+    name = f"out/{sha256(data).hexdigest()[:16]}-{name}"  # Reading it again adds no copy.
     try:
-        where = f"are in {call.folder.save_output(f'-{name}', data)}"
+        where = f"are in {call.folder.write(name, data)}"
     except OSError as error:
         where = f"could not be saved: {error}"
     call.notices.append(f"It cannot be printed exactly as stored. Its exact bytes {where}")
