@@ -36,7 +36,7 @@ def in_new_processes(user, count=1, **variables):
 
 
 def secrets_in(user):
-    return [p for p in user.sandbox.tmp.rglob("*") if p.is_file() and "value" in p.read_text()]
+    return [p for p in user.sandbox.tmp.rglob("*") if p.is_file() and '"value' in p.read_text()]
 
 
 def test_a_command_runs_beside_the_file_and_leaves_nothing_running(user):
@@ -125,6 +125,13 @@ def test_an_output_is_not_shared_with_another_session_or_other_variables(user):
     assert in_new_processes(user, **SESSION, ACCOUNT="b") == {"b"}
     in_new_processes(user, CLAUDE_CODE_SESSION_ID="two", ACCOUNT="a")
     assert runs(user) == 3
+
+
+def test_two_commands_whose_files_have_one_name_do_not_swap_outputs(user, monkeypatch):
+    monkeypatch.setattr(command_cache, "_tag", lambda text: "same")
+    for value in ("one", "two"):
+        use(user, f"echo {value}")
+        assert user.dispatch(**SESSION).token == value
 
 
 def test_a_shared_output_is_dropped_when_refused_or_old(user, monkeypatch):

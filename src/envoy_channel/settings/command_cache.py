@@ -6,7 +6,6 @@ since a command may give each its own credential.
 """
 
 import fcntl
-import hashlib
 import json
 import math
 import os
@@ -15,6 +14,7 @@ import stat
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -39,7 +39,7 @@ def outcome(
     """The outcome of `text` from the file at `path`. None only if it is unknown and not `run`."""
     key = _key(env, path, text)
     folder = _folder(env, create=True) if share else None
-    entry = folder and os.path.join(folder, f"{_session_tag(env)}-{key}")
+    entry = folder and os.path.join(folder, f"{_session_tag(env)}-{_tag(key)}")
     if not run:
         return _outcome(key, entry, None)
     with _turns.setdefault(key, threading.Lock()):
@@ -50,9 +50,9 @@ def _outcome(key: str, entry: str | None, run: Callable[[], Outcome] | None) -> 
     found, until = _remembered.get(key, (None, -math.inf))
     if time.monotonic() < until:
         return found
-    found = _read(entry) if entry else None
+    found = _read(entry, key) if entry else None
     if found is None and run:
-        found = (_run_once(run, entry) if entry else None) or run()
+        found = (_run_once(run, entry, key) if entry else None) or run()
     if found is not None:
         lasting = found.failure in (None, command.TIMED_OUT)
         until = math.inf if lasting else time.monotonic() + OWN_FAILURE_SECONDS
@@ -77,15 +77,16 @@ def sweep(env: Mapping[str, str]) -> None:
 
 def _key(env: Mapping[str, str], path: str, text: str) -> str:
     mentioned = [env.get(name) for name in re.findall(r"\$\{?(\w+)", text)]
-    return _digest([path, text, mentioned, env.get("CLAUDE_CODE_SESSION_ID")])
+    return json.dumps([path, text, mentioned, env.get("CLAUDE_CODE_SESSION_ID")])
 
 
 def _session_tag(env: Mapping[str, str]) -> str:
-    return _digest(env.get("CLAUDE_CODE_SESSION_ID"))
+    return _tag(env["CLAUDE_CODE_SESSION_ID"])
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+def _tag(text: str) -> str:
+    """Two texts may share one, so a file also holds its key. hashlib would slow each hook."""
+    return f"{zlib.crc32(os.fsencode(text)):08x}"
 
 
 def _folder(env: Mapping[str, str], *, create: bool = False) -> str | None:
@@ -106,31 +107,32 @@ def _folder(env: Mapping[str, str], *, create: bool = False) -> str | None:
     return folder if ours else None
 
 
-def _run_once(run: Callable[[], Outcome], entry: str) -> Outcome | None:
+def _run_once(run: Callable[[], Outcome], entry: str, key: str) -> Outcome | None:
     """Run the command, or wait for the process that is running it. None if nothing was run."""
     found = None
     try:
         _sweep(os.path.dirname(entry))
         with open(f"{entry}.lock", "wb", opener=files.open_private) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            found = _read(entry)
+            found = _read(entry, key)
             if found is None:
                 found = run()
-                record = {"version": VERSION, "at": time.time(), "outcome": found}
+                record = {"version": VERSION, "key": key, "at": time.time(), "outcome": found}
                 files.replace_file(entry, json.dumps(record).encode())
     except OSError:
         pass  # Sharing only saves time.
     return found
 
 
-def _read(entry: str) -> Outcome | None:
+def _read(entry: str, key: str) -> Outcome | None:
     try:
         with open(entry, "rb") as file:
             record = json.load(file)
         found = Outcome(*record["outcome"])
         lifetimes = {None: SHARED_VALUE_SECONDS, command.TIMED_OUT: SHARED_TIMEOUT_SECONDS}
         lifetime = lifetimes.get(found.failure, SHARED_FAILURE_SECONDS)
-        fresh = record["version"] == VERSION and 0 <= time.time() - record["at"] < lifetime
+        ours = (record["version"], record["key"]) == (VERSION, key)
+        fresh = ours and 0 <= time.time() - record["at"] < lifetime
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return found if fresh else None
