@@ -68,6 +68,13 @@ def test_a_broker_that_is_down_at_the_start_is_waited_for(broker, listener, star
     assert caplog.text.index("cannot connect") < caplog.text.index("connected to NATS again")
 
 
+def test_a_follow_with_the_broker_down_registers_with_an_epoch(broker, listener, start):
+    broker.kill()
+    start().call("envoy_subscribe", topics=["notifications.github.acme.app.pr.7"])
+    assert listener.registrations[0]["delivery"]["epoch"]
+    broker.start()
+
+
 def user_key():
     seed = nkeys.encode_seed(os.urandom(32), nkeys.PREFIX_BYTE_USER)
     return seed.decode(), nkeys.from_seed(bytearray(seed)).public_key.decode()

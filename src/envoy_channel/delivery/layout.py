@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-import toon_format
-
 from envoy_channel.delivery.framing import defuse
 from envoy_channel.protocol import text as words
 from envoy_channel.protocol.http import Json
@@ -23,15 +21,16 @@ _ODD = re.compile(r"|true|false|null|[-+# ].*|[\d.]+(?:[eE][-+]?\d+)?", re.DOTAL
 def card(fields: Json) -> str:
     try:
         lines = ["envoy:"]
-        text = (
-            "\n".join(lines)
-            if _plain(fields, "  ", lines)
-            else toon_format.encode({"envoy": fields})
-        )
+        text = "\n".join(lines) if _plain(fields, "  ", lines) else _toon(fields)
     except ValueError:  # TOON cannot spell half a surrogate pair, which a cut string may end in.
-        mended = json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
-        text = toon_format.encode({"envoy": mended})
+        text = _toon(json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace")))
     return defuse(text)
+
+
+def _toon(fields: Json) -> str:
+    import toon_format  # Most sessions start without needing it.
+
+    return toon_format.encode({"envoy": fields})
 
 
 def _plain(fields: Json, indent: str, lines: list[str]) -> bool:

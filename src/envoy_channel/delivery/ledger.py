@@ -1,7 +1,7 @@
 """What a session has been shown, so that a second copy is known for a repeat."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 WINDOW_MS = 72 * 3_600_000
 CAPACITY = 20_000
@@ -36,6 +36,12 @@ class Ledger:
             self._keys[key] = row
         if len(self._rows) > self._capacity:
             self._drop_oldest()
+
+    def load(self, rows: Iterable[Row]) -> None:
+        """Start from named rows, oldest first. A session's first message waits for this."""
+        self._rows = deque(deque(rows, self._capacity))
+        self._ids = {row[0]: row for row in self._rows if row[0]}
+        self._keys = {row[1]: row for row in self._rows if row[1]}
 
     def expire(self, now: float) -> None:
         while self._rows and self._rows[0][2] <= now - WINDOW_MS:

@@ -9,16 +9,18 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeGuard
 
 from envoy_channel.delivery.cursors import Cursor, Cursors
 from envoy_channel.delivery.follows import Follows
-from envoy_channel.delivery.ledger import Ledger, Row
+from envoy_channel.delivery.ledger import Ledger
 from envoy_channel.delivery.notices import Notice
 from envoy_channel.delivery.resume import Point, Resume
 from envoy_channel.protocol.http import Json
 
 JOURNAL_VERSION = 1
+_NAME_TYPES = (str, type(None))
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -121,16 +123,17 @@ class State:
                 self.predecessors = list(_predecessors(earlier))
 
     def _load_ledger(self, entries: list[Any], damaged: list[str]) -> None:
-        rows: list[Row] = []
-        for entry in entries:
-            if isinstance(entry, dict) and _is_time(at := entry.get("at")):
-                event_id, key = entry.get("event_id"), entry.get("dedupe_key")
-                if isinstance(event_id, str | None) and isinstance(key, str | None):
-                    rows.append((event_id or None, key or None, at))
+        rows = [
+            (event_id or None, key or None, at)
+            for entry in entries
+            if type(entry) is dict
+            and type(event_id := entry.get("event_id")) in _NAME_TYPES
+            and type(key := entry.get("dedupe_key")) in _NAME_TYPES
+            and _is_time(at := entry.get("at"))
+        ]
         if len(rows) < len(entries):
             damaged.append("ledger")
-        for row in sorted(rows, key=lambda row: row[2]):
-            self.ledger.add(row)
+        self.ledger.load(sorted((row for row in rows if row[0] or row[1]), key=itemgetter(2)))
 
     def _load_position(self, parts: "_Parts") -> None:
         state, consumer = parts.part("state"), parts.part("consumer")

@@ -28,6 +28,8 @@ class Registry:
     ) -> None:
         self.on_answer: Callable[[Json, list[str]], None] = lambda answer, topics: None
         """Called with each registration's answer and the topics that it named."""
+        self.epoch = str(uuid.uuid4())
+        """A new one makes the next registration restart the relay at what is unacknowledged."""
         self.our_hub = False
         self.tried = False
         """Whether the listener may have an entry for this id."""
@@ -36,18 +38,12 @@ class Registry:
         self.id, self._profile, self._link = session_id, profile, link
         self._store, self._mailbox = store, mailbox
         self._stored_only = False
-        self._epoch = ""
         self._skew = 0
         self._reported: Json | None = None
 
     def clock(self) -> int:
         """The time on the listener's clock, as far as its answers have shown it."""
         return now_ms() + self._skew
-
-    def new_epoch(self) -> str:
-        """Makes the next registration restart the relay at what is unacknowledged."""
-        self._epoch = str(uuid.uuid4())
-        return self._epoch
 
     async def listed(self) -> Json:
         """The listener's row for this session; empty for a session that it does not know."""
@@ -125,7 +121,7 @@ class Registry:
 
     async def _register(self, followed: list[str], succeeds: str | None) -> Json:
         state, topics = self._store.state, [subjects.inbox(self.id), *followed]
-        delivery: Json = {"consumer": True, "epoch": self._epoch}
+        delivery: Json = {"consumer": True, "epoch": self.epoch}
         if point := state.resume.offer(state.cursors.point):
             delivery["resume"] = point._asdict()
         body = self._profile.registration(self.id, topics) | {"delivery": delivery}

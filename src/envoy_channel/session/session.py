@@ -201,9 +201,10 @@ class Session:
         subjects.check_subject(subjects.inbox(session_id))
         env, taken = self.profile.env, f"another process is receiving the mail of {session_id}"
         async with ownership.owning(env, session_id, lambda: self._stall(taken)):
+            data_dir = self.profile.data_dir
+            await anyio.to_thread.run_sync(housekeeping.inherit, data_dir, abandon_on_cancel=True)
             await anyio.lowlevel.checkpoint_if_cancelled()  # The id may have changed again.
-            housekeeping.inherit(self.profile.data_dir)
-            store, spool = Store(self.profile.data_dir, session_id), Spool.of(env, session_id)
+            store, spool = Store(data_dir, session_id), Spool.of(env, session_id)
             store.load()
             with closing(store), closing(spool):
                 await self._serve(self._begin(session_id, store, spool))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import uuid
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -74,7 +75,7 @@ class Tenure:
         self._replay = Replay(session_id, link, store, self._intake)
         self.topics = Topics(link, store, self._bus, self._live, self.registry, self._replay)
         self._succession = Succession(shared.left, store, self.registry, self._replay, self._tasks)
-        self._bus.on_dialled, self._bus.on_connected = self._dialled, self._due.set
+        self._bus.on_dialled, self._bus.on_connected = self._dialled, self._connected
         self._bus.on_failed = self.attempted.set
         self.registry.on_answer = self._answered
         mailbox.on_spool_change = self._report_due.set
@@ -141,9 +142,14 @@ class Tenure:
     # Registration.
 
     def _dialled(self) -> None:
-        self._relay.epoch = self.registry.new_epoch()
+        self._relay.epoch = str(uuid.uuid4())
         self._relay.epoch_began = self.registry.clock()
         self._live.catching_up = True
+
+    def _connected(self) -> None:
+        # Not sooner, or a heartbeat could restart the relay before anything listens to it.
+        self.registry.epoch = self._relay.epoch
+        self._due.set()
 
     async def _keep_registered(self) -> NoReturn:
         heartbeat, retry = self._shared.profile.heartbeat_seconds, FIRST_RETRY_SECONDS
