@@ -177,3 +177,19 @@ def test_mail_read_by_the_tool_is_not_done_before_the_result_is_written(listener
     server.reading.set()
     eventually(lambda: listener.answers[seq] == ["received", "done"])
     assert not server.cards("read by the tool")
+
+
+def test_a_recreated_stream_is_read_from_its_start_though_a_frame_shows_it_first(listener, start):
+    session = start()
+    listener.live = False
+    listener.recreate()
+    listener.send("s", "before the consumer")
+
+    def frame_first():
+        listener.before.clear()
+        listener.send("s", "ahead of the answer")
+        session.wait_for("ahead of the answer")
+
+    listener.before["answer"] = frame_first
+    session.do(session.session.tenure.register_soon)
+    session.wait_for("before the consumer")

@@ -150,6 +150,14 @@ class Backlog:
         self.out.clear()
         self._unrecorded.clear()
 
+    def salvage(self) -> bool:
+        """Whether the spool was damaged, and is now a new file with what could be saved."""
+        if self.spool and self.spool.file.damaged:
+            with self._writing():
+                self.spool.file.salvage()
+                return True
+        return False
+
     def tend(self) -> None:
         """Expire what is old, and take up again whatever a failure left undone."""
         self.problem = None

@@ -7,7 +7,6 @@ taking more while a parcel that it may give back is still out.
 """
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
@@ -21,10 +20,7 @@ from envoy_channel.session.backlog import Backlog, rows_of
 from envoy_channel.session.clock import now_ms, wait_at_most
 from envoy_channel.session.settlement import Settlement
 from envoy_channel.session.spool import Spool
-from envoy_channel.session.spool_file import SpoolError
 from envoy_channel.session.store import Store
-
-log = logging.getLogger(__name__)
 
 OVERFLOW_LETTERS = 256
 OVERFLOW_CHARACTERS = 8_000_000
@@ -201,9 +197,8 @@ class Mailbox:
         """Does what needs no route: spooling, expiry, and settling after the disk has failed."""
         while True:
             waits = (self.settlement.behind and RETRY_SECONDS, self._due(waking=False))
-            await wait_at_most(
-                self._chores, min([self._tend_at - monotonic(), *filter(None, waits)])
-            )
+            soonest = min([self._tend_at - monotonic(), *filter(None, waits)])
+            await wait_at_most(self._chores, soonest)
             self._chores.clear()
             if monotonic() >= self._tend_at:
                 self._tend()
@@ -261,14 +256,9 @@ class Mailbox:
 
     def _tend(self) -> None:
         self._tend_at = monotonic() + EXPIRY_SECONDS
-        if (spool := self.backlog.spool) and spool.file.damaged:
-            try:
-                spool.file.salvage()
-            except SpoolError as error:
-                log.warning("%s", error)
-            else:
-                self._recall_rows()
-                self.tell(notices.spool_damaged())
+        if self.backlog.salvage():
+            self._recall_rows()
+            self.tell(notices.spool_damaged())
         self.backlog.tend()
         self.on_spool_change()
 

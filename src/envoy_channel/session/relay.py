@@ -68,15 +68,14 @@ class Relay:
         if not opened.received:
             await self._answer(opened, frames.RECEIVED)
 
-    def granted(self, stream_id: str, *, gap: bool) -> Notice | None:
-        """A registration was answered with a consumer. Returns what that showed of the stream."""
+    def granted(self, stream_id: str, *, gap: bool) -> None:
+        """A registration was answered with a consumer."""
         notice = self._store.state.resume.meet(stream_id)
         if notice is None and gap and not self._gap_framed:
             notice, self._gap_answered = Notice.GAP, True
         self._gap_framed = False
         if notice:
             self._intake.notify(notice)
-        return notice
 
     async def run(self) -> NoReturn:
         while True:

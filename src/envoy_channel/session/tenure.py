@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import uuid
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,23 +10,19 @@ from typing import NoReturn
 import anyio
 import anyio.abc
 
-from envoy_channel.delivery.notices import Notice
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
-from envoy_channel.protocol.http import Json
 from envoy_channel.session.bus import Bus
-from envoy_channel.session.clock import now_ms, wait_at_most
+from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.errands import Errands
 from envoy_channel.session.intake import Intake, Reactions
 from envoy_channel.session.link import Link
-from envoy_channel.session.live import Live
 from envoy_channel.session.mailbox import Mailbox
 from envoy_channel.session.profile import Profile
 from envoy_channel.session.registry import Registry
-from envoy_channel.session.relay import Relay
-from envoy_channel.session.replay import Replay
 from envoy_channel.session.roles import Roles
+from envoy_channel.session.sources import Sources
 from envoy_channel.session.store import Store
 from envoy_channel.session.succession import Succession
 from envoy_channel.session.topics import Topics
@@ -54,8 +49,6 @@ class Shared:
 class Tenure:
     def __init__(self, session_id: str, shared: Shared, store: Store) -> None:
         self.id, self.store = session_id, store
-        self.mode: str | None = None
-        """`consumer` or `core`, as the last registration was answered."""
         self.registered = asyncio.Event()
         self.attempted = asyncio.Event()
         """Set once the first try at connecting and registering has ended, well or badly."""
@@ -70,20 +63,23 @@ class Tenure:
         self._intake = Intake(session_id, store, mailbox, shared.recent, reactions)
         self._bus = Bus(link, f"claude-envoy-channel-{session_id}")
         self.registry = Registry(session_id, shared.profile, link, store, mailbox)
-        self._relay = Relay(session_id, self._bus, store, self._intake)
-        self._live = Live(session_id, self._bus, self._intake, self.registry.clock)
-        self._replay = Replay(session_id, link, store, self._intake)
-        self.topics = Topics(link, store, self._bus, self._live, self.registry, self._replay)
-        self._succession = Succession(shared.left, store, self.registry, self._replay, self._tasks)
-        self._bus.on_dialled, self._bus.on_connected = self._dialled, self._connected
+        sources = Sources(link, store, self._bus, self._intake, self.registry, self._tasks)
+        self._sources, replay = sources, sources.replay
+        self.topics = Topics(link, store, self._bus, sources.live, self.registry, replay)
+        self._succession = Succession(shared.left, store, self.registry, replay, self._tasks)
+        self._bus.on_dialled, self._bus.on_connected = sources.dialled, self._connected
         self._bus.on_failed = self.attempted.set
-        self.registry.on_answer = self._answered
+        self.registry.on_answer = sources.answered
         mailbox.on_spool_change = self._report_due.set
 
     @property
     def problem(self) -> str | None:
         """Why mail is not arriving just now."""
         return self._bus.problem or self._problem
+
+    @property
+    def mode(self) -> str | None:
+        return self._sources.mode
 
     def register_soon(self) -> None:
         self._due.set()
@@ -109,16 +105,14 @@ class Tenure:
                 await self._restore()
                 tasks.start_soon(hold_connection)
                 tasks.start_soon(self.store.run)
-                tasks.start_soon(self._relay.run)
-                tasks.start_soon(self._live.run, self._relay_is_down)
-                tasks.start_soon(self._replay.run, self._caught_up)
+                self._sources.start(self._relay_is_down)
                 tasks.start_soon(self._errands.run)
                 tasks.start_soon(self._keep_reported)
                 await self._keep_registered()
             finally:
                 self.registry.closed = True
                 with anyio.move_on_after(0.3, shield=True):
-                    await self._relay.close()
+                    await self._sources.relay.close()
                     await self._bus.flush()
                 connection.cancel()
 
@@ -131,24 +125,14 @@ class Tenure:
                     await self.registry.report(revive=False)
 
     async def _restore(self) -> None:
-        state = self.store.state
-        await self._bus.subscribe(subjects.relay(self.id), self._relay.on_frame)
+        await self._bus.subscribe(subjects.relay(self.id), self._sources.relay.on_frame)
         await self.topics.restore()
-        if state.resume.point:
-            self._live.relayed = frozenset(self._replay.topics)
-        for kind in sorted(state.notices):
+        for kind in sorted(self.store.state.notices):
             self._intake.notify(kind)
-
-    # Registration.
-
-    def _dialled(self) -> None:
-        self._relay.epoch = str(uuid.uuid4())
-        self._relay.epoch_began = self.registry.clock()
-        self._live.catching_up = True
 
     def _connected(self) -> None:
         # Not sooner, or a heartbeat could restart the relay before anything listens to it.
-        self.registry.epoch = self._relay.epoch
+        self.registry.epoch = self._sources.relay.epoch
         self._due.set()
 
     async def _keep_registered(self) -> NoReturn:
@@ -179,45 +163,9 @@ class Tenure:
         else:
             self._problem = None
         self.attempted.set()
-        if self.mode is None and not self._live.relayed:
-            await self._live.release()
-        self._replay.request()
+        await self._sources.after_heartbeat()
         self._report_due.set()
         return self._problem is None
-
-    def _answered(self, answer: Json, topics: list[str]) -> None:
-        """Every answer sets the mode anew."""
-        state, first = self.store.state, self.mode is None
-        if first:
-            skew = self.registry.clock() - now_ms()
-            self._relay.epoch_began += skew
-            state.resume.ran_until((self.store.saved_at or now_ms()) + skew)
-        match answer.get("delivery"):
-            case {"mode": "consumer", "stream_id": str(stream_id), "gap": bool(gap)} if stream_id:
-                if state.resume.stream_id is None and state.cursors.point:
-                    state.resume.meet(state.cursors.point.stream_id)
-                self.mode, self._replay.enabled = "consumer", False
-                self._live.relayed = frozenset(filter(subjects.is_stored, topics))
-                self._live.catching_up = False
-                recreated = self._relay.granted(stream_id, gap=gap) is Notice.RECREATED
-                if recreated and not self.registry.our_hub:
-                    # Legion's listener joins a new stream at its end.
-                    self._tasks.start_soon(self._replay.fetch, self.id, self._replay.topics, None)
-            case _:
-                if self.mode == "consumer" or (first and self.store.saved_at):
-                    state.cursors.catch_up(self._replay.topics, state.resume.point)
-                    self._live.catching_up = True
-                elif first:
-                    # Mail can come between this answer and the first sweep. At the stream's end,
-                    # the cursor would start past it.
-                    state.cursors.catch_up([subjects.inbox(self.id)], None)
-                self.mode, self._replay.enabled = "core", True
-                self._live.relayed = frozenset()
-                self._replay.request()
-
-    async def _caught_up(self) -> None:
-        if self.mode == "core":
-            await self._live.release()
 
     async def _relay_is_down(self) -> bool:
         if self._shared.link.local:  # Starting the hub again is better than going round it.
