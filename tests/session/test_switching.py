@@ -1,5 +1,6 @@
 """A change of id at an awkward moment: no mail is stranded, and none goes to a stranger."""
 
+import re
 import time
 
 import pytest
@@ -129,3 +130,16 @@ def test_a_clear_before_the_first_registration_keeps_the_topics_and_role(listene
     listener.broken.clear()
     eventually(lambda: listener.roles == {"qa": "u"})
     assert PR in listener.topics["u"]
+
+
+def test_a_cleared_id_keeps_no_copy_of_the_ledger_that_it_inherited(sandbox, listener, start):
+    session = start()
+    for old, new in ("st", "tu", "uv"):
+        seq = listener.send(old, "mail", event_id=f"to-{old}")
+        eventually(lambda seq=seq: "done" in listener.answers[seq])
+        switch(session, (new, True))
+    kept = {
+        name: re.findall(r"to-(\w)", (sandbox.data / f"replay-{name}.json").read_text())
+        for name in "tuv"
+    }
+    assert kept == {"t": ["t"], "u": ["u"], "v": ["s", "t", "u"]}

@@ -42,11 +42,14 @@ class State:
         """Ids handed to Claude Code with no outcome recorded: they may have been shown."""
         self.predecessors: list[Predecessor] = []
         """Those whose mail has not yet been taken over, oldest first."""
+        self.inherited_until = -math.inf
+        """The time of the newest ledger row that came from a predecessor."""
 
     def succeed(self, old: "State", old_id: str) -> None:
         """Go on after /clear from where the old id was, so that nothing shown comes back."""
         self.ledger, self.resume = old.ledger, Resume(old.resume.point)
         self.handed = old.handed
+        self.inherited_until = max((at for _, _, at in old.ledger), default=-math.inf)
         shown_to = old.resume.offer(old.cursors.point)
         self.predecessors = [*old.predecessors, Predecessor(old_id, shown_to)]
         self.cursors.stream_id = old.cursors.stream_id
@@ -74,9 +77,12 @@ class State:
             "consumer": _present(resume=point and point._asdict(), follows=self.follows.times),
         }
 
-    def to_file(self) -> bytes:
+    def to_file(self, *, inherited: bool = True) -> bytes:
+        after = -math.inf if inherited else self.inherited_until
         # In slices, so that a full ledger is never in memory twice as objects.
-        rows = (_present(event_id=i, dedupe_key=key, at=at) for i, key, at in self.ledger)
+        rows = (
+            _present(event_id=i, dedupe_key=key, at=at) for i, key, at in self.ledger if at > after
+        )
         slices = iter(lambda: list(islice(rows, 1000)), [])
         ledger = b",".join(_compact(part)[1:-1].encode() for part in slices)
         return b'%s,"ledger":[%s]}\n' % (_compact(self.position())[:-1].encode(), ledger)

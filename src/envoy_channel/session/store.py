@@ -34,7 +34,7 @@ class Store:
         self._journal: int | None = None
         self._size = 0
         self._base = 0
-        self._closed = False
+        self._closed = self._succeeded = False
         self._moved = False
         self._changed = asyncio.Event()
 
@@ -79,6 +79,10 @@ class Store:
         self._moved = True
         self._changed.set()
 
+    def succeeded(self) -> None:
+        """The next id takes the ledger, so the file left behind needs only this id's own rows."""
+        self._succeeded = True
+
     async def run(self) -> NoReturn:
         while True:
             await self._changed.wait()
@@ -95,7 +99,7 @@ class Store:
     def fold(self) -> None:
         """Write the state file whole, and start the journal again."""
         self.state.ledger.expire(now_ms())
-        data = self.state.to_file()
+        data = self.state.to_file(inherited=not self._succeeded)
         try:
             files.replace_file(self._path, data, durable=True)
             self._base = zlib.crc32(data)
@@ -112,7 +116,7 @@ class Store:
             self.record_handed(sorted(self.state.handed))
 
     def close(self) -> None:
-        if self._size or self._moved:
+        if self._size or self._moved or self._succeeded:
             self.fold()
         self._close_journal()
         self._closed = True

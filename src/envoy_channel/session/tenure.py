@@ -90,7 +90,10 @@ class Tenure:
     def retire(self, *, cleared: bool) -> None:
         """The session has another id from this moment, though `run` takes a while to unwind."""
         self.registry.closed = True
-        self._intake.closed |= not cleared
+        if cleared:
+            self.store.succeeded()
+        else:
+            self._intake.closed = True
 
     async def run(self) -> None:
         """Until cancelled. The bus outlives the rest, so that open frames can still be refused."""
