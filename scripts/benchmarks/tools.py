@@ -1,6 +1,9 @@
 """Each MCP tool and each command, on a local hub: with little in it, and then with a lot."""
 
+import contextlib
 import itertools
+import os
+import pty
 import uuid
 
 from benchmarks.harness import time_call, time_command
@@ -83,8 +86,21 @@ def cli(sandbox, theirs, text):
         "claude-envoy send --wait": timed(SHIM, "send", "--wait", theirs.id, input=text),
         "claude-envoy publish": timed(SHIM, "publish", "team.ci", input=text),
         "claude-envoy sessions": timed(SHIM, "sessions"),
+        "claude-envoy sessions, at a terminal": lambda: at_terminal(sandbox, "sessions"),
         "claude-envoy asks": timed(SHIM, "asks"),
         "claude-envoy hub status": timed(SHIM, "hub", "status"),
         # One argument holds at most 128 KiB.
         "envoy-send": timed(ROOT / "bin" / "envoy-send", theirs.id, text[:100_000]),
     }
+
+
+def at_terminal(sandbox, *arguments):
+    def show():
+        screen, terminal = pty.openpty()
+        process = sandbox.start([SHIM, *arguments], stdout=terminal)
+        os.close(terminal)
+        with open(screen, "rb") as output, contextlib.suppress(OSError):  # How Linux says "closed".
+            output.read()
+        assert process.wait() == 0
+
+    return time_call(show)

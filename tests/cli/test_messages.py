@@ -5,6 +5,7 @@ import subprocess
 import uuid
 
 import pytest
+from rich.cells import cell_len
 
 from envoy_channel.cli.waiting import obstacle
 from support.claude import Terminal
@@ -176,12 +177,14 @@ def test_tail_with_no_topic_shows_a_message_but_not_its_relay(desk):
 
 def test_a_title_stays_text_in_the_table_at_a_terminal(desk):
     session_id = str(uuid.uuid4())
-    desk.session(session_id, "[red]x[/]:smile:")
+    desk.session(session_id, "[red]x[/]:smile:" + "幅" * 30)
     terminal = Terminal(
         desk.sandbox, ["sh", "-c", '"$@"; read _', "sh", *desk.sandbox.command("cli", "sessions")]
     )
     assert eventually(lambda: "[red]x[/]:smile:" in terminal.screen())
-    assert session_id[:8] in terminal.screen()
+    top, *rows = terminal.screen().splitlines()
+    [row] = (row for row in rows if row.startswith(f"{session_id[:8]} "))
+    assert cell_len(row[: row.index("…") + len("…  ")]) == top.index("STATE")
 
 
 @pytest.mark.parametrize("arguments", [("send", "s", "hi"), ("sessions",), ("tail",)])

@@ -9,6 +9,7 @@ import click
 from envoy_channel.protocol.text import one_line, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+WIDEST = 40
 
 
 def say(text: str = "", *, colour: str | None = None, bold: bool = False) -> None:
@@ -28,22 +29,30 @@ def show_json(data: object, *, indent: bool = True) -> None:
 
 
 def table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: Sequence[str] = ()
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, cut: Sequence[str] = ()
 ) -> None:
-    """Columns fitted to the terminal; for a pipe, whole cells with tabs between them.
+    """Aligned columns at a terminal; for a pipe, whole cells with tabs between them.
 
-    The columns headed by one of `whole` are never folded.
+    At a terminal, a long cell is shortened if its column is headed by one of `cut`.
     """
-    cells = [[printable(one_line(str(cell))) for cell in row] for row in rows]
+    lines = [headings, *([printable(one_line(str(cell))) for cell in row] for row in rows)]
     if not sys.stdout.isatty():
-        click.echo("\n".join("\t".join(row) for row in [headings, *cells]))
+        click.echo("\n".join(map("\t".join, lines)))
         return
 
-    from rich.console import Console
-    from rich.table import Column, Table
+    # Rich's own table takes over a second for a month's stopped sessions.
+    from rich.cells import cell_len, set_cell_size
 
-    columns = (Column(heading, overflow="fold", no_wrap=heading in whole) for heading in headings)
-    drawn = Table(*columns, box=None, pad_edge=False)
-    for row in cells:
-        drawn.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False).print(drawn)
+    def align(column: Sequence[str]) -> list[str]:
+        width = max(map(cell_len, column))
+        width = min(width, WIDEST) if column[0] in cut else width
+        return [
+            set_cell_size(cell, width - 1) + "…"
+            if cell_len(cell) > width
+            else set_cell_size(cell, width)
+            for cell in column
+        ]
+
+    *columns, last = zip(*lines, strict=True)
+    top, *rest = map("  ".join, zip(*map(align, columns), last, strict=True))
+    click.echo("\n".join([click.style(top, bold=True), *rest]))

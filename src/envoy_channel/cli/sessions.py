@@ -28,7 +28,7 @@ def sessions(everything: bool, as_json: bool) -> None:
     if listed:
         short = targets.short_ids(known) if sys.stdout.isatty() else {}
         rows = [(short.get(row["session_id"], row["session_id"]), *_cells(row)) for row in listed]
-        output.table(HEADINGS, rows, whole=("SESSION", "STATE", "WAKEABLE", "PENDING"))
+        output.table(HEADINGS, rows, cut=("TITLE", "ROLES"))
     else:
         output.note("No session is running.")
     if any(row.get("pending") and targets.stopped(row) for row in listed):

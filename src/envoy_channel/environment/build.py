@@ -19,7 +19,7 @@ STEP_SECONDS = 1200
 # Importing these shows that the environment works, and compiles the part of it that we use.
 _CHECK = (
     "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, "
-    "rich.table, toon_format, uvicorn, uvloop, yaml"
+    "rich.cells, toon_format, uvicorn, uvloop, yaml"
 )
 
 
