@@ -88,6 +88,7 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
         Call("Bash", {"command": 'dispatch ask --question "Ship today?" --option Friday'}),
     )
     assert day.reader_of("summary: Look it over") == ids["reviewer"]
+    reviewer.wait_for_screen('mail from builder on role.review: "Look it over"')
     day.type("answer", json.loads(day.type("asks", "--json"))[0]["id"], "Friday", "--note", "noon")
     assert day.reader_of("Friday - noon") == ids["builder"]
 

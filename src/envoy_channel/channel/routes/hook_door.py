@@ -15,6 +15,7 @@ from envoy_channel.claude import titles
 from envoy_channel.claude.config import parse_object
 from envoy_channel.claude.hook_folder import HookFolder, HookInput
 from envoy_channel.delivery.letters import Letter
+from envoy_channel.protocol import subjects
 from envoy_channel.protocol.text import head
 
 LONGEST_INPUT = 64 * 1024 * 1024
@@ -85,4 +86,8 @@ def _headline(letter: Letter) -> str | None:
     envelope = letter.envelope
     sender = envelope.get("sender", {}).get("title") or envelope.get("source", "")
     name, summary = titles.clean(head(sender, 40)), envelope.get("payload_summary", "")
+    topic = envelope.get("topic", subjects.INBOXES)
+    # A service's summary says what it is about, and its topics are long.
+    if envelope.get("source") in ("agent", "human") and not topic.startswith(subjects.INBOXES):
+        name = name and f"{name} on {titles.clean(head(topic.removeprefix(subjects.ROOT), 60))}"
     return name and f'mail from {name}: "{titles.clean(head(summary, 80)) or ""}"'
