@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sqlite3
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -106,7 +105,7 @@ def test_asks_and_replies_raise_desktop_notifications_with_none_of_their_text(sa
     log, program = sandbox.tmp / "shown", sandbox.bin / "notify-send"
     log.touch()
     program.write_text(
-        f"#!{sys.executable}\nimport json, sys\n"
+        "#!/usr/bin/env python3\nimport json, sys\n"
         f"print(json.dumps(sys.argv[1:]), file=open({str(log)!r}, 'a'))\n"
     )
     program.chmod(0o700)
