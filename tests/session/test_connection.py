@@ -1,5 +1,6 @@
 """The connection to NATS: credentials, and the ways in which nats-py can get stuck."""
 
+import json
 import os
 import ssl
 
@@ -111,6 +112,22 @@ def test_a_bad_seed_is_reported_and_never_quoted(sandbox, seed):
     problem = Hosted(sandbox, "s", env).call("envoy_status")["problem"]
     assert "NATS" in problem
     assert seed not in problem
+
+
+def test_a_seed_that_is_refused_is_fetched_again(sandbox):
+    seed, public = user_key()
+    broker = Broker(sandbox, f"authorization {{users: [{{nkey: {public}}}]}}")
+    listener = sandbox.keep(ListenerStandin(broker, connect={"nkeys_seed_str": seed}))
+    (sandbox.tmp / "seed").write_text(user_key()[0])
+    (sandbox.tmp / "next").write_text(seed)
+    settings = {
+        "url": listener.url,
+        "natsUrls": [broker.url],
+        "natsSeed": "!cat seed; cp next seed",
+    }
+    (path := sandbox.tmp / "envoy.json").write_text(json.dumps({"envoy": settings}))
+    Hosted(sandbox, "s", {"ENVOY_CONFIG_FILE": path})
+    eventually(lambda: listener.registrations, 10)
 
 
 def test_a_grant_that_forbids_the_inbox_still_gets_the_relay(sandbox):

@@ -1,5 +1,6 @@
 """The spool holds the only copy of its mail, on a disk that can fail."""
 
+import random
 import re
 import shutil
 import sqlite3
@@ -7,10 +8,16 @@ import tracemalloc
 
 import pytest
 
+from envoy_channel.delivery.letters import Lane, Letter
 from envoy_channel.errors import EnvoyError
 from envoy_channel.session import mailbox
+from envoy_channel.session.clock import now_ms
+from envoy_channel.session.spool import Spool
+from envoy_channel.session.store import Store
 from support.listener_standin import envelope
+from support.post import Post
 from support.sandbox import eventually
+from support.sessions import Hosted
 
 INBOX = "notifications.agent.s"
 PR = "notifications.github.acme.app.pr.7"
@@ -170,3 +177,65 @@ def test_without_brakes_live_mail_for_a_blocked_route_leaves_memory(listener, st
     session.start_delivering()
     session.wait_for("mail 49.")
     assert numbers(session) == list(range(50))
+
+
+def test_the_hub_hears_of_held_mail_that_was_taken_just_before_the_stop(sandbox):
+    post = Post(sandbox)
+    session = Hosted(sandbox, "s", {}, paced=True, deliver=False).ready()
+    event_id = post.send("s", "held")
+    eventually(lambda: session.do(lambda: session.mailbox.backlog.spooled))
+    session.mailbox.on_spool_change = lambda: None  # As when the stop comes before the report.
+    session.do(session.mailbox.confirm, session.do(session.mailbox.take, ROOM))
+    session.stop()
+    assert post.hub.receipt(event_id, wait=5)["state"] == "delivered"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("seed", range(4))
+async def test_whatever_routes_and_the_disk_do_each_letter_is_shown_once(sandbox, seed):
+    chance, box = random.Random(seed), mailbox.Mailbox(paced=True)
+    store, spool = Store(str(sandbox.data), "s"), Spool(str(sandbox.tmp / "s.sqlite"))
+    box.open(store, spool, same_file=False)
+    out, shown, count = [], [], 0
+
+    def disk(*, full):
+        spool.file.ask(f"PRAGMA query_only = {full}")
+
+    async def confirm(parcel):
+        shown.extend(letter.event_id for letter in parcel.letters)
+        await box.confirm(parcel)
+
+    for _ in range(400):
+        step = chance.choice(
+            ["put", "put", "put", "hold", "take", "read", "confirm", "back", "aside", "disk"]
+        )
+        if step == "put":
+            text, lane = "x" * chance.choice((10, 10, 400, 2000)), chance.choice(list(Lane))
+            box.put(Letter(text, {}, {}, f"e{count}", None, lane, (now_ms(), count)))
+            count += 1
+        elif step == "hold":
+            box.backlog.hold(list(box.backlog.memory))
+        elif step in ("take", "read"):
+            out += filter(None, [box.take(1000) if step == "take" else box.take_for_reading(1000)])
+        elif step == "disk":
+            disk(full=chance.random() < 0.3)
+        elif out:
+            parcel = out.pop(chance.randrange(len(out)))
+            if step == "confirm":
+                await confirm(parcel)
+                continue
+            if step == "aside":
+                await box.set_aside(parcel)
+            box.give_back(parcel)
+        backlog = box.backlog
+        assert (
+            backlog.unread() == len(backlog.memory) + spool.tally(backlog.out, others=True).total()
+        )
+    disk(full=False)
+    box.backlog.tend()
+    while parcel := (out.pop() if out else box.take_for_reading(5000)):
+        await confirm(parcel)
+    assert sorted(shown) == sorted(f"e{n}" for n in range(count))
+    assert (box.pending, spool.file.ask("SELECT 1 FROM letters")) == (0, [])
+    spool.close()
+    store.close()

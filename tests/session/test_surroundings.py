@@ -4,6 +4,8 @@ import json
 import os
 import time
 
+import pytest
+
 from envoy_channel.session import bus
 from envoy_channel.session import session as sessions
 from support.broker import Broker
@@ -162,7 +164,8 @@ def test_a_log_that_nobody_reads_holds_up_nothing(listener, spawn):
         server.wait_for("still going")
 
 
-def test_mail_read_by_the_tool_is_not_done_before_the_result_is_written(listener, spawn):
+@pytest.mark.parametrize("kind", [int, str])
+def test_mail_read_by_the_tool_is_not_done_before_the_result_is_written(listener, spawn, kind):
     server = spawn().ready()
     server.reading.clear()
     listener.send("s", "unblocks the reader")
@@ -171,7 +174,7 @@ def test_mail_read_by_the_tool_is_not_done_before_the_result_is_written(listener
     seq = listener.send("s", "read by the tool")
     eventually(lambda: listener.answers[seq])
     for number, name in enumerate(("envoy_read", "envoy_list")):
-        server.write({"id": f"call-{number}", "method": "tools/call", "params": {"name": name}})
+        server.write({"id": kind(10**6 + number), "method": "tools/call", "params": {"name": name}})
     eventually(lambda: len(listener.bodies("/v1/interests/s")) > 2)
     assert listener.answers[seq] == ["received"]
     server.reading.set()
@@ -193,3 +196,12 @@ def test_a_recreated_stream_is_read_from_its_start_though_a_frame_shows_it_first
     listener.before["answer"] = frame_first
     session.do(session.session.tenure.register_soon)
     session.wait_for("before the consumer")
+
+
+def test_a_warning_that_repeats_is_logged_once(listener, spawn):
+    server = spawn().ready()
+    seq = listener.send("s", "x")
+    for n in range(3):
+        listener.frame("s", seq, label=n + 100, Stream_Seq=0)
+    eventually(lambda: listener.answers[102])
+    assert server.log.read_text().count("passed over a relay frame") == 1

@@ -6,6 +6,7 @@ cannot follow a local hub to a new port, so each connection here is a new client
 
 import asyncio
 import logging
+import math
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -30,6 +31,8 @@ PING_SECONDS = 7
 """With two pings unanswered and one check after that, a frozen path is left within 28 s."""
 DIAL_SECONDS = 10
 LONGEST_PAUSE = 2.0
+RENEW_SECONDS = 60
+"""How often a refused seed is fetched again. Its `!command` may ask a person each time."""
 
 
 class Bus:
@@ -50,7 +53,7 @@ class Bus:
         self._discovered: list[str] = []
 
     async def run(self) -> NoReturn:
-        pause, failed = 0.0, None
+        pause, renew_at, failed = 0.0, -math.inf, None
         while True:
             began = anyio.current_time()
             try:
@@ -59,8 +62,9 @@ class Bus:
             except EnvoyError as error:
                 if str(error) != self.problem:
                     log.warning("%s", error)
-                    if "authorization violation" in str(error).lower():
-                        self._link.forget_credentials()
+                if "authorization violation" in str(error).lower() and began >= renew_at:
+                    self._link.forget_credentials()
+                    renew_at = began + RENEW_SECONDS
                 self.problem = str(error)
                 self.on_failed()
             lasted = anyio.current_time() - began > 2 * DIAL_SECONDS
