@@ -4,7 +4,7 @@ from pydantic import Field
 
 from envoy_channel.channel.tools.results import only
 from envoy_channel.channel.tools.tool import Arguments, tool
-from envoy_channel.delivery import cards, framing, layout
+from envoy_channel.delivery import cards, layout
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.session import Session
@@ -28,10 +28,10 @@ async def envoy_inbox(session: Session, _: Arguments) -> list[Json]:
     await session.link.deployment()
     return [
         {
-            "event_id": framing.defuse(envelope.get("event_id", "unknown")),
+            "event_id": envelope.get("event_id", "unknown"),
             "at": layout.moment(envelope.get("issued_at")),
-            "from": framing.defuse(cards.sender_name(envelope)),
-            "summary": framing.defuse(envelope.get("payload_summary", "unknown")[:400]),
+            "from": cards.sender_name(envelope),
+            "summary": envelope.get("payload_summary", "unknown")[:400],
         }
         for envelope in session.recent
     ]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from envoy_channel.delivery.framing import defuse
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.session import Session
@@ -50,7 +51,9 @@ class Tool(Generic[A]):
             text = f"{self.name} was not called: {'; '.join(problems)}. It takes {takes}."
             raise EnvoyError(text) from None
         result = await self.run(session, arguments)
-        return json.dumps(result, separators=(",", ":"), ensure_ascii=False)
+        text = json.dumps(result, separators=(",", ":"), ensure_ascii=False)
+        # A look-up passes on what others wrote, such as their titles.
+        return defuse(text) if self.read_only else text
 
     def listing(self) -> Json:
         schema = self.schema or self.arguments.model_json_schema(schema_generator=_Plain)
