@@ -16,7 +16,7 @@ TOOLS: tuple[Tool[Any], ...] = (
     roster.envoy_role_get,
     roster.envoy_whoami,
     roster.envoy_sessions,
-    slack.SLACK_POST,
+    slack.slack_post,
     reading.envoy_read,
     reading.envoy_status,
 )

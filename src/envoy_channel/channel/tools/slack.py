@@ -25,6 +25,3 @@ async def slack_post(session: Session, arguments: Reply) -> Json:
 
     await session.link.deployment()  # Refuses while Envoy is off.
     return await reply.post(session.profile.env, **arguments.model_dump())
-
-
-SLACK_POST = slack_post
