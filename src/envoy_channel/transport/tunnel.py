@@ -4,27 +4,32 @@ Plain HTTP never goes to a proxy, as it would see the token. In a tunnel it sees
 """
 
 import base64
+import contextlib
 import re
 import ssl
 import urllib.request
 from http.client import HTTPSConnection
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 _LOOPBACK = r"localhost|127(\.\d+){3}|::1"
 
 
-def connection(host: str, port: int, context: ssl.SSLContext) -> HTTPSConnection:
+def proxy_for(host: str, port: int) -> SplitResult | None:
     """Raises ValueError, without quoting the proxy's address, which may hold a password."""
-    named = urllib.request.getproxies().get("https")
+    named = urllib.request.getproxies_environment().get("https")
     if not named or re.fullmatch(_LOOPBACK, host) or urllib.request.proxy_bypass(f"{host}:{port}"):
-        return HTTPSConnection(host, port, context=context)
-    try:
+        return None
+    with contextlib.suppress(ValueError):
         proxy = urlsplit(named if "://" in named else f"http://{named}")
-        if proxy.scheme != "http" or not proxy.hostname:
-            raise ValueError
-        tunnel = HTTPSConnection(proxy.hostname, proxy.port or 80, context=context)
-    except ValueError:
-        raise ValueError("HTTPS_PROXY must be of the form http://host:port") from None
+        if proxy.scheme == "http" and proxy.hostname and proxy.port != 0:
+            return proxy
+    raise ValueError("HTTPS_PROXY must be of the form http://host:port")
+
+
+def connection(host: str, port: int, context: ssl.SSLContext) -> HTTPSConnection:
+    if not (proxy := proxy_for(host, port)):
+        return HTTPSConnection(host, port, context=context)
+    tunnel = HTTPSConnection(proxy.hostname or "", proxy.port or 80, context=context)
     headers = {}
     if proxy.username:
         login = unquote(f"{proxy.username}:{proxy.password or ''}")
