@@ -94,6 +94,20 @@ def test_claude_codes_own_commands_run_after_a_rewind_and_are_no_turn_to_rewind(
     assert [desk.heard(text) for text in ("GO!", '/clear"', "AFRESH", "LATE")] == [0, 0, 1, 0]
 
 
+def test_a_projects_hooks_run_only_once_the_person_trusts_it(desk):
+    ran, stranger = desk.sandbox.tmp / "ran", desk.sandbox.folder("stranger/deep")
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {ran}"}]}]}
+    for folder in (stranger, desk.project):
+        (folder / ".claude").mkdir()
+        (folder / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    for command in (["chat"], ["seat", "--role", "r", "--from", "human"]):
+        assert "or add --trust" in desk.cli(*command, cwd=stranger).stderr
+    assert not ran.exists()
+    for arguments, folder in ((["--trust"], stranger), ([], desk.project)):
+        desk.cli("chat", *arguments, cwd=folder, input="hi")
+        ran.unlink()
+
+
 def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):
     gate = Gate(desk.sandbox)
     desk.model.on("WAKE", Text("Woken."))

@@ -14,6 +14,7 @@ from envoy_channel.driver.task import Task
 from envoy_channel.driver.worktree import Change
 from support.driving import ALLOWING_HOOK, Gate, bash, write
 from support.model_standin import Text
+from support.sandbox import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -128,6 +129,16 @@ async def test_work_is_kept_whatever_the_task_did_to_its_worktree(desk):
     desk.git("checkout", result.branch)  # The kept worktree does not hold the branch.
     offered = {tool["name"] for tool in desk.claude.turns()[0].body["tools"]}
     assert "Bash" in offered and not offered & {"EnterWorktree", "AskUserQuestion"}
+
+
+async def test_a_sparse_checkout_keeps_new_files_and_nothing_outlives_the_task(desk):
+    (desk.sandbox.folder("project/hidden") / "file").touch()
+    desk.commit()
+    desk.git("sparse-checkout", "set", "other")
+    desk.model.on("GO!", write("outside/new"), bash("nohup sleep 300 >/dev/null 2>&1 &"))
+    result = await task(desk).run()
+    assert (result.changes, result.worktree) == ([Change("A", "outside/new")], None)
+    eventually(lambda: desk.children() == [])
 
 
 async def test_a_child_that_cannot_start_says_why_and_leaves_no_branch(desk):

@@ -67,6 +67,7 @@ def _common(*approvers: str) -> Callable[[Command], Command]:
             help="With no answer by then, the answer is no.",
         ),
         click.option("--issue", default=DEFAULT_ISSUE, metavar="KEY", help="Where asks are filed."),
+        click.option("--trust", is_flag=True, help="Run this project's hooks and MCP servers."),
     )
 
 

@@ -94,6 +94,8 @@ def session_arguments(
         "ask": SHELL_TOOLS if options.ask_for_shell else (),
         "deny": [*guard.DENY_RULES, *_INTERACTIVE, *(_LEAVES_WORKTREE if options.checkout else ())],
     }
+    # In Claude Code's own sandbox, a command would otherwise get past the ask rule.
+    sandbox = {"sandbox": {"autoAllowBashIfSandboxed": False}} if options.ask_for_shell else {}
     arguments = [
         *WIRE,
         *model_arguments(options),
@@ -101,7 +103,7 @@ def session_arguments(
         "--permission-prompt-tool=stdio",
         f"--permission-mode={'default' if options.ask_for_edits else 'acceptEdits'}",
         # Deny and ask rules hold even when one of the person's hooks allows the call.
-        f"--settings={json.dumps({'permissions': permissions})}",
+        f"--settings={json.dumps({'permissions': permissions, **sandbox})}",
         f"--{'resume' if resume else 'session-id'}={session_id}",
         f"--append-system-prompt={options.instructions}",
     ]

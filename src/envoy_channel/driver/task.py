@@ -212,6 +212,7 @@ class Task:
         stopped = self._answer is None
         await live.stop()
         await live.close()
+        await end_marked(self.id)  # Such as a server, whose folder is about to be removed.
         answer = self._answer or Answer("", "stopped")
         outcome = _OUTCOMES[answer.ending]
         reason = None if outcome == "pass" else answer.text

@@ -136,7 +136,8 @@ async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
     branch, tree = place.branch, place.worktree
     try:
         branch = await _return_to_branch(env, place)
-        await git(env, tree, "add", "--all")
+        # In a sparse checkout, git would refuse a new file outside the chosen folders.
+        await git(env, tree, "-c", "core.sparseCheckout=false", "add", "--all")
         status = (await git(env, tree, *_STATUS, "--ignored")).split("\0")[:-1]
         if any(line[0] not in "! " for line in status):
             names = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")

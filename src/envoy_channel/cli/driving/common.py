@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from envoy_channel.cli import output
+from envoy_channel.cli.driving import trust
 from envoy_channel.cli.driving.keyboard import Keyboard, asking
 from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
@@ -32,12 +33,15 @@ class Flags:
     approve: str
     approval_time: float
     issue: str
+    trust: bool
     max_cost: float | None = None
     max_time: float = 0.0
     as_json: bool = False
 
     def options(self) -> Options:
         permissions.check_rules(self.allow)
+        if not (self.trust or self.approve == "all"):  # Which runs the project's code anyway.
+            trust.require(os.environ, os.getcwd())
         return Options(
             model=self.model,
             effort=self.effort,
