@@ -167,7 +167,7 @@ class Courier:
             return Answer("No mail is waiting after all." if heard.is_wake_up else "")
         handover = self.receipts.expect(parcel, Route.HOOK, heard.prompt_id)
         undo = partial(self.receipts.lose, handover)
-        return Answer(PREFACE + _with_receipt(parcel), parcel.letters, undo)
+        return Answer(PREFACE + _with_receipt(parcel), parcel, undo)
 
     async def read(self, parcel: Parcel) -> None:
         """The model has asked for `parcel` through `envoy_read`."""

@@ -4,30 +4,27 @@ import asyncio
 import contextlib
 import json
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
 import anyio
 
 from envoy_channel import files
-from envoy_channel.claude import titles
+from envoy_channel.channel.routes.headline import headline
 from envoy_channel.claude.config import parse_object
 from envoy_channel.claude.hook_folder import HookFolder, HookInput
-from envoy_channel.delivery.letters import Letter
-from envoy_channel.protocol import subjects
-from envoy_channel.protocol.text import head
+from envoy_channel.delivery.letters import Parcel
 
 LONGEST_INPUT = 64 * 1024 * 1024
 _SECONDS = 10.0
-_LISTED = 3
 
 
 class Answer(NamedTuple):
     context: str = ""
     """For the model."""
-    letters: Sequence[Letter] = ()
-    """Listed for the person, who is not shown the context."""
+    parcel: Parcel | None = None
+    """Summed up for the person, who is not shown the context."""
     undo: Callable[[], None] = lambda: None
     """Called if the hook was gone before it could print the answer."""
 
@@ -75,19 +72,6 @@ def _output(event: str, answer: Answer) -> bytes:
     output: dict[str, object] = {
         "hookSpecificOutput": {"hookEventName": event, "additionalContext": answer.context}
     }
-    lines = [line for letter in answer.letters[:_LISTED] if (line := _headline(letter))]
-    if lines:
-        more = len(answer.letters) - _LISTED
-        output["systemMessage"] = "; ".join(lines) + (f"; and {more} more" if more > 0 else "")
+    if answer.parcel:
+        output["systemMessage"] = headline(answer.parcel)
     return json.dumps(output).encode() + b"\n"
-
-
-def _headline(letter: Letter) -> str | None:
-    envelope = letter.envelope
-    sender = envelope.get("sender", {}).get("title") or envelope.get("source", "")
-    name, summary = titles.clean(head(sender, 40)), envelope.get("payload_summary", "")
-    topic = envelope.get("topic", subjects.INBOXES)
-    # A service's summary says what it is about, and its topics are long.
-    if envelope.get("source") in ("agent", "human") and not topic.startswith(subjects.INBOXES):
-        name = name and f"{name} on {titles.clean(head(topic.removeprefix(subjects.ROOT), 60))}"
-    return name and f'mail from {name}: "{titles.clean(head(summary, 80)) or ""}"'
