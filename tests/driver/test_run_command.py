@@ -40,7 +40,7 @@ def test_a_task_ends_on_its_own_branch_and_the_checkout_is_untouched(desk):
 def test_mail_lands_in_the_running_turn_once_even_with_the_plugin_installed(desk):
     with_plugin = desk.sandbox.bin / "claude-with-plugin"
     with_plugin.write_text(
-        f'#!/bin/sh\ncase $1 in auth|--version) ;; *) set -- "$@" --plugin-dir={ROOT};; esac\n'
+        f'#!/bin/sh\ncase $1 in auth|--version) ;; *) set -- "$@" --plugin-dir="{ROOT}";; esac\n'
         'exec claude "$@"\n'
     )
     with_plugin.chmod(0o755)

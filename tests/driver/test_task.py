@@ -9,9 +9,10 @@ import pytest
 from envoy_channel.driver.errors import Crashed, DriverError
 from envoy_channel.driver.oneshot import one_shot
 from envoy_channel.driver.permissions import allow_all
+from envoy_channel.driver.process import Child
 from envoy_channel.driver.records import Message, Step
 from envoy_channel.driver.task import Task
-from envoy_channel.driver.worktree import Change
+from envoy_channel.driver.worktree import Change, git
 from support.driving import ALLOWING_HOOK, Gate, bash, write
 from support.model_standin import Text
 from support.sandbox import eventually
@@ -138,6 +139,24 @@ async def test_a_sparse_checkout_keeps_new_files_and_nothing_outlives_the_task(d
     desk.model.on("GO!", write("outside/new"), bash("nohup sleep 300 >/dev/null 2>&1 &"))
     result = await task(desk).run()
     assert (result.changes, result.worktree) == ([Change("A", "outside/new")], None)
+    eventually(lambda: desk.children() == [])
+
+
+@pytest.mark.parametrize("program", ["git", "claude"])
+async def test_a_cancel_in_the_moment_of_a_programs_start_ends_all_that_it_began(desk, program):
+    gate, env, folder = Gate(desk.sandbox), desk.sandbox.environment(), str(desk.project)
+    script = f"({gate.call.input['command']}); :"
+    starting = asyncio.create_task(
+        git(env, folder, "-c", f"alias.hang=!{script}", "hang")
+        if program == "git"
+        else Child.start(["/bin/sh", "-c", script], folder, env, mark="test")
+    )
+    while not desk.children():
+        await asyncio.sleep(0)
+    gate.wait()  # This holds up the loop, as an import does, before the pipes are connected.
+    starting.cancel()
+    done, _ = await asyncio.wait([starting], timeout=20)
+    assert done and starting.cancelled()
     eventually(lambda: desk.children() == [])
 
 

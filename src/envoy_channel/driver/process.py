@@ -7,17 +7,16 @@ Ctrl-C would reach it before we could stop it cleanly, and with all of our envir
 import asyncio
 import contextlib
 import json
-import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from subprocess import DEVNULL, PIPE
 from typing import Any, Self, cast
 
+from envoy_channel.driver import spawning
 from envoy_channel.driver.errors import Crashed, NotReady
 from envoy_channel.protocol.text import head, one_line
 
 LINE_LIMIT = 32 * 2**20
-EXIT_SECONDS = 3.0
 DRAIN_SECONDS = 0.5
 MARK = "CLAUDE_ENVOY_MARK"
 """The local hub sheds `CLAUDE*` variables, so one that a command started is never swept up."""
@@ -43,16 +42,20 @@ class Child(asyncio.SubprocessProtocol):
         cls, argv: Sequence[str], folder: str, env: Mapping[str, str], mark: str
     ) -> Self:
         """`mark` goes into the environment, to find what a crash leaves behind."""
-        child = cls(mark)
+        start = cls(mark)._start(argv, folder, env)
+        return await spawning.started(start, lambda child: child.end(at_once=True))
+
+    async def _start(self, argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Self:
+        marked = {**env, MARK: self._mark}
         try:
-            child._transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: child, *argv, cwd=folder, env={**env, MARK: mark}, start_new_session=True
+            self._transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self, *argv, cwd=folder, env=marked, start_new_session=True
             )
         except OSError as error:
             raise NotReady(f"{argv[0]} could not be run in {folder}: {error.strerror}") from error
         try:
-            child._watchdog = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _WATCHDOG, str(child._transport.get_pid())),
+            self._watchdog = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _WATCHDOG, str(self._transport.get_pid())),
                 stdin=PIPE,
                 stdout=DEVNULL,
                 stderr=DEVNULL,
@@ -60,9 +63,9 @@ class Child(asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
         except BaseException:
-            await child.end(at_once=True)
+            await self.end(at_once=True)
             raise
-        return child
+        return self
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != 1:
@@ -128,10 +131,9 @@ class Child(asyncio.SubprocessProtocol):
         self.close_input()
         for number in (None, signal.SIGTERM, signal.SIGKILL)[at_once:]:
             if number and not self._exited.is_set():
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._transport.get_pid(), number)
+                spawning.signal_group(self._transport.get_pid(), number)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._exited.wait(), EXIT_SECONDS)
+                await asyncio.wait_for(self._exited.wait(), spawning.EXIT_SECONDS)
         if self._watchdog:
             await self._watchdog.communicate(b"\n")
         if self._transport.get_returncode() != 0:

@@ -5,17 +5,15 @@ identifies the person.
 """
 
 import asyncio
-import contextlib
 import json
 import os
 import shutil
-import signal
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from subprocess import DEVNULL, PIPE
 
 from envoy_channel import files
+from envoy_channel.driver import spawning
 from envoy_channel.driver.errors import NotReady
 
 OVERRIDE = "ENVOY_CLAUDE_BIN"
@@ -113,16 +111,7 @@ async def check(env: Mapping[str, str], folder: str | None = None) -> Readiness:
 
 async def _output(argv: list[str], env: Mapping[str, str], folder: str | None) -> str:
     """What it prints, whatever its exit status: signed out, `auth status` exits 1."""
-    process = await asyncio.create_subprocess_exec(
-        *argv, env=env, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, process_group=0
-    )
-    try:
-        return (await process.communicate())[0].decode(errors="replace")
-    except asyncio.CancelledError:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS, for a zombie.
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
-        raise
+    return (await spawning.run(argv, env, folder)).stdout.decode(errors="replace")
 
 
 class ReadinessCache:

@@ -1,15 +1,13 @@
 """A task's own branch and worktree. The person's checkout and settings are never changed."""
 
 import asyncio
-import contextlib
 import os
 import re
-import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
-from subprocess import DEVNULL, PIPE
 
 from envoy_channel import files
+from envoy_channel.driver import spawning
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import own_environment
 from envoy_channel.protocol.text import head, one_line
@@ -60,27 +58,14 @@ class Kept:
 
 
 async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = "") -> str:
+    argv = ("git", "-C", folder, *_NO_HOOKS, *arguments)
     try:
-        process = await asyncio.create_subprocess_exec(
-            *("git", "-C", folder, *_NO_HOOKS, *arguments),
-            env=own_environment(env),
-            stdin=PIPE if text else DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE,
-            start_new_session=True,  # Out of a Ctrl-C's reach.
-        )
+        done = await spawning.run(argv, own_environment(env), text=text)
     except FileNotFoundError:
         raise DriverError("git was not found: a task needs it for its branch") from None
-    try:
-        out, err = await process.communicate(text.encode(errors="replace") or None)
-    except asyncio.CancelledError:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGTERM)  # Git then removes its locks.
-        await process.wait()
-        raise
-    if process.returncode:
-        raise GitFailed(head(one_line(err.decode(errors="replace")), 400) or "git failed")
-    return os.fsdecode(out)
+    if done.returncode:
+        raise GitFailed(head(one_line(done.stderr.decode(errors="replace")), 400) or "git failed")
+    return os.fsdecode(done.stdout)
 
 
 async def _succeeds(env: Mapping[str, str], folder: str, *arguments: str) -> bool:
