@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -120,8 +121,9 @@ class ClaudeHost:
 
     async def _poll_while_claude_lives(self, stdout: Stdout) -> None:
         claude, courier, changed = self._identity.claude, self._courier, self._changed
+        session = self._session
         if courier:
-            self._session.mailbox.on_change = changed.set
+            session.mailbox.on_change = changed.set
         asyncio.get_running_loop().add_signal_handler(signal.SIGURG, changed.set)
         with contextlib.suppress(OSError):  # The poll finds the same, a little later.
             self._identity.folder.ask_for_signals()
@@ -130,8 +132,9 @@ class ClaudeHost:
             changed.clear()
             await self._follow(self._identity.refresh())
             if courier:
+                courier.outage.see(None if session.off else session.problem, time.monotonic())
                 await courier.step(stdout)
-            self._session.set_presence(self._presence())
+            session.set_presence(self._presence())
             await wait_at_most(changed, self._pause())
 
     def _pause(self) -> float:
@@ -164,7 +167,10 @@ class ClaudeHost:
         ours = not heard.agent_id and self._identity.hear(heard)
         await self._follow([*news, heard] if ours else news)
         self._changed.set()
-        return await self._courier.answer(heard) if ours else hook_door.Answer()
+        if not ours:
+            return hook_door.Answer()
+        answer = await self._courier.answer(heard)
+        return answer._replace(warning=self._courier.outage.tell())
 
     async def _tidy(self) -> None:
         if not self._identity.pinned:

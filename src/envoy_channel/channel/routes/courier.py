@@ -18,6 +18,7 @@ import anyio
 
 from envoy_channel.channel.routes import trusted
 from envoy_channel.channel.routes.hook_door import Answer
+from envoy_channel.channel.routes.outage import Outage
 from envoy_channel.channel.routes.receipts import Receipts, Route
 from envoy_channel.channel.routes.waker import Backoff, Waker
 from envoy_channel.channel.stdio import Stdout
@@ -61,6 +62,7 @@ class Courier:
         self._backoff = Backoff()
         self._waker = Waker(env, identity, self._backoff)
         self.receipts = Receipts(env, identity, mailbox, self._backoff)
+        self.outage = Outage()
         self._arguments = identity.launch.arguments or Arguments()
         self._began = self._settings_at = time.time()
         self._calling_hooks = False
@@ -141,9 +143,8 @@ class Courier:
             starting = not self._identity.has_hooks and now - self._began < HOOKS_SECONDS
             wanted = waking and not starting and not self._blocked()
         allowed = not self._refusal
-        self._call_hooks(
-            allowed and bool(has_mail or self._waker.ringing or self._testing_channel())
-        )
+        news = has_mail or self._waker.ringing or self._testing_channel() or self.outage.untold
+        self._call_hooks(allowed and bool(news))
         self._waker.step(now, wanted=wanted and allowed)
 
     async def answer(self, heard: HookInput) -> Answer:
