@@ -18,6 +18,7 @@ _META = {
     "in_reply_to": "in_reply_to",
     "source_session": "from_session",
 }
+_TOPIC_LENGTH = 512
 _PLAIN_ID = re.compile(r"[\w./=-]{1,256}", re.ASCII)
 _UUID_END = r"(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NAMED_SESSION = re.compile(
@@ -95,12 +96,15 @@ def _fields(reading: Reading, event: Event | None, subject: str, reader: str) ->
 
 def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
     fields: Json = {}
-    topic = envelope.get("topic", "")
-    # The topic is an earlier id's inbox when mail has followed the session through /clear.
-    if topic == subjects.inbox(reader) or (
-        topic.startswith(subjects.INBOXES) and subject == subjects.inbox(reader)
-    ):
+    # A forward comes on the inbox, and keeps its own topic.
+    forwarded = subject == subjects.inbox(reader)
+    topic = envelope.get("topic", "")[:_TOPIC_LENGTH] if forwarded else subject
+    if forwarded and topic.startswith(subjects.INBOXES):  # After /clear, an earlier id's.
         fields["to"] = f"you ({reader})"
+    elif forwarded and subjects.is_role(topic):
+        fields["to"] = f"you (role {topic.removeprefix(subjects.ROLES)})"
+    elif topic:  # Only the channel has a tag to say this in.
+        fields["topic"] = topic
     fields["from"] = sender_name(envelope)
     if (sender := envelope.get("sender")) and (title := sender.get("title")):
         fields["from"] += f" ({layout.head(title)})"

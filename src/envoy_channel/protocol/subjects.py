@@ -31,6 +31,11 @@ class BadSubject(EnvoyError):
     """A subject, pattern or name that NATS cannot carry."""
 
 
+def rooted(topic: str) -> str:
+    """Every topic starts with the same word, so whoever types one may leave it out."""
+    return ROOT + topic.removeprefix(ROOT)
+
+
 def inbox(session_id: str) -> str:
     return INBOXES + session_id
 

@@ -36,8 +36,11 @@ class Topics:
         return iter(self._state.follows)
 
     def is_others_mail(self, topic: str) -> bool:
-        """On the local hub no session hears another's inbox, not even live."""
-        return self._link.local and subjects.overlap(topic, subjects.INBOXES + ">")
+        """On the local hub no session hears another's mail, not even live."""
+        families = (subjects.INBOXES, subjects.RELAYS)
+        return topic.startswith(subjects.RELAYS) or (
+            self._link.local and any(subjects.overlap(topic, family + ">") for family in families)
+        )
 
     async def restore(self) -> None:
         """Subscribe to the inbox, and to what the state file remembers."""
@@ -133,5 +136,5 @@ class Topics:
 
     async def _unsubscribe(self, topics: list[str]) -> None:
         for topic in topics:
-            if topic not in self._state.follows:
+            if topic not in self._state.follows and not self.is_others_mail(topic):
                 await self._bus.unsubscribe(topic)

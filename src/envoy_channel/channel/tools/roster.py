@@ -67,7 +67,9 @@ async def envoy_sessions(session: Session, arguments: Sessions) -> list[Json]:
         lambda it: it.sessions(dir=arguments.dir, title=arguments.title, include=include)
     )
     return [
-        {"topics": [], "state": "live"} | only(row, _SESSION)
+        {"topics": [], "state": "live"}
+        | only(row, _SESSION)
+        | ({"you": True} if row.get("session_id") == session.id else {})
         for row in rows
         if isinstance(row, dict)
         and (not arguments.machine or arguments.machine in (row.get("host"), row.get("machine_id")))

@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from envoy_channel.channel.tools.tool import Arguments, tool
+from envoy_channel.errors import EnvoyError
+from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.listener import ListenerError
 from envoy_channel.protocol.text import counted
 from envoy_channel.session.session import Session
 
@@ -49,7 +52,13 @@ async def envoy_send(session: Session, arguments: Send) -> Json:
     """
     target = arguments.session_id
     fields = arguments.model_dump(exclude={"session_id", "message"})
-    answer = await session.send(target, arguments.message, **fields)
+    try:
+        answer = await session.send(target, arguments.message, **fields)
+    except ListenerError as error:
+        if error.status != 404 or error.uncertain:
+            raise
+        advice = "session_id takes an id, not a title or a role: envoy_sessions lists them"
+        raise EnvoyError(f"{error}; {advice}") from error
     event_id, recipient = answer.get("event_id"), answer.get("recipient") or target
     if answer.get("duplicate"):
         line = f"sent to {recipient} already: it is stored once, and is delivered once"
@@ -73,7 +82,8 @@ async def envoy_publish(session: Session, arguments: Publish) -> Json:
     Success means accepted, not read.
     """
     fields = arguments.model_dump(exclude={"topic", "message"})
-    answer = dict(await session.publish(arguments.topic, arguments.message, **fields))
+    topic = subjects.rooted(arguments.topic)
+    answer = dict(await session.publish(topic, arguments.message, **fields))
     extras = {name: answer.pop(key) for key, name in _EXTRAS.items() if key in answer}
     line = f"published {answer.get('event_id')}"
     if holder := extras.get("holder"):

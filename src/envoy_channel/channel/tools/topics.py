@@ -32,7 +32,7 @@ async def envoy_subscribe(session: Session, arguments: Subscribe) -> Json:
 
     A role is not followed: claim it with envoy_role_set.
     """
-    topics = subjects.expand(arguments.topics)
+    topics = subjects.expand(map(subjects.rooted, arguments.topics))
     tenure = await session.receiving()
     result = interest(await tenure.topics.follow(topics))
     ours = [warning for topic in topics if (warning := _warning(topic, tenure))]
@@ -44,7 +44,7 @@ async def envoy_subscribe(session: Session, arguments: Subscribe) -> Json:
 @tool(Unsubscribe)
 async def envoy_unsubscribe(session: Session, arguments: Unsubscribe) -> Json:
     """Stop following topics. Mail to your own inbox and to your role still arrives."""
-    topics = subjects.expand(arguments.topics or ())
+    topics = subjects.expand(map(subjects.rooted, arguments.topics or ()))
     tenure = await session.started()
     if tenure is None:
         return {"removed": []}
