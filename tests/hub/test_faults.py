@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -51,6 +52,18 @@ def test_positions_follows_roles_and_receipts_outlive_a_restart(hub):
     assert ok(hub.get("/v1/roles/reviewer"))["holder"] == receiver.id
     ok(hub.post(f"/v1/sessions/{receiver.id}/report", {"taken": [sent["held"]]}))
     assert hub.receipt(sent["held"])["state"] == "delivered"
+
+
+def test_mail_for_a_role_whose_holder_was_killed_waits_for_the_next_even_after_a_restart(hub):
+    holder = hub.receiver()
+    ok(hub.post("/v1/roles/set", {"session_id": holder.id, "role": "reviewer"}))
+    holder.vanish()
+    hub.kill()
+    body = {"topic": "notifications.role.reviewer", "message": "please review"}
+    assert hub.post("/v1/messages/publish", body).status_code == 202
+    successor = hub.receiver()
+    ok(hub.post("/v1/roles/set", {"session_id": successor.id, "role": "reviewer"}))
+    assert successor.settled() == ["please review"]
 
 
 def test_a_new_listener_relays_without_waiting_for_a_heartbeat(hub):
@@ -122,16 +135,43 @@ def test_a_failed_write_is_refused_and_the_hub_recovers_with_what_was_stored(hub
     assert hub.receiver(receiver.id).settled() == list("abcdf")
 
 
-def test_a_full_store_refuses_mail_and_delivered_mail_makes_way(sandbox):
-    hub = Hub(sandbox, {"ENVOY_HUB_STORE_BYTES": 1_000_000})
-    away, receiver = hub.register("away")["session_id"], hub.receiver()
-    hub.send(away, "waits")
-    body = {"target_session": receiver.id, "message": "big", "payload": "x" * 300_000}
-    answers = [hub.post("/v1/messages/send", body) for _ in range(4)]
-    assert [answer.status_code for answer in answers] == [200, 200, 200, 503]
-    assert "its stream is full" in answers[-1].json()["error"]
-    eventually(lambda: hub.post("/v1/messages/send", body).status_code == 200, timeout=10)
-    assert hub.receiver(away).settled() == ["waits"]
+@pytest.mark.parametrize("stream", [STREAM, "KV_envoy_hub"])
+def test_damaged_files_cost_only_the_records_that_were_hit(hub, sandbox, stream):
+    receiver = hub.receiver()
+    receiver.vanish()
+    for text in ("first", "hit", "last"):
+        hub.send(receiver.id, text)
+    hub.stop()
+    block = sandbox.state / "hub" / "jetstream" / "$G" / "streams" / stream / "msgs" / "1.blk"
+    block.write_bytes(block.read_bytes().replace(b'"hit"', b"\0" * 5).replace(b'"dir"', b"\0" * 5))
+    hub.start()
+    register = {"session_id": receiver.id, "self_subscribed": True}
+    eventually(lambda: hub.post("/v1/interests/subscribe", register).status_code == 200)
+    send = {"target_session": receiver.id, "message": "new"}
+    eventually(lambda: hub.post("/v1/messages/send", send).status_code == 200)
+    texts = hub.receiver(receiver.id).settled()
+    assert [text for text in texts if text != "hit"] == ["first", "last", "new"]
+
+
+def test_a_broker_that_lost_its_last_message_does_not_swallow_the_next(hub, sandbox):
+    """The send is waiting when the broker returns, so it is stored before the hub has looked."""
+    folder = sandbox.state / "hub" / "jetstream" / "$G" / "streams" / STREAM / "msgs"
+    receiver, before = hub.receiver(), hub.status
+    receiver.settled()
+    size = (folder / "1.blk").stat().st_size
+    hub.receipt(hub.send(receiver.id, "lost by the disk")["event_id"], wait=20)
+    keeper, broker = psutil.Process(before["keeper_pid"]), psutil.Process(before["broker_pid"])
+    with ThreadPoolExecutor() as pool:
+        keeper.suspend()
+        broker.kill()
+        eventually(lambda: broker.status() == psutil.STATUS_ZOMBIE)
+        os.truncate(folder / "1.blk", size)
+        send = {"target_session": receiver.id, "message": "next"}
+        sent = pool.submit(eventually, lambda: hub.post("/v1/messages/send", send).is_success)
+        time.sleep(0.2)
+        keeper.resume()
+        sent.result()
+    receiver.wait_for("next")
 
 
 def test_delivery_goes_on_after_every_process_was_stopped_and_continued(hub):

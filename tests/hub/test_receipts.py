@@ -35,10 +35,13 @@ def test_only_direct_mail_has_a_receipt(hub):
 def test_held_mail_stays_stored_and_pending_until_it_is_reported_taken(hub):
     receiver = hub.receiver(answers=("received", "held", "done"))
     event_id = hub.send(receiver.id, "held")["event_id"]
-    eventually(lambda: hub.sessions()[receiver.id]["pending"] == 0)
-    report(hub, receiver.id, presence={"held": 1})
+    receiver.wait_for("held")
+    receiver.answers = ("done",)
+    hub.receipt(hub.send(receiver.id, "marker after it")["event_id"], wait=20)
+    assert hub.sessions()[receiver.id]["pending"] == 1  # Also if it is killed before any report.
+    report(hub, receiver.id, presence={"held": 3})
     report(hub, hub.receiver().id, taken=[event_id])
-    assert hub.sessions()[receiver.id]["pending"] == 1
+    assert hub.sessions()[receiver.id]["pending"] == 3
     assert hub.receipt(event_id)["state"] == "stored"
     receiver.register(new_epoch=True)
     assert receiver.settled() == ["held"]

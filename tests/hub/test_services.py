@@ -2,12 +2,15 @@
 
 import asyncio
 import os
+import stat
+from dataclasses import replace
 
 import pytest
 
+from envoy_channel.hub import sweeper
 from envoy_channel.hub.access import Access
 from envoy_channel.hub.core import Hub
-from envoy_channel.hub.local.watch import guard_disk
+from envoy_channel.hub.local import disk
 from envoy_channel.hub.services import Refusal, Site
 from envoy_channel.hub.store.bus import Bus
 from support.broker import Broker
@@ -17,7 +20,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 async def hub(sandbox):
-    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.tmp}" }}')
+    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.data}" }}')
     site = Site(url="", data_dir=str(sandbox.data), local=True, serves_asks=False, env={})
     hub = Hub(site, Access((), ()), Bus([broker.url]))
     async with hub.running():
@@ -66,8 +69,58 @@ async def test_expired_mail_stays_listed_after_its_body_is_gone(hub):
     assert await hub.recent_mail(1) == [second]
 
 
+async def test_mail_is_answered_only_once_it_is_on_the_disk(hub, monkeypatch):
+    disk.guard(hub)
+    synced, fsync = [], os.fsync
+
+    def watched(descriptor):
+        synced.append(stat.S_ISREG(os.fstat(descriptor).st_mode) and os.pread(descriptor, 10**6, 0))
+        fsync(descriptor)
+
+    async def check(number):
+        event_id = (await send(hub, str(number)))["event_id"].encode()
+        assert any(event_id in content for content in synced if content)
+
+    monkeypatch.setattr(os, "fsync", watched)
+    await asyncio.gather(*map(check, range(50)))
+    await check(50)
+    assert len(synced) < 40
+
+
+async def test_a_long_scan_agrees_with_reading_one_by_one(hub):
+    mail, inbox = hub.store.mail, "notifications.agent.a"
+    await asyncio.gather(*(send(hub, "é" * number) for number in range(1, 121)))
+    for seq in (3, 50, 51):
+        await mail.delete(seq)
+    wanted = [message for seq in range(2, 111) if (message := await mail.get(seq))]
+    assert await mail.scan(">", 1, 110, bodies=True) == wanted
+    assert await mail.scan(inbox, 1, 110) == [message._replace(data=b"") for message in wanted]
+
+
+async def test_the_oldest_stopped_sessions_without_mail_make_way_for_new_ones(hub, monkeypatch):
+    monkeypatch.setattr(sweeper, "MANY_SESSIONS", 4)
+    monkeypatch.setattr(sweeper, "KEPT_SESSIONS", 3)
+    await send(hub, "waits")
+    await hub.directory.deregister("a", "")
+    for name in "bcde":
+        await hub.directory.register({"session_id": name, "self_subscribed": True})
+        if name != "b":
+            await hub.directory.deregister(name, "")
+    await hub.sweeper.sweep()
+    assert sorted(hub.registry.records) == ["a", "b", "e"]
+
+
+async def test_a_follower_in_the_middle_of_a_clear_gets_an_ad_hoc_topic(hub):
+    topic = "notifications.team.core"
+    await hub.directory.register({"session_id": "a", "topics": [topic]})
+    await hub.registry.update("a", lambda old: replace(old, successor="b", relayed=True))
+    await hub.post.publish({"topic": topic, "message": "meanwhile"}, "session")
+    await hub.store.feed.sync()
+    assert len(hub.tracker.backlog.of("a")) == 1
+
+
 async def test_mail_stops_short_of_a_full_disk_while_sessions_can_still_register(hub, monkeypatch):
-    guard_disk(hub)
+    disk.guard(hub)
     await send(hub, "fits")
     one_megabyte_free = os.statvfs_result((4096, 4096, 10**7, 256, 256, 0, 0, 0, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: one_megabyte_free)

@@ -129,7 +129,7 @@ class Api:
         about = {"hub": ADDITIONS, "release": __version__, "idempotency_keys": True}
         try:
             async with asyncio.timeout(2):
-                crowded = await self._hub.expiry.is_crowded()
+                crowded = await self._hub.sweeper.is_crowded()
         except (EnvoyError, TimeoutError) as error:
             cause = str(error) or "envoy: the message bus did not answer"
             return JSONResponse({"status": "unhealthy", "error": cause, **about}, 503)
@@ -137,8 +137,10 @@ class Api:
             self._hub.store.mail.check_room(0)
         except Refusal:
             crowded = True
-        if crowded:
-            return JSONResponse({"status": "degraded", "error": "room is running out", **about})
+        stuck = [stream.name for stream in self._hub.store.streams if stream.stuck]
+        if crowded or stuck:
+            cause = f"{stuck[0]} takes no writes" if stuck else "room is running out"
+            return JSONResponse({"status": "degraded", "error": cause, **about})
         return JSONResponse({"status": "healthy", **about})
 
     def _guard(self, run: Endpoint) -> Callable[[Request], Awaitable[Response]]:

@@ -1,6 +1,7 @@
 """An index of the inbox messages that are not settled. Their bodies stay in the stream."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Waiting(NamedTuple):
     stored_at: int
     event_id: str | None
     """Only direct mail has one here; the rest are topic events forwarded to the inbox."""
+    size: int
 
 
 class Backlog:
@@ -25,6 +27,8 @@ class Backlog:
     def __init__(self, feed: Feed, position: Callable[[str], Position]) -> None:
         self.inboxes: dict[str, dict[int, Waiting]] = {}
         self.by_event: dict[str, list[Waiting]] = {}
+        self.sizes: Counter[str] = Counter()
+        """The bytes that wait in each inbox."""
         self._feed = feed
         self._position = position
         self._loaded: set[str] = set()
@@ -42,11 +46,11 @@ class Backlog:
         while not self._all_loaded and recipient not in self._loaded:
             loaded, floor = self._loaded, self._position(recipient).floor
             inbox = subjects.inbox(recipient)
-            found = await self._feed.stream.scan(inbox, floor, self._fed_from, _waiting)
+            found = await self._feed.stream.scan(inbox, floor, self._fed_from)
             if loaded is self._loaded and recipient not in loaded:
                 loaded.add(recipient)
-                for waiting in found:
-                    self._add(waiting)
+                for message in found:
+                    self._add(message)
                 if found and recipient in self.inboxes:
                     self.inboxes[recipient] = dict(sorted(self.inboxes[recipient].items()))
 
@@ -54,19 +58,22 @@ class Backlog:
         async with self._loading:
             while not self._all_loaded:
                 loaded = self._loaded
-                await each(self.load, await self.recipients(), width=16)
+                await each(self.load, list(await self.stored()), width=16)
                 self._all_loaded = loaded is self._loaded
 
-    async def recipients(self) -> list[str]:
-        """Everyone with a message in the stream, settled or not."""
+    async def stored(self) -> dict[str, int]:
+        """How many messages each recipient has in the stream, settled or not."""
         inboxes = await self._feed.stream.subjects(subjects.INBOXES + ">")
-        return [inbox.removeprefix(subjects.INBOXES) for inbox in inboxes]
+        return {inbox.removeprefix(subjects.INBOXES): count for inbox, count in inboxes.items()}
 
     def remove(self, recipient: str, seq: int) -> Waiting | None:
         waiting = self.of(recipient).pop(seq, None)
-        if waiting and not self.inboxes[recipient]:
-            del self.inboxes[recipient]
-        if waiting and waiting.event_id:
+        if not waiting:
+            return None
+        self.sizes[recipient] -= waiting.size
+        if not self.inboxes[recipient]:
+            del self.inboxes[recipient], self.sizes[recipient]
+        if waiting.event_id:
             self.by_event[waiting.event_id].remove(waiting)
             if not self.by_event[waiting.event_id]:
                 del self.by_event[waiting.event_id]
@@ -74,20 +81,21 @@ class Backlog:
 
     def _hear(self, message: Message) -> None:
         if message.subject.startswith(subjects.INBOXES):
-            self._add(_waiting(message))
+            self._add(message)
 
-    def _add(self, waiting: Waiting) -> None:
-        if not self._position(waiting.recipient).is_settled(waiting.seq):
-            self.inboxes.setdefault(waiting.recipient, {})[waiting.seq] = waiting
+    def _add(self, message: Message) -> None:
+        recipient = message.subject.removeprefix(subjects.INBOXES)
+        if not self._position(recipient).is_settled(message.seq):
+            waiting = Waiting(
+                message.seq, recipient, message.stored_at, message.event_id, message.size
+            )
+            self.inboxes.setdefault(recipient, {})[waiting.seq] = waiting
+            self.sizes[recipient] += waiting.size
             if waiting.event_id:
                 self.by_event.setdefault(waiting.event_id, []).append(waiting)
 
     def _clear(self) -> None:
         self.inboxes, self.by_event, self._loaded = {}, {}, set()
+        self.sizes.clear()
         self._fed_from = self._feed.seq
         self._all_loaded = not self._fed_from
-
-
-def _waiting(message: Message) -> Waiting:
-    recipient = message.subject.removeprefix(subjects.INBOXES)
-    return Waiting(message.seq, recipient, message.stored_at, message.event_id)

@@ -26,6 +26,7 @@ from envoy_channel.hub.sessions import Sessions
 from envoy_channel.hub.store.bus import Bus
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.strays import Strays
+from envoy_channel.hub.sweeper import Sweeper
 from envoy_channel.hub.tasks import Changes, persist, wait_set
 from envoy_channel.hub.tracker import Tracker
 from envoy_channel.hub.writer import Writer
@@ -57,10 +58,11 @@ class Hub:
         self.roles = roles = Roles(store.state, registry, changes)
         self.directory = Sessions(store, registry, tracker, roles, peers, limits)
         self.receipts = Receipts(store, tracker)
-        writer = Writer(store.mail, self.counts)
+        self._writer = writer = Writer(store.feed, tracker.backlog, limits, self.counts)
         self.forwards = Forwards(store.feed, writer, registry, roles, tracker, limits)
         self.post = Post(store.mail, writer, self.forwards, registry, roles, limits)
-        self.expiry = Expiry(store, registry, tracker, self.receipts, roles, self.post, limits)
+        self.expiry = Expiry(store, registry, tracker, self.receipts, writer)
+        self.sweeper = Sweeper(store, registry, tracker, self.expiry, roles, limits)
         self._strays = Strays(store, registry, writer, self.forwards, peers)
         self._swept_at = 0
         registry.on_change.append(lambda _: changes.announce())
@@ -135,14 +137,14 @@ class Hub:
     async def _do_chores(self) -> None:
         shortest = min(self.limits.mail_seconds, self.limits.event_seconds)
         await asyncio.sleep(min(1, shortest / 8))
-        await wait_set(self.store.mail.refused, min(CHORE_SECONDS, shortest / 8))
+        await wait_set(self._writer.refused, min(CHORE_SECONDS, shortest / 8))
         started = now_ms()
         self.registry.leases.tick(started)
         due = abs(started - self._swept_at) > min(SWEEP_SECONDS, shortest / 4) * 1000
-        if self.peers.first and (due or await self.expiry.is_crowded()):
-            await self.expiry.sweep()
+        if self.peers.first and (due or await self.sweeper.is_needed()):
+            await self.sweeper.sweep()
         elif due:
-            await self.expiry.follow_sweep()
+            await self.sweeper.follow_sweep()
         if due:
             self._swept_at = started
             live = await self.registry.live(self.registry.records.values())

@@ -63,7 +63,7 @@ class Forwards:
         forward: Envelope = {**envelope, "dedupe_key": ROLE_FORWARD + key}
         for _ in range(attempts):
             try:
-                holder = await self._roles.holder(role)
+                holder = await self._roles.holder(role, surely_running=keep)
             except Vacant as vacancy:
                 if not keep:
                     raise
@@ -91,10 +91,16 @@ class Forwards:
     def followers(self, envelope: Envelope) -> list[Record]:
         """Those who are running or stopped not long ago, the sender left out."""
         registry = self._registry
-        oldest = now_ms() - self._limits.event_seconds * 1000
+        now = now_ms()
+
+        def counts(record: Record) -> bool:
+            if record.successor in registry.records:  # Its heir follows for itself.
+                return False
+            recent = now - record.last_seen < self._limits.event_seconds * 1000
+            return recent or (record.registered and registry.leases.holds(record.last_seen, now))
+
         names = registry.followers.of(envelope["topic"]).keys() - {envelope.get("source_session")}
-        records = map(registry.records.__getitem__, names)
-        return [record for record in records if record.last_seen > oldest and not record.successor]
+        return list(filter(counts, map(registry.records.__getitem__, names)))
 
     async def to_followers(self, envelope: Envelope) -> None:
         """The stream does not keep this topic, so each follower gets a copy in its inbox."""
@@ -126,7 +132,7 @@ class Forwards:
         now = now_ms()
         stored = await self._writer.store(subjects.inbox(_shelf(role)), {**forward, "kept_at": now})
         with contextlib.suppress(Refusal):  # Someone may have claimed the role meanwhile.
-            await self._hand_over(role, await self._roles.holder(role))
+            await self._hand_over(role, await self._roles.holder(role, surely_running=True))
         until = now + self._limits.mail_seconds * 1000
         return Forwarded(stored, {"kept": True, "kept_reason": reason, "kept_until": until})
 
@@ -141,20 +147,23 @@ class Forwards:
             if message and seq in tracker.backlog.of(shelf):
                 envelope = read(message.data).envelope
                 envelope["topic"] = subjects.role(role)
-                if not await self._forward(holder, envelope):
+                if not await self._forward(holder, envelope, moved=True):
                     break
             tracker.position(shelf).hand_out(seq)
             tracker.drop(shelf, seq)
         if kept:
             await tracker.save()
 
-    async def _forward(self, record: Record, envelope: Envelope) -> Stored | None:
+    async def _forward(
+        self, record: Record, envelope: Envelope, *, moved: bool = False
+    ) -> Stored | None:
         """None if the session, which has no relay to fall back on, sent no receipt."""
         confirmation = (envelope.get("dedupe_key", ""), record.id)
         if confirmation in self._confirmed:
             return Stored(0, duplicate=True)
         receipt = asyncio.Event()
-        stored = await self._writer.store(subjects.inbox(record.id), envelope, receipt)
+        inbox = subjects.inbox(record.id)
+        stored = await self._writer.store(inbox, envelope, receipt, makes_room=moved)
         if record.relayed:
             return stored
         try:

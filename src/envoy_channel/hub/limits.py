@@ -25,6 +25,14 @@ RECEIPT_WAIT_SECONDS = 30
 LEASE_MS = 5 * MINUTE_MS
 BURST_SECONDS = 10
 
+# Shares of the store. Past the first, what nobody waits for is deleted early. Topic events stop
+# at the second, as does mail to an inbox that hoards, so no flood shuts other mail out. What is
+# left past the third is for the hub, which must write in order to make room.
+CROWDED = 0.75
+EVENT_SHARE = 0.85
+MAIL_SHARE = 0.95
+HOARD = 0.25
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -20,8 +20,8 @@ BATCH = 64
 # Past these, a queued message is read from the stream again when its turn comes.
 KEPT_MESSAGES = 256
 KEPT_BYTES = 32 * 1024
-# A position must fit in one value of the bucket.
-MOST_HELD = 50_000
+# A position must fit in one value of the bucket. This is the room to allow for each sequence.
+SEQUENCE_BYTES = 20
 OLD_REPLIES = 4
 
 
@@ -119,7 +119,8 @@ class Relay:
 
     @property
     def _spool_full(self) -> bool:
-        return len(self._shared.tracker.position(self._queue[0].owner).held) >= MOST_HELD
+        held = self._shared.tracker.position(self._queue[0].owner).held
+        return len(held) >= self._shared.store.bus.message_bytes // SEQUENCE_BYTES
 
     async def _catch_up(self) -> None:
         self._stale = False
@@ -155,9 +156,9 @@ class Relay:
         record = self._shared.registry.records.get(owner)
         if not record or subject not in record.follows:
             return []
-        after = max(min(position.open, default=position.through), record.follows[subject])
+        after = max(position.done_through, record.follows[subject])
         until = record.cleared_at if record.successor else store.feed.seq
-        return await store.mail.scan(subject, after, until, lambda m: Queued(m.seq, owner))
+        return [Queued(found.seq, owner) for found in await store.mail.scan(subject, after, until)]
 
     async def _send(self, batch: list[Queued]) -> None:
         restarts = self.window.restarts

@@ -78,6 +78,8 @@ class Relays:
     def _start_over(self) -> None:
         for session_id in list(self._relays):
             self._end(session_id)
+        # Until the backlog is read again, a late answer would settle mail and leave no receipt.
+        self._shared.replies.clear()
         self._review_all()
 
     def _resend(self) -> None:

@@ -29,13 +29,17 @@ class Roles:
     def of(self, session_id: str) -> list[str]:
         return sorted(self._held.get(session_id, ()))
 
-    async def holder(self, role: str) -> Record:
+    async def holder(self, role: str, *, surely_running: bool = False) -> Record:
+        """Just after the broker was down, a holder that is not back yet may have been killed."""
         await self._registry.sync()
         if role not in self._holders:
             raise Vacant(404, f"no holder for role {role}", reason="unclaimed")
         holder = self._holders[role]
         record = self._registry.records.get(holder)
-        if record and await self._registry.keeps_roles(record):
+        registry = self._registry
+        if record and await (
+            registry.live([record]) if surely_running else registry.keeps_roles(record)
+        ):
             return record
         # The claim stays, so a session that is resumed has its role without asking.
         raise Vacant(

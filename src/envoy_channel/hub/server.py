@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -36,6 +37,7 @@ class _Server(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterator[Api]:
     """Entered once requests are answered. `tls` are uvicorn's `ssl_` options."""
+    _allow_many_connections()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(hub.running())
         routes: list[BaseRoute] = []
@@ -69,6 +71,15 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
         finally:
             server.stopping.set()
             await task
+
+
+def _allow_many_connections() -> None:
+    """Each session keeps one open, and a process starts with room for 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard == resource.RLIM_INFINITY:  # What macOS says, though it refuses more than this.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240), hard))
+    else:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def stop_on_signals() -> asyncio.Event:

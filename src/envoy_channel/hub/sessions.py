@@ -156,8 +156,7 @@ class Sessions:
 
     def _row(self, record: Record, live: bool) -> Json:
         presence = dict(record.presence)
-        stored = sum(map(self._tracker.pending, self._registry.line(record.id)))
-        pending = stored + presence.pop("held", 0)
+        pending = self._tracker.pending(self._registry.line(record.id), presence.pop("held", 0))
         known = {"plugin": record.plugin, "plugin_version": record.plugin_version}
         return {
             **self.interest(record),
@@ -195,10 +194,9 @@ class Sessions:
             return {"mode": "core", "reason": asked.core_reason}
         # Direct mail outlasts an absence, so only a follower of topics can have missed anything.
         away = known.last_seen and now_ms() - known.last_seen > self._limits.event_seconds * 1000
-        follows = any(map(subjects.is_stored, known.follows))
         return {
             "mode": "consumer",
             "subject": subjects.relay(asked.id),
             "stream_id": stream.id,
-            "gap": bool((start and start < stream.first_seq - 1) or (away and follows)),
+            "gap": bool((start and start < stream.first_seq - 1) or (away and known.follows)),
         }

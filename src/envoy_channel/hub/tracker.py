@@ -45,11 +45,16 @@ class Tracker:
             self._positions[session_id] = Position()
         return self._positions[session_id]
 
-    def pending(self, session_id: str) -> int:
-        """Direct mail that has not reached the session. It counts what it holds by itself."""
-        held = self.position(session_id).held
-        waiting = self.backlog.of(session_id).values()
-        return sum(1 for mail in waiting if mail.event_id and mail.seq not in held)
+    def pending(self, line: list[str], reported_held: int) -> int:
+        """Direct mail that has not reached a session, plus what is in its spool.
+
+        A session that was killed before it could report has more there than it last said.
+        """
+        direct = sum(
+            bool(mail.event_id) for name in line for mail in self.backlog.of(name).values()
+        )
+        held = sum(len(self.position(name).held & self.backlog.of(name).keys()) for name in line)
+        return direct + max(reported_held - held, 0)
 
     def hold(self, session_id: str, seq: int) -> None:
         waiting = self.backlog.of(session_id).get(seq)

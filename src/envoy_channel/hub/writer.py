@@ -4,23 +4,39 @@ import asyncio
 import json
 from collections import Counter
 
+from envoy_channel.hub.backlog import Backlog
+from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, Limits
 from envoy_channel.hub.receipts import receipt_key
 from envoy_channel.hub.rules import messages
 from envoy_channel.hub.services import Refusal, Stored
-from envoy_channel.hub.store.stream import EVENT_ID, Stream
+from envoy_channel.hub.store.feed import Feed
+from envoy_channel.hub.store.stream import EVENT_ID, Declined
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key
 
 
 class Writer:
-    def __init__(self, mail: Stream, counts: Counter[str]) -> None:
-        self._mail = mail
+    def __init__(self, feed: Feed, backlog: Backlog, limits: Limits, counts: Counter[str]) -> None:
+        self.refused = asyncio.Event()
+        """Set when a message finds no room."""
+        self._feed = feed
+        self._bus = feed.stream.bus
+        self._backlog = backlog
+        self._room = limits.store_bytes
         self._counts = counts
 
     async def store(
-        self, subject: str, envelope: Envelope, receipt: asyncio.Event | None = None
+        self,
+        subject: str,
+        envelope: Envelope,
+        receipt: asyncio.Event | None = None,
+        *,
+        makes_room: bool = False,
     ) -> Stored:
-        """A `subject` other than the envelope's topic makes it a forward."""
+        """A `subject` other than the envelope's topic makes it a forward.
+
+        A message that `makes_room` lets another be deleted, and may use the whole store.
+        """
         forward = subject != envelope["topic"]
         event_id = receipt_key(envelope.get("event_id") or messages.new_id())
         key = envelope.get("dedupe_key") if forward else event_key(envelope)
@@ -29,18 +45,38 @@ class Writer:
         direct = not forward or subjects.is_role(envelope["topic"])
         if direct and subject.startswith(subjects.INBOXES):
             headers[EVENT_ID] = event_id
-        stored = await self._mail.append(subject, self._encode(envelope), headers, receipt)
+        data = self._encode(envelope)
+        try:
+            if not makes_room:
+                await self._check_share(subject, len(data), direct=EVENT_ID in headers)
+            stored = await self._feed.append(subject, data, headers, receipt)
+        except Declined:
+            self.refused.set()
+            raise
         self._counts["duplicate" if stored.duplicate else "stored"] += 1
         return stored
 
     async def broadcast(self, envelope: Envelope) -> None:
         """To whoever is subscribed at this moment, and nowhere else."""
-        await self._mail.bus.publish(envelope["topic"], self._encode(envelope))
+        await self._bus.publish(envelope["topic"], self._encode(envelope))
+
+    async def _check_share(self, subject: str, size: int, *, direct: bool) -> None:
+        share = (self._feed.size + size) / self._room
+        if share <= EVENT_SHARE:
+            return
+        if not direct:
+            raise Declined("the room that is left is for direct mail", full=True)
+        if share > MAIL_SHARE:
+            raise Declined(f"ENVOY_HUB_STORE_BYTES is {self._room}", full=True)
+        recipient = subject.removeprefix(subjects.INBOXES)
+        await self._backlog.load(recipient)
+        if (waiting := self._backlog.sizes[recipient]) > HOARD * self._room:
+            raise Declined(f"{waiting} bytes wait for {recipient} already", full=True)
 
     def _encode(self, envelope: Envelope) -> bytes:
         text = json.dumps(envelope, ensure_ascii=False, separators=(",", ":"))
         data = text.encode(errors="replace")
-        if len(data) > (limit := self._mail.bus.message_bytes):
+        if len(data) > (limit := self._bus.message_bytes):
             raise Refusal(
                 413,
                 f"the message takes {len(data)} bytes with its envelope, and the limit is {limit}; "

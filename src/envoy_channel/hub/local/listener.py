@@ -38,7 +38,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) ->
     # Imported here so that a broken installation is reported like any other failure.
     from envoy_channel.hub.access import Access
     from envoy_channel.hub.core import Hub
-    from envoy_channel.hub.local import watch
+    from envoy_channel.hub.local import disk, watch
     from envoy_channel.hub.server import serving, stop_on_signals
     from envoy_channel.hub.services import Site
     from envoy_channel.hub.store.bus import Bus
@@ -49,7 +49,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) ->
         Access((local_hub.read_secret(env, local_hub.TOKEN),), (local_hub.person_token(env),)),
         Bus([nats_url], nkeys_seed_str=local_hub.read_secret(env, keys.HUB_SEED)),
     )
-    watch.guard_disk(hub)
+    disk.guard(hub)
     async with serving(hub, http):
         stop, loop = stop_on_signals(), asyncio.get_running_loop()
 

@@ -38,6 +38,11 @@ class Position:
         """Everything up to here is settled."""
         return min(self.open | self.held, default=self.through + 1) - 1
 
+    @property
+    def done_through(self) -> int:
+        """Nothing up to here needs to be sent again."""
+        return min(self.open, default=self.through + 1) - 1
+
     def is_done(self, seq: int) -> bool:
         return seq <= self.through and seq not in self.open
 
@@ -61,12 +66,12 @@ class Position:
 
     def merge(self, other: "Position") -> bool:
         """Take in what `other` knows, and say whether any of it was new."""
-        both = (self, other)
-        merged = (
-            max(self.through, other.through),
-            {seq for seq in self.open | other.open if not any(p.is_done(seq) for p in both)},
-            {seq for seq in self.held | other.held if not any(p.is_settled(seq) for p in both)},
-        )
+        behind, ahead = sorted((self, other), key=lambda position: position.through)
+        # Only the one that is ahead knows of these. Held mail can be many, so sets do the rest.
+        later = {seq for seq in ahead.open | ahead.held if seq > behind.through}
+        still_open = ahead.open & (behind.open | later)
+        unsettled = (ahead.open | ahead.held) & (behind.open | behind.held | later)
+        merged = (ahead.through, still_open, unsettled - still_open)
         changed = merged != (self.through, self.open, self.held)
         self.through, self.open, self.held = merged
         return changed

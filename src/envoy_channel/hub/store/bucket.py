@@ -1,4 +1,8 @@
-"""The extensions' share of a key-value bucket, read from the stream's leader on every call."""
+"""The extensions' share of a key-value bucket, read from the stream's leader on every call.
+
+The NATS client's own bucket dies with its connection, which is new at each redial,
+and lists keys through a consumer, which a cluster cannot make while it elects a leader.
+"""
 
 import base64
 
@@ -28,7 +32,7 @@ class SharedBucket:
         return await self._write(key, b"", revision)
 
     async def keys(self) -> list[str]:
-        subjects = await self._stream.subjects(self._prefix + "*")
+        subjects = list(await self._stream.subjects(self._prefix + "*"))
         return [
             base64.urlsafe_b64decode(message.subject.removeprefix(self._prefix + "k")).decode()
             for message in await each(self._stream.last, subjects)

@@ -13,11 +13,13 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.errors import APIError
 
 from envoy_channel.hub.limits import ANSWERS, HEADER_ROOM, MESSAGE_BYTES
 from envoy_channel.hub.services import Refusal
@@ -26,6 +28,9 @@ from envoy_channel.hub.tasks import wait_set
 REQUEST_SECONDS = 2.0
 PING_SECONDS = 3.0
 
+_NO_JETSTREAM = "JetStream is off, or its stream has no leader"
+
+T = TypeVar("T")
 Handler = Callable[[Msg], None]
 log = logging.getLogger(__name__)
 
@@ -56,6 +61,7 @@ class Bus:
         self._urls = random.sample(list(urls), len(urls))
         self._credentials = credentials
         self._client = Client()
+        self._jetstream = self._client.jetstream()
         self._up = asyncio.Event()
         self._lost = asyncio.Event()
         self._logged: list[str] = []
@@ -83,6 +89,7 @@ class Bus:
         pause = 0.01
         for url in itertools.cycle(self._urls):
             self._client = client = Client()
+            self._jetstream = client.jetstream(timeout=REQUEST_SECONDS)
             try:
                 await self._connect(client, url)
                 pause = 0.01
@@ -165,14 +172,40 @@ class Bus:
             else:
                 self.forget(reply)
         if message is None:
-            raise Unavailable("no reply came" if self.connected else "the connection was lost")
+            raise self._unanswered()
         if unheard(message):
-            raise Unavailable("JetStream is off, or its stream has no leader")
+            raise Unavailable(_NO_JETSTREAM)
         return message.data
+
+    async def call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
+        """A call of the client's JetStream API. Raises `APIError` if JetStream says no."""
+        if not self._up.is_set():
+            await self.wait_connected()
+        limit = asyncio.timeout(None)
+
+        def give_up(_: None) -> None:  # The client would wait out its timeout on a dead connection.
+            if not limit.expired():
+                limit.reschedule(0)
+
+        try:
+            async with limit:
+                self._requests.add(give_up)
+                return await call(self._jetstream)
+        except APIError as error:
+            if error.err_code is None:
+                raise Unavailable(_NO_JETSTREAM) from error
+            raise
+        except (OSError, nats.errors.Error) as error:
+            raise self._unanswered() from error
+        finally:
+            self._requests.discard(give_up)
 
     async def round_trip(self) -> None:
         """Return once the server has handled all that was published before."""
         await self.request("")
+
+    def _unanswered(self) -> Unavailable:
+        return Unavailable("no reply came" if self.connected else "the connection was lost")
 
     async def _hear_reply(self, message: Msg) -> None:
         self._expected.get(message.subject, self.on_answer)(message)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.clock import now_ms
+from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import Unavailable
 from envoy_channel.hub.store.stream import EVENT_ID, Info, Message, Stream
 from envoy_channel.hub.tasks import persist, wait_set
@@ -25,12 +26,15 @@ class Feed:
         self.stream = stream
         self.id = ""
         self.seq = 0
+        self.size = 0
+        """The stream's bytes at the last look, plus the bodies stored since."""
         self.on_message: list[Callable[[Message], None]] = []
         self.on_reset: list[Callable[[], None]] = []
         """Called when the feed starts afresh: what was learnt from it no longer holds."""
         self._history = history
         self._created = ""
         self._failed_at = 0.0
+        self._rewound = ""
         self._early: dict[int, Message] = {}
         self._doubt = asyncio.Event()
         self._syncing = asyncio.Lock()
@@ -58,21 +62,33 @@ class Feed:
                 self._failed_at = time.monotonic()
                 raise
 
+    async def append(
+        self, subject: str, data: bytes, headers: dict[str, str], receipt: asyncio.Event | None
+    ) -> Stored:
+        """`Stream.append`, with a check that the feed will not take the message for an old one."""
+        stream_id, passed = self.id, self.seq
+        stored = await self.stream.append(subject, data, headers, receipt)
+        # A broker that lost its last messages has used their sequences again before any look.
+        if stored.seq <= passed and not stored.duplicate:
+            self._rewound = stream_id
+            await self.sync()
+        return stored
+
     async def _catch_up(self) -> Info:
         known = self.seq
         info = await self.stream.info()
         # A stream put back from a copy, or cut short by a power failure, will use sequences
         # a second time. In a cluster the same signs only mean a new leader.
         moved = info.last_seq < known or info.created != self._created
-        if info.id == self.id and moved and not info.clustered:
+        if info.id == self._rewound or (info.id == self.id and moved and not info.clustered):
             await self.stream.renew_id()
             info = await self.stream.info()
         if info.id != self.id or (not self._history and info.last_seq > self.seq + LONGEST_GAP):
             self._reset(info)
-        for message in await self.stream.scan(">", self.seq, info.last_seq, lambda m: m):
+        for message in await self.stream.scan(">", self.seq, info.last_seq, bodies=True):
             if message.seq > self.seq:
                 self._pass_on(message)
-        self.seq = max(self.seq, info.last_seq)
+        self.seq, self.size = max(self.seq, info.last_seq), info.size
         self._early = {seq: early for seq, early in self._early.items() if seq > self.seq}
         self._pass_on_early()
         return info
@@ -87,7 +103,8 @@ class Feed:
     async def _hear(self, heard: Msg) -> None:
         headers = heard.headers or {}
         seq = int(headers["Nats-Sequence"])
-        message = Message(seq, headers["Nats-Subject"], heard.data, now_ms(), headers.get(EVENT_ID))
+        subject, data = headers["Nats-Subject"], heard.data
+        message = Message(seq, subject, data, now_ms(), headers.get(EVENT_ID), len(data))
         if seq == self.seq + 1 and self.id:
             self._pass_on(message)
             self._pass_on_early()
@@ -102,5 +119,6 @@ class Feed:
 
     def _pass_on(self, message: Message) -> None:
         self.seq = message.seq
+        self.size += message.size
         for callback in self.on_message:
             callback(message)

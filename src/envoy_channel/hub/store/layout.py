@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+from nats.js.api import DiscardPolicy, RePublish
+
 from envoy_channel.hub.limits import RECEIPTS, Limits
 from envoy_channel.hub.store.bucket import SharedBucket
 from envoy_channel.hub.store.bus import Bus
@@ -13,7 +15,7 @@ from envoy_channel.hub.tasks import each, persist, wait_set
 from envoy_channel.protocol import subjects
 
 RECEIPT_PREFIX = "_ENVOY_RECEIPT."
-_DAY_NS = 24 * 3600 * 10**9
+_DAY = 24 * 3600
 
 
 class Store:
@@ -32,14 +34,12 @@ class Store:
             replicas,
             subjects=[family + ">" for family in subjects.STORED_FAMILIES],
             max_bytes=limits.store_bytes,
-            discard="new",
-            duplicate_window=3 * _DAY_NS,
-            republish={"src": subjects.ROOT + ">", "dest": "_ENVOY_MAIL.>"},
+            discard=DiscardPolicy.NEW,
+            duplicate_window=3 * _DAY,
+            republish=RePublish(subjects.ROOT + ">", "_ENVOY_MAIL.>"),
         )
         self.feed = Feed(self.mail, "_ENVOY_MAIL.>", history=False)
-        registry = bucket(
-            "envoy_hub", republish={"src": "$KV.envoy_hub.>", "dest": "_ENVOY_STATE.>"}
-        )
+        registry = bucket("envoy_hub", republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"))
         self.state = State(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
         self.receipts = Stream(
             bus,
@@ -47,9 +47,9 @@ class Store:
             replicas,
             subjects=[RECEIPT_PREFIX + "*"],
             max_msgs=RECEIPTS,
-            max_age=90 * _DAY_NS,
+            max_age=90 * _DAY,
         )
-        self._shared = bucket("envoy_shared", max_age=7 * _DAY_NS, max_msgs=100_000)
+        self._shared = bucket("envoy_shared", max_age=7 * _DAY, max_msgs=100_000)
         self.streams = (self.mail, registry, self.receipts, self._shared)
         self._doubt = asyncio.Event()
         self.receipts.on_trouble = self._shared.on_trouble = self._doubt.set

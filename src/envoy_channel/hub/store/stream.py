@@ -1,24 +1,27 @@
 """A JetStream stream, read by subject and sequence.
 
-The hub creates no consumers. On nats-server 2.9 one cannot filter on several subjects, each adds
+The hub keeps no consumers. On nats-server 2.9 one cannot filter on several subjects, each adds
 to the cost of every stored message, and in a cluster each is a group to elect a leader for.
 """
 
 import asyncio
-import base64
+import contextlib
 import json
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
+import nats.errors
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext, api
+from nats.js.errors import APIError
+
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.services import Refusal, Stored
-from envoy_channel.hub.store.bus import Bus, Unavailable
-from envoy_channel.hub.tasks import each
-from envoy_channel.protocol.http import Json
+from envoy_channel.hub.store.bus import REQUEST_SECONDS, Bus, Unavailable
 
 T = TypeVar("T")
 
@@ -26,11 +29,11 @@ FORMAT = 1
 EVENT_ID = "Envoy-Event-Id"
 """The header that marks direct mail, whose fate is tracked."""
 RETRY_SECONDS = 1.5
-WALKERS = 32
+STEPS = 32
+"""How many messages a scan asks for one by one before it has the rest pushed."""
 
 _NO_MESSAGE, _NO_STREAM, _NAME_TAKEN, _WRONG_REVISION = 10037, 10059, 10058, 10071
-_NO_CLUSTER = 10074
-_EVENT_ID = re.compile(rf"\r\n{EVENT_ID}: ([^\r]*)")
+_NO_CLUSTER, _NOT_DELETED = 10074, (10043, 10057)
 
 
 class Message(NamedTuple):
@@ -39,6 +42,8 @@ class Message(NamedTuple):
     data: bytes
     stored_at: int
     event_id: str | None
+    size: int
+    """That of `data`, also where a scan left it out."""
 
 
 class Info(NamedTuple):
@@ -51,16 +56,15 @@ class Info(NamedTuple):
 
 
 class Declined(Refusal):
-    """JetStream answered with an error."""
+    """JetStream answered with an error, or would have."""
 
-    def __init__(self, error: Json) -> None:
-        cause = error.get("description", "")
-        full = re.search("maximum (bytes|messages)", cause)
+    def __init__(self, cause: str, code: int | None = None, *, full: bool = False) -> None:
+        full = full or bool(re.search("maximum (bytes|messages)", cause))
         reason = "its stream is full" if full else "it could not write it"
         text = f"envoy: the message bus refused the message because {reason} ({cause})"
         super().__init__(503, text)
         self.cause = cause
-        self.code = error.get("err_code")
+        self.code = code
 
 
 class Conflict(Exception):
@@ -69,50 +73,58 @@ class Conflict(Exception):
 
 class Stream:
     def __init__(self, bus: Bus, name: str, replicas: int | None, **config: Any) -> None:
+        """`config` are fields of the NATS client's `StreamConfig`."""
         self.bus = bus
         self.name = name
         self.on_trouble: Callable[[], None] = lambda: None
         """Called when a request fails, since the stream may be gone."""
         self.check_room: Callable[[int], None] = lambda size: None
         """May refuse a message before it is sent."""
-        self.refused = asyncio.Event()
-        """Set when a message is turned down, as it is when the stream is full."""
-        self._config = {"name": name, "storage": "file", **config}
+        self.flush: Callable[[], Awaitable[None]] | None = None
+        """Puts what the broker has confirmed on the disk."""
+        self._unanswered = 0
+        self._config = api.StreamConfig(name=name, storage=api.StorageType.FILE, **config)
         self._replicas = replicas
         self._configured = self._clustered = False
+        bus.on_connect.append(self.forget_trouble)
+
+    @property
+    def stuck(self) -> bool:
+        """Whether writes go unanswered. After a failed one, later releases answer reads only."""
+        return self._unanswered >= 2
+
+    def forget_trouble(self) -> None:
+        self._unanswered = 0
 
     async def info(self) -> Info:
         """The stream as it is now. It is created if it is missing."""
         try:
-            answer = await self._call("INFO")
+            found = await self._describe()
         except Declined as error:
             if error.code != _NO_STREAM:
                 raise
-            answer = await self._create()
-        description = answer["config"].get("description", "")
+            found = await self._create()
+        description = found.config.description or ""
         if not (marked := re.fullmatch(rf"claude-envoy format {FORMAT} id (\w+)", description)):
             raise EnvoyError(
                 f"the stream {self.name} belongs to another program or to a later release of "
                 "claude-envoy; update, or give this hub a NATS account of its own"
             )
-        if not self._configured:
-            await self._adjust(answer["config"])
-        state, cluster = answer["state"], answer.get("cluster", {})
-        self._clustered = answer["config"]["num_replicas"] > 1
-        if self._clustered and not cluster.get("leader"):
+        if not self._configured and self._config.max_bytes not in (None, found.config.max_bytes):
+            await self._update(max_bytes=self._config.max_bytes)
+        self._configured = True
+        self._clustered = (found.config.num_replicas or 1) > 1
+        if self._clustered and not (found.cluster and found.cluster.leader):
             raise Unavailable(f"{self.name} has no leader")
+        state = found.state
+        created = found.created.isoformat().replace("+00:00", "Z") if found.created else ""
         return Info(
-            marked[1],
-            answer["created"],
-            state["first_seq"],
-            state["last_seq"],
-            state["bytes"],
-            self._clustered,
+            marked[1], created, state.first_seq, state.last_seq, state.bytes, self._clustered
         )
 
     async def renew_id(self) -> None:
         """Mark the stream as another one, so that nobody trusts a sequence from before."""
-        await self._call("UPDATE", {**(await self._call("INFO"))["config"], **_new_identity()})
+        await self._update(description=_new_identity())
 
     async def append(
         self,
@@ -123,51 +135,53 @@ class Stream:
     ) -> Stored:
         """Store a message. It is sent again after silence, so a repeat must be harmless."""
         self.check_room(len(data))
+        # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
+        # gets a session's receipt, and a probe's verdict must be heard before this reply.
+        before = self._unanswered
         try:
-            answer = await self._ask(subject, data, headers, receipt)
-        except Declined as error:
-            if error.code == _WRONG_REVISION:
-                raise Conflict from error
-            self.refused.set()
+            ack = json.loads(
+                await self._retry(lambda: self.bus.request(subject, data, headers, receipt))
+            )
+        except Unavailable:
+            self._unanswered = before + 1  # Writes that fail together count once.
             raise
-        return Stored(answer["seq"], answer.get("duplicate", False))
+        self.forget_trouble()
+        if error := ack.get("error"):
+            if error.get("err_code") == _WRONG_REVISION:
+                raise Conflict
+            raise Declined(error.get("description", ""), error.get("err_code"))
+        if self.flush:
+            await self.flush()
+        return Stored(ack["seq"], ack.get("duplicate", False))
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
         """Append if the subject's last message is `revision` (0: none), or raise `Conflict`."""
-        expected = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+        expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
         return (await self.append(subject, data, None if revision is None else expected)).seq
 
     async def get(self, seq: int) -> Message | None:
-        return await self._get({"seq": seq}, reached=seq)
+        return await self._get(seq, seq=seq)
 
     async def last(self, subject: str) -> Message | None:
-        return await self._get({"last_by_subj": subject})
+        return await self._get(0, subject=subject)
 
     async def next(self, pattern: str, after: int, reached: int = 0) -> Message | None:
         """`reached` is a sequence that the stream is known to have given out."""
-        return await self._get({"seq": after + 1, "next_by_subj": pattern}, reached)
+        return await self._get(reached, seq=after + 1, subject=pattern, next=True)
 
     async def scan(
-        self, pattern: str, after: int, until: int, keep: Callable[[Message], T]
-    ) -> list[T]:
-        """`keep` of each matching message above `after`, up to `until`, in order."""
-
-        async def walk(span: tuple[int, int]) -> list[T]:
-            kept = []
-            seq, end = span
-            while seq < end and (message := await self.next(pattern, seq, end)):
-                seq = message.seq
-                if seq <= end:
-                    kept.append(keep(message))
-            return kept
-
-        first = await self.next(pattern, after, until) if after < until else None
-        if not first or first.seq > until:
-            return []
-        # One message costs a round trip, so several stretches are walked at once.
-        step = max(16, (until - first.seq) // WALKERS + 1)
-        spans = [(start, min(start + step, until)) for start in range(first.seq, until, step)]
-        return [keep(first), *(item for part in await each(walk, spans) for item in part)]
+        self, pattern: str, after: int, until: int, *, bodies: bool = False
+    ) -> list[Message]:
+        """The matching messages above `after`, up to `until`, in order."""
+        found: list[Message] = []
+        while after < until and (message := await self.next(pattern, after, until)):
+            if message.seq > until:
+                break
+            found.append(message if bodies else message._replace(data=b""))
+            if len(found) == STEPS:
+                found += await self._pushed(pattern, message.seq, until, bodies)
+            after = found[-1].seq
+        return found
 
     async def first_since(self, moment: int) -> int:
         """The sequence below which everything was stored before `moment`."""
@@ -182,42 +196,98 @@ class Stream:
                 high = middle
         return low
 
-    async def subjects(self, pattern: str) -> list[str]:
-        found: list[str] = []
-        while True:
-            answer = await self._call("INFO", {"subjects_filter": pattern, "offset": len(found)})
-            page = answer["state"].get("subjects") or ()
-            found += page
-            if not page or len(found) >= answer.get("total", 0):
-                return found
+    async def subjects(self, pattern: str) -> dict[str, int]:
+        """Those that match, each with its count of messages. The server lists 100,000 at most."""
+        return (await self._describe(pattern)).state.subjects or {}
 
     async def purge(self, pattern: str, below: int) -> None:
         """Delete the matching messages whose sequence is lower than `below`."""
         # To the server a bound under 2 means no bound, so look before asking.
         if (first := await self.next(pattern, 0)) and first.seq < below:
-            await self._call("PURGE", {"filter": pattern, "seq": below})
+            await self._call(lambda js: js.purge_stream(self.name, below, pattern))
 
-    async def _create(self) -> Json:
+    async def delete(self, seq: int) -> None:
         try:
-            config = {**self._config, **_new_identity(), "num_replicas": self._replicas or 3}
-            return await self._call("CREATE", config)
+            await self._call(lambda js: js.delete_msg(self.name, seq))
+        except Declined as error:
+            if error.code not in _NOT_DELETED or await self.get(seq):
+                raise
+
+    async def _pushed(self, pattern: str, after: int, until: int, bodies: bool) -> list[Message]:
+        """The start of a scan's rest, through a consumer that lasts for this call.
+
+        In a cluster that may run on a node that is behind or gone, so it is trusted for an
+        unbroken start only, and the scan asks the leader for what follows.
+        """
+        found: list[Message] = []
+        end = asyncio.get_running_loop().create_future()
+
+        async def hear(message: Msg) -> None:
+            about, headers = message.metadata, message.headers or {}
+            wanted = about.sequence.consumer == len(found) + 1 and about.sequence.stream <= until
+            if wanted:
+                size = len(message.data) or int(headers.get("Nats-Msg-Size", 0))
+                found.append(
+                    Message(
+                        about.sequence.stream,
+                        message.subject,
+                        message.data,
+                        _milliseconds(about.timestamp),
+                        headers.get(EVENT_ID),
+                        size,
+                    )
+                )
+            if not wanted or not about.num_pending:
+                end.cancel()
+
+        def subscribe(js: JetStreamContext) -> Awaitable[JetStreamContext.PushSubscription]:
+            config = api.ConsumerConfig(opt_start_seq=after + 1, inactive_threshold=REQUEST_SECONDS)
+            return js.subscribe(
+                pattern,
+                cb=hear,
+                stream=self.name,
+                config=config,
+                ordered_consumer=True,
+                deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+                headers_only=not bodies,
+            )
+
+        try:
+            subscription = await self.bus.call(subscribe)
+        except (APIError, Unavailable):
+            return []
+        try:
+            count = -1
+            while count < len(found) and not end.done():
+                count = len(found)
+                await asyncio.wait([end], timeout=REQUEST_SECONDS)
+        finally:
+            with contextlib.suppress(OSError, nats.errors.Error):
+                await subscription.unsubscribe()
+        return found
+
+    async def _describe(self, pattern: str | None = None) -> api.StreamInfo:
+        return await self._call(lambda js: js.stream_info(self.name, pattern))
+
+    async def _create(self) -> api.StreamInfo:
+        config = self._config.evolve(description=_new_identity(), num_replicas=self._replicas or 3)
+        try:
+            return await self._call(lambda js: js.add_stream(config))
         except Declined as error:
             if error.code == _NO_CLUSTER and not self._replicas:
                 self._replicas = 1
                 return await self._create()
             if error.code == _NAME_TAKEN:
-                return await self._call("INFO")
+                return await self._describe()
             raise Refusal(503, f"cannot create the stream {self.name}: {error.cause}") from error
 
-    async def _adjust(self, deployed: Json) -> None:
-        wanted = self._config.get("max_bytes")
-        if wanted and wanted != deployed["max_bytes"]:
-            await self._call("UPDATE", {**deployed, "max_bytes": wanted})
-        self._configured = True
+    async def _update(self, **changes: Any) -> None:
+        deployed = (await self._describe()).config
+        await self._call(lambda js: js.update_stream(deployed, **changes))
 
-    async def _get(self, query: Json, reached: int = 0) -> Message | None:
+    async def _get(self, reached: int, **query: Any) -> Message | None:
         try:
-            found = (await self._call("MSG.GET", query))["message"]
+            found = await self._call(lambda js: js.get_msg(self.name, **query))
         except Declined as error:
             if error.code != _NO_MESSAGE:
                 raise
@@ -226,44 +296,37 @@ class Stream:
             # A new leader answers before it has applied all that the old one confirmed.
             if (await self.info()).last_seq < reached:
                 raise Unavailable(f"the leader of {self.name} is catching up") from error
-            return await self._get(query)
-        marked = _EVENT_ID.search(base64.b64decode(found.get("hdrs", "")).decode(errors="replace"))
+            return await self._get(0, **query)
+        assert found.seq and found.subject and found.time
+        data, event_id = found.data or b"", (found.headers or {}).get(EVENT_ID)
         return Message(
-            found["seq"],
-            found["subject"],
-            base64.b64decode(found.get("data", "")),
-            int(datetime.fromisoformat(found["time"]).timestamp() * 1000),
-            marked[1] if marked else None,
+            found.seq, found.subject, data, _milliseconds(found.time), event_id, len(data)
         )
 
-    async def _call(self, verb: str, body: Json | None = None) -> Json:
-        data = json.dumps(body).encode() if body else b""
-        return await self._ask(f"$JS.API.STREAM.{verb}.{self.name}", data)
+    async def _call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
+        try:
+            return await self._retry(lambda: self.bus.call(call))
+        except APIError as error:
+            raise Declined(error.description or "", error.err_code) from error
 
-    async def _ask(
-        self,
-        subject: str,
-        data: bytes,
-        headers: dict[str, str] | None = None,
-        receipt: asyncio.Event | None = None,
-    ) -> Json:
+    async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries for long enough to ride out a restart of the broker."""
         deadline = time.monotonic() + RETRY_SECONDS
         while True:
             try:
-                answer: Json = json.loads(await self.bus.request(subject, data, headers, receipt))
-                break
+                return await attempt()
             except Unavailable:
                 self.bus.silence.set()
                 self.on_trouble()
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.1)
-        if "error" in answer:
-            raise Declined(answer["error"])
-        return answer
 
 
-def _new_identity() -> Json:
+def _milliseconds(moment: datetime) -> int:
+    return int(moment.timestamp() * 1000)
+
+
+def _new_identity() -> str:
     # The description is the one free field that nats-server 2.9 keeps.
-    return {"description": f"claude-envoy format {FORMAT} id {os.urandom(8).hex()}"}
+    return f"claude-envoy format {FORMAT} id {os.urandom(8).hex()}"
