@@ -76,7 +76,7 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
 
     pull_request = webhook_payloads.REPO + "pr.7.>"
     day.have(reviewer, "take the role", Call(TOOL + "envoy_role_set", {"role": "review"}))
-    day.have(tester, "watch", Call(TOOL + "envoy_subscribe", {"topics": ["notifications.team.ci"]}))
+    day.have(tester, "watch", Call(TOOL + "envoy_subscribe", {"topics": ["team.ci"]}))
     day.have(
         builder,
         "open the pull request",
@@ -133,6 +133,7 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
         assert day.reader_of(text) == ids[name]
         day.session(name)
 
+    assert "topic: notifications.team.ci" in day.claude.model.wait_for(texts["tester"]).new_text
     shown = [request.new_text for request in day.claude.turns()]
     for text in (
         "summary: Look it over",
