@@ -85,6 +85,7 @@ def test_the_sessions_nats_user_cannot_hear_the_hubs_own_traffic(hub):
         (REGISTER, {"session_id": "a.>"}, 400, "session_id"),
         (REGISTER, {"session_id": "a" * 300}, 413, "session_id"),
         (REGISTER, {"session_id": "a", "port": 80}, 400, "port"),
+        (REGISTER, {"session_id": "a", "delivery": {"epoch": "e\r\nA: b"}}, 400, "epoch"),
         (REGISTER, {"session_id": "a", "topics": ["a..b"]}, 400, "topics"),
         (REGISTER, {"session_id": "a", "topics": [1]}, 400, "topics"),
         ("/v1/roles/set", {"session_id": "a", "role": "Big Boss"}, 400, "role"),
@@ -110,6 +111,36 @@ def test_wrong_routes_types_and_sizes_are_refused_in_json(hub):
     assert hub.http.post(SEND, content=b"{}").status_code == 415
     large = hub.post(SEND, {"message": "x" * 3_000_000})
     assert (large.status_code, "1048576 bytes" in large.json()["error"]) == (413, True)
+
+
+def test_no_value_in_any_field_of_any_route_is_answered_500(hub, known):
+    me, message = {"session_id": known}, {"message": "m", "payload": "{}", "source_session": known}
+    delivery = {"consumer": True, "epoch": "e", "resume": {"stream_id": "s", "seq": 1}}
+    inbox = {"subject": f"notifications.agent.{known}", "after": 0}
+    routes = {
+        SEND: {**message, "target_session": known, "idempotency_key": "k", "expires_at": 1},
+        PUBLISH: {**message, "topic": f"notifications.role.{known}", "dedupe_key": "k"},
+        REGISTER: {**me, "topics": ["a"], "delivery": delivery, "previous_session_id": "p"},
+        "/v1/interests/unsubscribe": {**me, "topics": ["a"]},
+        "/v1/roles/set": {**me, "role": "r", "soft": True, "previous_session_id": "p"},
+        "/v1/replay": {**me, "subjects": [inbox], "max_messages": 1},
+        f"/v1/sessions/{known}/report": {"taken": ["a"], "expired": ["a"], "presence": {"held": 1}},
+    }
+
+    def spoilt(value):
+        yield from (None, -1, 10**30, 1.5, "", "\ud83d \0é\r\n.>", [[]], {"": {}})
+        if isinstance(value, dict):
+            yield from ({**value, name: bad} for name in value for bad in spoilt(value[name]))
+        if isinstance(value, list):
+            yield from ([bad] for bad in spoilt(value[0]))
+
+    for path, good in routes.items():
+        for body in map(json.dumps, spoilt(good)):
+            assert hub.http.post(path, content=body, headers=JSON).status_code < 500, (path, body)
+    for family in ("interests", "registry", "roles", "receipts", "sessions"):
+        for name in ("%00", "%ff%0d%0a", "a%20b.%3e", "x" * 5000, "a?wait=nan"):
+            for call in (hub.http.get, hub.http.delete):
+                assert call(f"/v1/{family}/{name}").status_code < 500, (family, name)
 
 
 def test_an_unknown_target_is_an_error(hub):

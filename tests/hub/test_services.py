@@ -1,6 +1,7 @@
 """What extensions are given, on a hub inside the test's own process."""
 
 import asyncio
+import json
 import os
 import stat
 from dataclasses import replace
@@ -117,6 +118,22 @@ async def test_a_follower_in_the_middle_of_a_clear_gets_an_ad_hoc_topic(hub):
     await hub.post.publish({"topic": topic, "message": "meanwhile"}, "session")
     await hub.store.feed.sync()
     assert len(hub.tracker.backlog.of("a")) == 1
+
+
+async def test_a_hub_that_was_cut_off_learns_of_follows_before_it_relays(hub):
+    topic, state = "notifications.github.acme.app.pr.7", hub.store.state.feed
+    await hub.directory.register({"session_id": "a", "delivery": {"consumer": True}})
+    followed = replace(hub.registry.records["a"], follows={topic: 0})
+    listeners, state.on_message = state.on_message, []
+    await state.stream.append("$KV.envoy_hub.session.a", json.dumps(followed.write()).encode())
+    await hub.post.publish({"topic": topic, "message": "event"}, "session")
+    await state.sync()
+    state.on_message, state.seq = listeners, state.seq - 1
+    hub.relays.restart()
+    await send(hub, "mail")
+    while not hub.tracker.position("a").through:
+        await asyncio.sleep(0.01)
+    assert not hub.tracker.position("a").is_done(1)
 
 
 async def test_mail_stops_short_of_a_full_disk_while_sessions_can_still_register(hub, monkeypatch):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from envoy_channel.hub.rules.position import Position
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.stream import Message
+from envoy_channel.hub.store.message import Message
 from envoy_channel.hub.tasks import each
 from envoy_channel.protocol import subjects
 

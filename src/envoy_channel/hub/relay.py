@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from envoy_channel.hub.clock import rfc3339
 from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.rules.window import Frame, Window
 from envoy_channel.hub.store.layout import Store
-from envoy_channel.hub.store.stream import Message
+from envoy_channel.hub.store.message import Message
 from envoy_channel.hub.tasks import each, wait_set
 from envoy_channel.hub.tracker import Tracker
 from envoy_channel.protocol import subjects
@@ -28,6 +29,7 @@ OLD_REPLIES = 4
 class Queued(NamedTuple):
     seq: int
     owner: str
+    size: int
     message: Message | None = None
 
 
@@ -51,6 +53,7 @@ class Relay:
         self._queue: deque[Queued] = deque()
         self._wake = asyncio.Event()
         self._stale = True
+        self._reconnected = False
         self._covered: set[tuple[str, str]] = set()
         """The owners' subjects whose older messages are queued. The feed brings the newer."""
         self._greeted = ("", "", 0)
@@ -58,7 +61,7 @@ class Relay:
     def offer(self, message: Message, owner: str) -> None:
         small = len(message.data) < KEPT_BYTES or not self._queue
         keep = small and len(self._queue) < KEPT_MESSAGES
-        self._queue.append(Queued(message.seq, owner, message if keep else None))
+        self._queue.append(Queued(message.seq, owner, message.size, message if keep else None))
         self._wake.set()
 
     def review(self) -> None:
@@ -72,7 +75,9 @@ class Relay:
         self._wake.set()
 
     def restart(self) -> None:
+        """The hub was cut off. Frames and answers may be lost, and so may word of a follow."""
         self.window.restart()
+        self._stale = self._reconnected = True
         self._wake.set()
 
     def hear(self, frame: Frame, reply: str, word: bytes | None) -> None:
@@ -110,9 +115,9 @@ class Relay:
             await self._catch_up()
         again = self.window.due(time.monotonic())
         if again and self.window.may_send:
-            await self._send([Queued(frame.seq, frame.owner) for frame in again[:BATCH]])
+            await self._send(Queued(frame.seq, frame.owner, frame.size) for frame in again)
         elif self._queue and self.window.may_send and self.window.room and not self._spool_full:
-            await self._send(list(itertools.islice(self._queue, min(BATCH, self.window.room))))
+            await self._send(itertools.islice(self._queue, self.window.room))
         else:
             seconds = self.window.wait(time.monotonic())
             await wait_set(self._wake, 1 if seconds is None and self._queue else seconds)
@@ -123,6 +128,11 @@ class Relay:
         return len(held) >= self._shared.store.bus.message_bytes // SEQUENCE_BYTES
 
     async def _catch_up(self) -> None:
+        # Handing out a message says that no earlier one is wanted, so the follows must be known.
+        while self._reconnected:
+            connected_at = self._shared.store.bus.connected_at
+            await self._shared.registry.sync()
+            self._reconnected = connected_at != self._shared.store.bus.connected_at
         self._stale = False
         try:
             wanted = self._wanted()
@@ -151,20 +161,30 @@ class Relay:
         position = tracker.position(owner)
         if subject == subjects.inbox(owner):
             await tracker.backlog.load(owner)
-            seqs = position.open | tracker.backlog.of(owner).keys()
-            return [Queued(seq, owner) for seq in seqs if not position.is_done(seq)]
+            sizes = dict.fromkeys(position.open, 0)
+            sizes |= {mail.seq: mail.size for mail in tracker.backlog.of(owner).values()}
+            return [Queued(seq, owner, sizes[seq]) for seq in sizes if not position.is_done(seq)]
         record = self._shared.registry.records.get(owner)
         if not record or subject not in record.follows:
             return []
         after = max(position.done_through, record.follows[subject])
         until = record.cleared_at if record.successor else store.feed.seq
-        return [Queued(found.seq, owner) for found in await store.mail.scan(subject, after, until)]
+        return [
+            Queued(found.seq, owner, found.size)
+            for found in await store.mail.scan(subject, after, until)
+        ]
 
-    async def _send(self, batch: list[Queued]) -> None:
+    async def _send(self, ready: Iterable[Queued]) -> None:
+        """Send the first few: only as many are read from the stream as the window will take."""
+        batch, room = [], self.window.byte_room
+        for item in itertools.islice(ready, BATCH):
+            batch.append(item)
+            if (room := room - item.size) <= 0:
+                break
         restarts = self.window.restarts
         missing = [item.seq for item in batch if not item.message]
         read = dict(zip(missing, await each(self._shared.store.mail.get, missing), strict=True))
-        for seq, owner, message in batch:
+        for seq, owner, _, message in batch:
             # What changed during an await may have to go first.
             if self._stale or not self.window.may_send or restarts != self.window.restarts:
                 return

@@ -10,7 +10,7 @@ from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.relay import Relay, Shared
 from envoy_channel.hub.store.bus import unheard
 from envoy_channel.hub.store.layout import Store
-from envoy_channel.hub.store.stream import Message
+from envoy_channel.hub.store.message import Message
 from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.tracker import Tracker
 from envoy_channel.protocol import subjects
@@ -31,7 +31,7 @@ class Relays:
         peers.on_change = self._review_all
         store.feed.on_message.append(self._offer)
         store.feed.on_reset.append(self._start_over)
-        store.bus.on_connect.append(self._resend)
+        store.bus.on_connect.append(self.restart)
         store.bus.on_answer = self._hear
 
     def __len__(self) -> int:
@@ -51,6 +51,10 @@ class Relays:
         for session_id in self._relays.keys() - live:
             if self._shared.registry.records[session_id].last_seen < seen_before:
                 self._end(session_id)
+
+    def restart(self) -> None:
+        for relay, _ in self._relays.values():
+            relay.restart()
 
     def _review(self, session_id: str) -> None:
         registry = self._shared.registry
@@ -81,11 +85,6 @@ class Relays:
         # Until the backlog is read again, a late answer would settle mail and leave no receipt.
         self._shared.replies.clear()
         self._review_all()
-
-    def _resend(self) -> None:
-        """Frames and answers may have been lost with the connection."""
-        for relay, _ in self._relays.values():
-            relay.restart()
 
     def _offer(self, message: Message) -> None:
         registry = self._shared.registry

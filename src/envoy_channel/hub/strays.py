@@ -12,7 +12,7 @@ from envoy_channel.hub.registry import Registry
 from envoy_channel.hub.rules import messages
 from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.store.layout import Store
-from envoy_channel.hub.store.stream import Message
+from envoy_channel.hub.store.message import Message
 from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.writer import Writer
 from envoy_channel.protocol import subjects

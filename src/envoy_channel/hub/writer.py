@@ -10,7 +10,8 @@ from envoy_channel.hub.receipts import receipt_key
 from envoy_channel.hub.rules import messages
 from envoy_channel.hub.services import Refusal, Stored
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.stream import EVENT_ID, Declined
+from envoy_channel.hub.store.message import EVENT_ID
+from envoy_channel.hub.store.stream import Declined
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key
 

@@ -93,6 +93,8 @@ class Registration:
             relayed=self.core_reason is None,
             epoch=fields.short(delivery, "epoch"),
         )
+        if not (self.entry.epoch.isascii() and self.entry.epoch.isprintable()):
+            raise fields.bad("epoch", "can hold only printable ASCII")  # It goes into a header.
 
     def start(self, old: Record, last_seq: int) -> int | None:
         """Where `resume` starts the session. It never moves one that has been relayed before."""

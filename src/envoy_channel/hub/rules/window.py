@@ -16,6 +16,7 @@ class Frame:
     seq: int
     owner: str
     """The session whose position it counts in: after `/clear`, not the one it is sent to."""
+    size: int = 0
     deliveries: int = 0
     due: float = 0
     unanswered: int = 0
@@ -38,12 +39,17 @@ class Window:
         return FRAMES - len(self.frames)
 
     @property
+    def byte_room(self) -> int:
+        return UNANSWERED_BYTES - self._unanswered
+
+    @property
     def may_send(self) -> bool:
-        return self.paused_until is None and self._unanswered < UNANSWERED_BYTES
+        return self.paused_until is None and self.byte_room > 0
 
     def sent(self, frame: Frame, size: int, now: float) -> None:
         self.frames[frame.seq] = frame
         self._count(frame, size + 1)
+        frame.size = size
         frame.deliveries += 1
         self._schedule(frame, now + ANSWER_SECONDS)
 

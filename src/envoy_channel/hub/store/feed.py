@@ -13,11 +13,14 @@ from nats.aio.msg import Msg
 from envoy_channel.hub.clock import now_ms
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import Unavailable
-from envoy_channel.hub.store.stream import EVENT_ID, Info, Message, Stream
+from envoy_channel.hub.store.message import EVENT_ID, Message
+from envoy_channel.hub.store.stream import Info, Stream
 from envoy_channel.hub.tasks import persist, wait_set
 
 LOOK_SECONDS = 3.0
+# A feed that is further behind than this starts afresh, since a gap is read into memory.
 LONGEST_GAP = 2000
+LARGEST_GAP = 128 * 2**20
 
 
 class Feed:
@@ -83,7 +86,8 @@ class Feed:
         if info.id == self._rewound or (info.id == self.id and moved and not info.clustered):
             await self.stream.renew_id()
             info = await self.stream.info()
-        if info.id != self.id or (not self._history and info.last_seq > self.seq + LONGEST_GAP):
+        far = info.last_seq > self.seq + LONGEST_GAP or info.size > self.size + LARGEST_GAP
+        if info.id != self.id or (far and not self._history):
             self._reset(info)
         for message in await self.stream.scan(">", self.seq, info.last_seq, bodies=True):
             if message.seq > self.seq:
@@ -109,7 +113,11 @@ class Feed:
             self._pass_on(message)
             self._pass_on_early()
             return
-        if seq > self.seq and len(self._early) < LONGEST_GAP:
+        if (
+            seq > self.seq
+            and len(self._early) < LONGEST_GAP
+            and len(data) < LARGEST_GAP / LONGEST_GAP
+        ):
             self._early[seq] = message
         self._doubt.set()
 

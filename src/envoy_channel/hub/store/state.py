@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.stream import Conflict, Message
+from envoy_channel.hub.store.message import Message
+from envoy_channel.hub.store.stream import Conflict
 from envoy_channel.protocol.http import Json
 
 Watcher = Callable[[str, Json | None], None]

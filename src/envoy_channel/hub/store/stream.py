@@ -5,45 +5,33 @@ to the cost of every stored message, and in a cluster each is a group to elect a
 """
 
 import asyncio
-import contextlib
 import json
 import os
 import re
 import time
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-import nats.errors
-from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.services import Refusal, Stored
-from envoy_channel.hub.store.bus import REQUEST_SECONDS, Bus, Unavailable
+from envoy_channel.hub.store.bus import Bus, Unavailable
+from envoy_channel.hub.store.message import Message
+from envoy_channel.hub.store.pushed import read_pushed
 
 T = TypeVar("T")
 
 FORMAT = 1
-EVENT_ID = "Envoy-Event-Id"
-"""The header that marks direct mail, whose fate is tracked."""
 RETRY_SECONDS = 1.5
+READS = 32
+"""At once. The broker drops a client that is owed 64 MB, and a reply can have 1.3."""
 STEPS = 32
 """How many messages a scan asks for one by one before it has the rest pushed."""
 
 _NO_MESSAGE, _NO_STREAM, _NAME_TAKEN, _WRONG_REVISION = 10037, 10059, 10058, 10071
 _NO_CLUSTER, _NOT_DELETED = 10074, (10043, 10057)
-
-
-class Message(NamedTuple):
-    seq: int
-    subject: str
-    data: bytes
-    stored_at: int
-    event_id: str | None
-    size: int
-    """That of `data`, also where a scan left it out."""
 
 
 class Info(NamedTuple):
@@ -82,6 +70,7 @@ class Stream:
         """May refuse a message before it is sent."""
         self.flush: Callable[[], Awaitable[None]] | None = None
         """Puts what the broker has confirmed on the disk."""
+        self._reading = asyncio.Semaphore(READS)
         self._unanswered = 0
         self._config = api.StreamConfig(name=name, storage=api.StorageType.FILE, **config)
         self._replicas = replicas
@@ -179,7 +168,9 @@ class Stream:
                 break
             found.append(message if bodies else message._replace(data=b""))
             if len(found) == STEPS:
-                found += await self._pushed(pattern, message.seq, until, bodies)
+                found += await read_pushed(
+                    self.bus, self.name, pattern, message.seq, until, bodies=bodies
+                )
             after = found[-1].seq
         return found
 
@@ -213,59 +204,6 @@ class Stream:
             if error.code not in _NOT_DELETED or await self.get(seq):
                 raise
 
-    async def _pushed(self, pattern: str, after: int, until: int, bodies: bool) -> list[Message]:
-        """The start of a scan's rest, through a consumer that lasts for this call.
-
-        In a cluster that may run on a node that is behind or gone, so it is trusted for an
-        unbroken start only, and the scan asks the leader for what follows.
-        """
-        found: list[Message] = []
-        end = asyncio.get_running_loop().create_future()
-
-        async def hear(message: Msg) -> None:
-            about, headers = message.metadata, message.headers or {}
-            wanted = about.sequence.consumer == len(found) + 1 and about.sequence.stream <= until
-            if wanted:
-                size = len(message.data) or int(headers.get("Nats-Msg-Size", 0))
-                found.append(
-                    Message(
-                        about.sequence.stream,
-                        message.subject,
-                        message.data,
-                        _milliseconds(about.timestamp),
-                        headers.get(EVENT_ID),
-                        size,
-                    )
-                )
-            if not wanted or not about.num_pending:
-                end.cancel()
-
-        def subscribe(js: JetStreamContext) -> Awaitable[JetStreamContext.PushSubscription]:
-            config = api.ConsumerConfig(opt_start_seq=after + 1, inactive_threshold=REQUEST_SECONDS)
-            return js.subscribe(
-                pattern,
-                cb=hear,
-                stream=self.name,
-                config=config,
-                ordered_consumer=True,
-                deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-                headers_only=not bodies,
-            )
-
-        try:
-            subscription = await self.bus.call(subscribe)
-        except (APIError, Unavailable):
-            return []
-        try:
-            count = -1
-            while count < len(found) and not end.done():
-                count = len(found)
-                await asyncio.wait([end], timeout=REQUEST_SECONDS)
-        finally:
-            with contextlib.suppress(OSError, nats.errors.Error):
-                await subscription.unsubscribe()
-        return found
-
     async def _describe(self, pattern: str | None = None) -> api.StreamInfo:
         return await self._call(lambda js: js.stream_info(self.name, pattern))
 
@@ -287,7 +225,8 @@ class Stream:
 
     async def _get(self, reached: int, **query: Any) -> Message | None:
         try:
-            found = await self._call(lambda js: js.get_msg(self.name, **query))
+            async with self._reading:
+                found = await self._call(lambda js: js.get_msg(self.name, **query))
         except Declined as error:
             if error.code != _NO_MESSAGE:
                 raise
@@ -298,10 +237,7 @@ class Stream:
                 raise Unavailable(f"the leader of {self.name} is catching up") from error
             return await self._get(0, **query)
         assert found.seq and found.subject and found.time
-        data, event_id = found.data or b"", (found.headers or {}).get(EVENT_ID)
-        return Message(
-            found.seq, found.subject, data, _milliseconds(found.time), event_id, len(data)
-        )
+        return Message.of(found.seq, found.subject, found.data or b"", found.time, found.headers)
 
     async def _call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
         try:
@@ -321,10 +257,6 @@ class Stream:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.1)
-
-
-def _milliseconds(moment: datetime) -> int:
-    return int(moment.timestamp() * 1000)
 
 
 def _new_identity() -> str:
