@@ -1,6 +1,7 @@
 """The life of the hub that starts on demand."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import nats
@@ -151,3 +153,13 @@ def test_a_failed_start_names_its_cause_and_leaves_nothing(sandbox):
     with pytest.raises(EnvoyError, match=r"the broker keeps failing: .*JetStream"):
         Hub(sandbox)
     eventually(lambda: not running(sandbox))
+
+
+def test_a_low_limit_on_open_files_does_not_limit_the_sessions(sandbox):
+    limited = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh"]
+    assert sandbox.run([*limited, *sandbox.command("cli", "hub", "start")]).returncode == 0
+    address = urlsplit(Hub(sandbox).url).netloc
+    for _ in range(100):
+        kept = sandbox.keep(contextlib.closing(HTTPConnection(address, timeout=10)))
+        kept.request("GET", "/healthz")
+        assert kept.getresponse().status == 200

@@ -172,7 +172,7 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
 
     def all_copies_are_current():
         with contextlib.suppress(nats.errors.Error, KeyError):
-            names = admin.api("STREAM.NAMES")["streams"]
+            names = admin.api("STREAM.NAMES")["streams"] or ()  # None while there is no leader.
             clusters = [admin.api(f"STREAM.INFO.{name}")["cluster"] for name in names]
             return [sum(copy["current"] for copy in c["replicas"]) for c in clusters] == [2] * 4
 
