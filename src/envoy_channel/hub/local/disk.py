@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import glob
 import os
-from pathlib import Path
 
 from envoy_channel.hub.core import Hub
 from envoy_channel.hub.services import Refusal
@@ -36,11 +34,11 @@ def guard(hub: Hub) -> None:
 def drop_index(hub: Hub, stream: Stream) -> None:
     """Make the broker's next start check every message, and leave out those that are damaged."""
     with contextlib.suppress(OSError):
-        (_folder(hub, stream) / "index.db").unlink()
+        os.unlink(os.path.join(_folder(hub, stream), "index.db"))
 
 
-def _folder(hub: Hub, stream: Stream) -> Path:
-    return Path(hub.site.data_dir, "jetstream", "$G", "streams", stream.name, "msgs")
+def _folder(hub: Hub, stream: Stream) -> str:
+    return os.path.join(hub.site.data_dir, "jetstream", "$G", "streams", stream.name, "msgs")
 
 
 class Blocks:
@@ -51,35 +49,36 @@ class Blocks:
     wait at one time share a sync.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._synced: set[int] = set()
-        self._started = self._finished = 0
+        self._names: set[str] = set()
+        self._newest: list[str] = []
+        self._next: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
 
     async def flush(self) -> None:
         """Return once all that was written before this call is on the disk."""
-        wanted = self._started + 1
+        self._next = self._next or asyncio.create_task(self._sync_in_turn())
+        await asyncio.shield(self._next)
+
+    async def _sync_in_turn(self) -> None:
         async with self._turn:
-            if self._finished < wanted:
-                self._started += 1
-                try:
-                    await asyncio.to_thread(self._sync)
-                except OSError as error:
-                    raise Refusal(503, f"the message may not be on the disk: {error}") from error
-                self._finished = self._started
+            self._next = None  # Whoever comes now may have written too late for this sync.
+            try:
+                await asyncio.to_thread(self._sync)
+            except OSError as error:
+                raise Refusal(503, f"the message may not be on the disk: {error}") from error
 
     def _sync(self) -> None:
-        blocks = {int(name[:-4]) for name in glob.iglob("*.blk", root_dir=self._folder)}
-        new = blocks - self._synced
-        for number in new | {max(blocks & self._synced, default=0)}:
-            _sync_file(self._folder / f"{number}.blk")
-        if new:
+        names = {name for name in os.listdir(self._folder) if name.endswith(".blk")}
+        for name in (names - self._names).union(self._newest):
+            _sync_file(os.path.join(self._folder, name))
+        if names != self._names:
             _sync_file(self._folder)
-        self._synced = blocks
+            self._names, self._newest = names, sorted(names, key=lambda name: int(name[:-4]))[-1:]
 
 
-def _sync_file(path: Path) -> None:
+def _sync_file(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):  # The broker deletes a block that is empty.
         descriptor = os.open(path, os.O_RDONLY)
         try:
