@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from envoy_channel.channel.routes.outage import PATIENCE_SECONDS, Outage
 from support.sandbox import eventually, free_port
 
@@ -26,3 +28,12 @@ def test_the_person_sees_that_the_deployment_is_down_and_the_model_does_not(clau
     assert address in terminal.wait_for_screen("Envoy is receiving no mail")
     assert "receiving no mail" not in claude.model.wait_for("good morning").new_text
     eventually(lambda: not list(claude.data.glob("sessions/*/v1.mail")))
+
+
+def test_the_person_sees_that_their_settings_are_broken(claude):
+    settings = claude.sandbox.env["CLAUDE_CONFIG_DIR"] + "/envoy.json"
+    Path(settings).write_text('{"envoy": {"ulr": "x"}}')
+    terminal = claude.open()
+    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")), 60)
+    terminal.submit("good morning")
+    assert "ulr" in terminal.wait_for_screen("Envoy is receiving no mail")

@@ -132,7 +132,8 @@ class ClaudeHost:
             changed.clear()
             await self._follow(self._identity.refresh())
             if courier:
-                courier.outage.see(None if session.off else session.problem, time.monotonic())
+                chosen = session.off and not session.off_by_mistake
+                courier.outage.see(None if chosen else session.problem, time.monotonic())
                 await courier.step(stdout)
             session.set_presence(self._presence())
             await wait_at_most(changed, self._pause())

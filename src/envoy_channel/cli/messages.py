@@ -68,7 +68,7 @@ def publish(topic: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> 
     from stdin. Only mail to a role can be waited for.
     """
     patience = _patience(fields.pop("wait"), fields.pop("timeout"))
-    topic = subjects.ROOT + topic.removeprefix(subjects.ROOT)
+    topic = subjects.rooted(topic)
     subjects.check_subject(topic)
     if patience is not None and not topic.startswith(subjects.ROLES):
         raise click.UsageError("A topic has no one recipient to wait for; only a role has.")

@@ -28,7 +28,7 @@ def tail(topics: tuple[str, ...], count: int | None, as_json: bool) -> None:
 
     In a topic, * stands for one word and > for all the rest, as in 'github.acme.app.pr.7.>'.
     """
-    named = [subjects.ROOT + topic.removeprefix(subjects.ROOT) for topic in topics]
+    named = [subjects.rooted(topic) for topic in topics]
     everything = subjects.ROOT + ">"
     patterns = [everything] if not named or everything in named else subjects.expand(named)
     logging.basicConfig(format="claude-envoy: %(message)s")

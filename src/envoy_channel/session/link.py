@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 class EnvoyOff(EnvoyError):
     """The settings switch Envoy off, or cannot be used."""
 
+    def __init__(self, why: str, *, by_mistake: bool = False) -> None:
+        super().__init__(why)
+        self.by_mistake = by_mistake
+
 
 class Link:
     """Settings that are off are read again at each use, so mending them needs no restart."""
@@ -81,7 +85,9 @@ class Link:
             # A file being edited must neither cut off a session nor move it to the local hub.
             return self._deployment
         if isinstance(settings, Off):
-            raise EnvoyOff(f"Envoy is off for this session: {settings.why}")
+            raise EnvoyOff(
+                f"Envoy is off for this session: {settings.why}", by_mistake=settings.error
+            )
         deployment = local_hub.ensure(self._env)
         self.local = True
         return deployment

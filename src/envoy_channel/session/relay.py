@@ -1,6 +1,7 @@
 """The session's side of the relay: each frame is answered until it has one final answer."""
 
 import asyncio
+import itertools
 import logging
 import math
 from typing import NoReturn
@@ -21,6 +22,9 @@ log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 20
 REPLIES_KEPT = 16
+FRAMES_PER_TURN = 32
+"""In a burst, the route and the bus get a turn this often, so the listener refills the window
+while we work on the rest."""
 
 
 class Relay:
@@ -33,6 +37,7 @@ class Relay:
         self._open: dict[tuple[str, int, int], _OpenFrame] = {}
         self._busy = asyncio.Event()
         self._closed = False
+        self._frames = itertools.count(1)
         # A gap can be reported by a registration's answer and by the first frame, in either order.
         self._gap_answered = self._gap_framed = False
 
@@ -67,6 +72,8 @@ class Relay:
         # then has both of its answers sent in one system call.
         if not opened.received:
             await self._answer(opened, frames.RECEIVED)
+        if next(self._frames) % FRAMES_PER_TURN == 0:
+            await asyncio.sleep(0)
 
     def granted(self, stream_id: str, *, gap: bool) -> None:
         """A registration was answered with a consumer."""

@@ -52,6 +52,7 @@ class Session:
         self.roles = Roles(self.link, data_dir, session_id)
         self.off: str | None = None
         """Why the settings allow no inbound messages."""
+        self.off_by_mistake = False
         self.tenure: Tenure | None = None
         """None while nothing is received; `problem` says why."""
         self._shared = Shared(self.profile, self.link, self.mailbox, self.roles)
@@ -180,6 +181,7 @@ class Session:
                 await self._receive(session_id)
             except EnvoyError as error:
                 self.off = str(error) if isinstance(error, EnvoyOff) else None
+                self.off_by_mistake = isinstance(error, EnvoyOff) and error.by_mistake
                 if not self.off and str(error) != self._problem:
                     log.warning("%s", error)
                 self._stall(str(error))
