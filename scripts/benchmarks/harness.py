@@ -1,12 +1,7 @@
 """What a suite measures with.
 
-def run(bench):
-    with bench.sandbox() as sandbox:
-        cases = {"ours": lambda: time_command(sandbox, [SHIM, "hook", "title"], input=event)}
-        if bench.baseline:
-            cases["peer"] = lambda: time_command(sandbox, bench.baseline.command("title-hook"), ...)
-        times = bench.interleave(cases, rounds=40)
-        bench.row("Title hook", "ms", times["ours"], times.get("peer"), at_most=0.5)
+A suite is a module of this package with a function `run`, which is given a `Bench`. It times its
+cases with `interleave` and reports each with `row`; `hooks.py` is a short example.
 """
 
 import random
@@ -133,4 +128,4 @@ def percentile(samples, percent):
 def _figure(value, suffix=""):
     if value is None:
         return ""
-    return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") + suffix
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + suffix
