@@ -1,5 +1,6 @@
 """The rows here have the shapes that Claude Code 2.1.358 writes."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 
@@ -47,11 +48,15 @@ MUCH_LATER = Signs(SINCE + 600)
 AT_REST = Signs(SINCE + 600, idle_since=SINCE + 2)
 
 
-def fate(rows, signs=SOON):
+def followed(rows):
     trail = Trail(TOKEN, SINCE, prompt_id="ours")
     for fields in rows:
         trail.see(read_row(json.dumps(fields).encode()))
-    return trail.fate(signs)
+    return trail
+
+
+def fate(rows, signs=SOON):
+    return followed(rows).fate(signs)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +109,22 @@ def test_text_is_lost_on_a_sign_that_it_was_dropped(rows, signs):
 @pytest.mark.parametrize("ending", [ESC, API_ERROR])
 def test_text_in_a_request_that_was_cut_short_stays_for_the_next(ending):
     assert fate([PROMPT, RECORD, ending], AT_REST) is Fate.KEPT
+
+
+def test_turns_after_an_api_error_come_ever_more_slowly_and_end_after_a_day():
+    trail, tries = followed([PROMPT, RECORD, API_ERROR]), [SINCE + 1]
+    while (due := trail.retry_at()) and len(tries) < 100:
+        tries.append(due)
+        trail.retried(due)
+    pauses = [later - earlier for earlier, later in itertools.pairwise(tries)]
+    assert pauses[:4] == [5, 5, 10, 20]
+    assert max(pauses) == 3600
+    assert 24 <= (tries[-1] - tries[0]) / 3600 < 25
+
+
+@pytest.mark.parametrize("rows", [[], [ESC], [API_ERROR, ESC], [API_ERROR, ANSWER]])
+def test_no_turn_is_started_for_text_that_was_answered_or_that_the_person_cut_short(rows):
+    assert followed([PROMPT, RECORD, *rows]).retry_at() is None
 
 
 @pytest.mark.parametrize(

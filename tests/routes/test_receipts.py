@@ -2,7 +2,10 @@
 
 import sys
 
-from support.model_standin import Text
+import pytest
+
+from support.claude import TOOL
+from support.model_standin import Call, Text
 from support.sandbox import eventually
 
 
@@ -69,6 +72,24 @@ def test_mail_in_a_turn_that_esc_cuts_short_is_read_with_the_next(claude, post, 
     terminal.submit("go on")
     post.wait_delivered(event)
     assert claude.context(session).count("loud news") == 1
+
+
+@pytest.mark.parametrize("route", ["hooks", "envoy_read"])
+def test_a_session_is_woken_again_after_an_api_error(claude, post, open_session, route):
+    read = TOOL + "envoy_read"
+    if route == "envoy_read":
+        claude.configure(disableAllHooks=True)
+        claude.model.on("call envoy_read", Call(read), Text("read"))
+    claude.model.fail_on = "unlucky news"
+    _, session = open_session("--allowedTools", read, env={"CLAUDE_CODE_MAX_RETRIES": "0"})
+    event = post.send(session, "unlucky news")
+    eventually(lambda: "API error" in post.sessions()[session].get("note", ""), 60)
+    assert post.state(event) == "stored"
+    claude.model.fail_on = None
+    post.wait_delivered(event)
+    assert claude.context(session).count("unlucky news") == 1
+    assert ("API error ended your last turn" in claude.context(session)) == (route == "hooks")
+    eventually(lambda: "API error" not in post.sessions()[session].get("note", ""))
 
 
 def test_mail_that_a_killed_session_had_not_answered_comes_again(

@@ -18,6 +18,10 @@ HOOK_SECONDS = 5.0
 """The timeout of our hooks."""
 PATIENCE = 10.0
 """Seconds that the transcript may lag behind the end of a turn."""
+SHORTEST_PAUSE, LONGEST_PAUSE = 5.0, 3600.0
+"""Seconds between turns that an API error ends. Claude Code has itself retried within each."""
+STALL_SECONDS = 86_400.0
+"""How long such turns are started. Each makes the conversation longer."""
 
 
 class Fate(enum.Enum):
@@ -57,6 +61,8 @@ class Trail:
         """The row that holds the text, and its descendants."""
         self._passed_at = 0.0
         """When the model first answered with no such row."""
+        self._stall: tuple[float, float] | None = None
+        """When an API error first kept the text from the model, and the latest try since."""
         self._fate = Fate.IN_DOUBT
 
     def see(self, row: Row) -> None:
@@ -80,7 +86,10 @@ class Trail:
         elif row.parent in self._record:
             self._record.add(row.uuid)
             if row.kind is Kind.CUT_SHORT:
-                self._fate = Fate.KEPT
+                self._fate, self._stall = Fate.KEPT, None
+            elif row.kind is Kind.API_ERROR:
+                self._fate, self._stall = Fate.KEPT, self._stall or (row.time, row.time)
+                self.retried(row.time)
         elif row.kind is Kind.PROMPT and row.uuid:
             self._fate = Fate.LOST
 
@@ -95,6 +104,19 @@ class Trail:
             overtaken = row.kind is Kind.PROMPT and len(turns) == 2 and all(turns)
             if overtaken or row.kind in (Kind.BLOCKED, Kind.HOOK_FAILED):
                 self._fate = Fate.LOST
+
+    def retried(self, now: float) -> None:
+        if self._stall:
+            self._stall = (self._stall[0], max(self._stall[1], now))
+
+    def retry_at(self) -> float | None:
+        """When to start another turn, so that the model reads what an API error kept from it."""
+        if self._fate is not Fate.KEPT or not self._stall:
+            return None
+        first, latest = self._stall
+        if latest - first >= STALL_SECONDS:
+            return None
+        return latest + min(max(latest - first, SHORTEST_PAUSE), LONGEST_PAUSE)
 
     def fate(self, signs: Signs) -> Fate:
         if self._fate is not Fate.IN_DOUBT:

@@ -20,6 +20,8 @@ class Kind(enum.Enum):
     """Text in the user's role that is no tool result."""
     CUT_SHORT = enum.auto()
     """A request ended with no answer. What it carried stays in the conversation."""
+    API_ERROR = enum.auto()
+    """Cut short, and not by the person."""
     QUEUED = enum.auto()
     BLOCKED = enum.auto()
     """A hook refused a prompt."""
@@ -55,9 +57,11 @@ def _kind(row: Json) -> Kind:
     match row:
         case {"isSidechain": True}:
             return Kind.BOOKKEEPING
+        case {"type": "assistant", "isApiErrorMessage": True}:
+            return Kind.API_ERROR
         case {"type": "assistant"}:
             made_up = _member(row, "message").get("model") == "<synthetic>"
-            return Kind.CUT_SHORT if made_up or row.get("isApiErrorMessage") else Kind.ANSWER
+            return Kind.CUT_SHORT if made_up else Kind.ANSWER
         case {"type": "user"}:
             return _user_kind(_member(row, "message").get("content"))
         case {"type": "queue-operation", "operation": "enqueue"}:

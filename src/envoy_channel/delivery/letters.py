@@ -61,6 +61,10 @@ class Parcel:
         self._id = self._id or token_hex(8)
         return self._id
 
+    @property
+    def wakes(self) -> bool:
+        return bool(self.covered) or any(letter.wakes for letter in self.letters)
+
 
 def lane_of(envelope: Envelope, subject: str) -> Lane:
     """Mail to the session or its role is direct; a topic's event is not, even when forwarded."""

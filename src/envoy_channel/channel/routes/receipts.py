@@ -1,6 +1,7 @@
 """Keeps each parcel that was handed to Claude Code until the transcript shows what became of it."""
 
 import enum
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -87,6 +88,11 @@ class Receipts:
     def unheard(self) -> list[Handover]:
         """What went to a channel that has never shown that it works."""
         return [h for h in self.in_doubt() if h.route is Route.CHANNEL and not self.channel_heard]
+
+    def stalled(self, by: float = math.inf) -> list[Trail]:
+        """Waking mail that an API error kept from the model, and that is to be retried by then."""
+        trails = (h.trail for h in self.out if h.parcel.wakes)
+        return [trail for trail in trails if (due := trail.retry_at()) and due <= by]
 
     def see_prompt(self, prompt: str) -> None:
         self.channel_heard |= any(h.parcel.id in prompt for h in self.unheard())
