@@ -10,13 +10,17 @@
 folder=$CLAUDE_PLUGIN_DATA/sessions/${CLAUDE_PID:-$PPID}
 umask 077
 
+escape() {
+    LC_ALL=C sed 's/["\\]/\\&/g'
+}
+
 watch_bells() {
     [ -d "$folder/bells" ] || {
         mkdir -p "$folder/bells" || return
         for bell in 1 2 3 4 5 6 7 8; do true >"$folder/bells/0$bell"; done
     }
     bells=$folder/bells
-    case $bells in *[\"\\]*) bells=$(printf %s "$bells" | sed 's/["\\]/\\&/g') ;; esac
+    case $bells in *[\"\\]*) bells=$(printf %s "$bells" | escape) ;; esac
     printf '{"hookSpecificOutput":{"hookEventName":"%s","watchPaths":["%s"]}}\n' "$1" "$bells"
 }
 
@@ -27,6 +31,12 @@ tell_server() {
 
 fetch_mail() {
     [ ! -e "$folder/v1.mail" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
+}
+
+show_trouble() {
+    [ -e "$folder/v1.trouble" ] && trouble=$(escape <"$folder/v1.trouble") &&
+        rm "$folder/v1.trouble" &&
+        printf '{"systemMessage":"Envoy is receiving no mail: %s"}\n' "$trouble"
 }
 
 case ${1-} in
@@ -46,6 +56,7 @@ prompt)
     # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
     fields='"(session_id|session_title|transcript_path)": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
     LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt" && tell_server
+    show_trouble
     ;;
 tools)
     fetch_mail

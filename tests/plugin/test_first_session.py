@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.claude import Claude, Terminal
 from support.installed import SHIM
 from support.installer_standin import Installer
@@ -22,6 +24,18 @@ def test_the_first_session_shows_no_error_and_gets_mail_once_the_install_ends(sa
     assert json.loads(sent.stdout)["receipt"]["state"] == "delivered"
     claude.model.wait_for("welcome aboard")
     assert "error" not in terminal.screen().lower()
+
+
+@pytest.mark.parametrize("cause", ["the package index cannot be reached", "names no program"])
+def test_the_person_is_told_once_why_the_server_could_not_start(sandbox, cause):
+    claude = Claude(sandbox)
+    Installer(sandbox).fail("error sending request")
+    terminal = claude.open(env={"ENVOY_PYTHON": "gone"} if cause == "names no program" else None)
+    eventually(lambda: list(claude.data.glob("sessions/*/v1.trouble")), 60)
+    for prompt in ("first prompt", "second prompt"):
+        terminal.submit(prompt)
+        assert cause not in claude.model.wait_for(prompt).new_text
+    assert terminal.wait_for_screen(cause).count("Envoy is receiving no mail") == 1
 
 
 def test_the_channel_smoke_test_does_not_take_hooks_for_the_channel(sandbox):

@@ -16,11 +16,13 @@ import anyio.to_thread
 from envoy_channel import files
 from envoy_channel.channel.routes import hook_door, trusted
 from envoy_channel.channel.routes.courier import Courier
+from envoy_channel.channel.routes.outage import Outage
 from envoy_channel.channel.stdio import Stdout
 from envoy_channel.claude import config, gate
 from envoy_channel.claude.arguments import Arguments
 from envoy_channel.claude.hook_folder import HookInput
 from envoy_channel.claude.identity import Identity
+from envoy_channel.claude.trouble import Trouble
 from envoy_channel.dispatch.state import SessionFolder
 from envoy_channel.errors import EnvoyError
 from envoy_channel.session.clock import wait_at_most
@@ -121,7 +123,7 @@ class ClaudeHost:
 
     async def _poll_while_claude_lives(self, stdout: Stdout) -> None:
         claude, courier, changed = self._identity.claude, self._courier, self._changed
-        session = self._session
+        session, outage, trouble = self._session, Outage(), Trouble(self._identity.folder.path)
         if courier:
             session.mailbox.on_change = changed.set
         asyncio.get_running_loop().add_signal_handler(signal.SIGURG, changed.set)
@@ -132,10 +134,10 @@ class ClaudeHost:
             changed.clear()
             await self._follow(self._identity.refresh())
             if courier:
-                chosen = session.off and not session.off_by_mistake
-                courier.outage.see(None if chosen else session.problem, time.monotonic())
                 await courier.step(stdout)
-            session.set_presence(self._presence())
+            session.set_presence(presence := self._presence())
+            chosen = presence.refused or (session.off and not session.off_by_mistake)
+            trouble.show(outage.lasting(None if chosen else session.problem, time.monotonic()))
             await wait_at_most(changed, self._pause())
 
     def _pause(self) -> float:
@@ -168,10 +170,7 @@ class ClaudeHost:
         ours = not heard.agent_id and self._identity.hear(heard)
         await self._follow([*news, heard] if ours else news)
         self._changed.set()
-        if not ours:
-            return hook_door.Answer()
-        answer = await self._courier.answer(heard)
-        return answer._replace(warning=self._courier.outage.tell())
+        return await self._courier.answer(heard) if ours else hook_door.Answer()
 
     async def _tidy(self) -> None:
         if not self._identity.pinned:

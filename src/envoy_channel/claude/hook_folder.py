@@ -12,6 +12,7 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 | `v1.mail`     | server     | Hooks should call the server                              |
 | `v1.socket`   | server     | Where they call it                                        |
 | `v1.wake`     | server     | Wake the session. The hook that does so removes it        |
+| `v1.trouble`  | server     | A line for the person. The hook that shows it removes it  |
 | `bells/`      | both       | Claude Code runs the wake hook when a file here changes   |
 """
 

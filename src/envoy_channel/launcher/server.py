@@ -50,7 +50,7 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
 
         from envoy_channel.launcher import stand_in
 
-        return stand_in.serve(conversation, patient=pane, never=never)
+        return stand_in.serve(conversation, patient=pane, never=never, off=off)
     except (KeyboardInterrupt, BrokenPipeError):  # Claude Code ends a server with SIGINT.
         return 0
 

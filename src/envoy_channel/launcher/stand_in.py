@@ -8,7 +8,8 @@ import subprocess
 import sys
 import time
 
-from envoy_channel import programs
+from envoy_channel import files, programs
+from envoy_channel.claude.trouble import Trouble
 from envoy_channel.environment.layout import Layout
 from envoy_channel.launcher.bootstrap import BUILD_ONLY
 from envoy_channel.launcher.conversation import Conversation
@@ -19,9 +20,10 @@ FIRST_RETRY_SECONDS = 15.0
 LAST_RETRY_SECONDS = 900.0
 
 
-def serve(conversation: Conversation, *, patient: bool, never: str | None) -> int:
+def serve(conversation: Conversation, *, patient: bool, never: str | None, off: bool) -> int:
     """Returns when stdin ends. `never` is why no real server will come; nothing is built then."""
     build = None if never else Build()
+    trouble = Trouble(os.path.join(files.data_dir(os.environ), "sessions", str(os.getppid())))
     arrivals: list[float] = []
     while True:
         if build and build.done():
@@ -32,6 +34,7 @@ def serve(conversation: Conversation, *, patient: bool, never: str | None) -> in
         lines = conversation.unanswered
         arrivals += [now] * (len(lines) - len(arrivals))
         failure = build.failure if build else never
+        trouble.show(None if off else failure)
         kept = []
         for line, arrived in zip(lines, arrivals):
             reply = excuse(line, waited=now - arrived, failure=failure, patient=patient)

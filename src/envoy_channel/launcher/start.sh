@@ -22,6 +22,12 @@ envoy_become() {
 envoy_give_up() {
     [ "$envoy_program" != hook ] || exit 0
     printf 'claude-envoy: %s\n' "$1" >&2
+    # For the prompt hook to show; see claude/trouble.py.
+    if [ "$envoy_program" = launch ] && [ -n "${CLAUDE_PLUGIN_DATA-}" ]; then
+        umask 077
+        envoy_folder=$CLAUDE_PLUGIN_DATA/sessions/$PPID
+        mkdir -p "$envoy_folder" && printf %s "$1" | tr -d '[:cntrl:]' >"$envoy_folder/v1.trouble"
+    fi
     exit 1
 }
 

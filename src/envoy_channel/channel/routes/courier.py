@@ -18,7 +18,6 @@ import anyio
 
 from envoy_channel.channel.routes import trusted
 from envoy_channel.channel.routes.hook_door import Answer
-from envoy_channel.channel.routes.outage import Outage
 from envoy_channel.channel.routes.receipts import Receipts, Route
 from envoy_channel.channel.routes.waker import Backoff, Waker
 from envoy_channel.channel.stdio import Stdout
@@ -63,7 +62,6 @@ class Courier:
         self._backoff = Backoff()
         self._waker = Waker(env, identity, self._backoff)
         self.receipts = Receipts(env, identity, mailbox, self._backoff)
-        self.outage = Outage()
         self._arguments = identity.launch.arguments or Arguments()
         self._began = self._settings_at = time.time()
         self._calling_hooks = False
@@ -148,13 +146,7 @@ class Courier:
         if self._identity.status.activity not in ("busy", "dialog"):
             wanted |= bool(self.receipts.stalled(by=now))
         allowed = not self._refusal
-        news = (
-            has_mail
-            or wanted
-            or self._waker.ringing
-            or self._testing_channel()
-            or self.outage.untold
-        )
+        news = has_mail or wanted or self._waker.ringing or self._testing_channel()
         self._call_hooks(allowed and bool(news))
         self._waker.step(now, wanted=wanted and allowed)
 

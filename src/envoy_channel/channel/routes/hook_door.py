@@ -27,8 +27,6 @@ class Answer(NamedTuple):
     """Summed up for the person, who is not shown the context."""
     undo: Callable[[], None] = lambda: None
     """Called if the hook was gone before it could print the answer."""
-    warning: str = ""
-    """For the person alone."""
 
 
 Handler = Callable[[HookInput], Awaitable[Answer]]
@@ -63,7 +61,7 @@ async def _converse(
             heard = HookInput.of(parse_object(await reader.readline()))
         if heard.session_id:
             answer = await handler(heard)
-        if answer.context or answer.warning:
+        if answer.context:
             writer.write(_output(heard.event, answer))
             printed = bool(await reader.readline())
     if not printed:
@@ -71,10 +69,9 @@ async def _converse(
 
 
 def _output(event: str, answer: Answer) -> bytes:
-    output: dict[str, object] = {}
-    if answer.context:
-        output["hookSpecificOutput"] = {"hookEventName": event, "additionalContext": answer.context}
-    lines = (headline(answer.parcel) if answer.parcel else "", answer.warning)
-    if any(lines):
-        output["systemMessage"] = "; ".join(filter(None, lines))
+    output: dict[str, object] = {
+        "hookSpecificOutput": {"hookEventName": event, "additionalContext": answer.context}
+    }
+    if answer.parcel and (line := headline(answer.parcel)):
+        output["systemMessage"] = line
     return json.dumps(output).encode() + b"\n"
