@@ -41,6 +41,7 @@ def test_every_error_that_troubleshooting_quotes_is_in_the_source():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
+    said += (ROOT / "hooks" / "envoy-hook.sh").read_text()
     cells = re.findall(r"(?m)^\| (`.*?`) \|", (ROOT / "docs" / "troubleshooting.md").read_text())
     quoted = [part for cell in cells for part in re.split(r"`, `| … ", cell.strip("`"))]
     assert quoted

@@ -93,7 +93,12 @@ async def test_a_long_scan_agrees_with_reading_one_by_one(hub):
     await asyncio.gather(*(send(hub, "é" * number) for number in range(1, 121)))
     for seq in (3, 50, 51):
         await mail.delete(seq)
-    wanted = [message for seq in range(2, 111) if (message := await mail.get(seq))]
+    # nats-py rounds the broker's nanoseconds in a pushed message, and cuts them off in a get.
+    wanted = [
+        message._replace(stored_at=pytest.approx(message.stored_at, abs=1))
+        for seq in range(2, 111)
+        if (message := await mail.get(seq))
+    ]
     assert await mail.scan(">", 1, 110, bodies=True) == wanted
     assert await mail.scan(inbox, 1, 110) == [message._replace(data=b"") for message in wanted]
 

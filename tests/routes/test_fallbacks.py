@@ -15,7 +15,7 @@ def test_an_unreadable_transcript_is_reported_and_nothing_is_repeated(sandbox, p
     event = post.send("one", "first news")
     context = claude.wake()
     claude.transcript.write_text(f"another format: {context!r}\n")
-    claude.hook("Stop")
+    claude.end_turn()
     eventually(lambda: "transcript" in claude.server.call("envoy_status").get("note", ""))
     post.send("one", "second news")
     assert "first news" not in claude.wake()
@@ -72,7 +72,7 @@ def test_mail_that_clear_cuts_off_comes_again_and_answered_mail_does_not(sandbox
     assert "cut-off news" in claude.wake()
     claude.start("two", source="clear")
     post.wait_for_session(session_id="two")
-    claude.hook("Stop")
+    claude.end_turn()
     context = claude.wake()
     assert "cut-off news" in context
     assert "answered news" not in context

@@ -5,6 +5,7 @@ to do offline: load a channel, start things in a chosen order, or write another 
 import itertools
 import json
 import shlex
+import time
 import uuid
 from datetime import UTC, datetime
 
@@ -76,6 +77,11 @@ class ClaudeStandin:
         done = run_hook(self._sandbox, self.pid, "FileChanged", {"session_id": self.id})
         assert done.returncode == 2
         return self.hook("UserPromptSubmit", prompt=f"<task-notification>\n{done.stderr}")
+
+    def end_turn(self):
+        # A file's time lags the clock by up to a tick, and no real turn is as short as that.
+        time.sleep(0.05)
+        self.hook("Stop")
 
     def write(self, kind, **fields):
         """Add a row to the conversation in the transcript."""
