@@ -27,6 +27,11 @@ def data_dir(env: Mapping[str, str]) -> str:
     return env.get("CLAUDE_PLUGIN_DATA") or os.path.join(state_home(env), "sessions")
 
 
+def hook_folders(data_dir: str) -> str:
+    """Holds a folder for each Claude Code's pid, where its hooks and its server meet."""
+    return os.path.join(data_dir, "sessions")
+
+
 def cache_home(env: Mapping[str, str]) -> str:
     """The folder for what can be rebuilt: Python environments and the broker."""
     return _ours(env, "XDG_CACHE_HOME", ".cache")

@@ -3,12 +3,12 @@ from pathlib import Path
 
 from envoy_channel.channel.routes.outage import PATIENCE_SECONDS, Outage
 from envoy_channel.claude.trouble import Trouble
-from support.sandbox import ROOT, eventually, free_port
+from support.claude_standin import run_hook
+from support.sandbox import eventually, free_port
 
 
 def next_prompt_shows(sandbox):
-    env = {"CLAUDE_PLUGIN_DATA": sandbox.data, "CLAUDE_PID": "7"}
-    done = sandbox.run([ROOT / "hooks" / "envoy-hook.sh", "prompt"], env=env, input="{}")
+    done = run_hook(sandbox, "7", "UserPromptSubmit", {})
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout and json.loads(done.stdout)["systemMessage"].partition("no mail: ")[2]
 

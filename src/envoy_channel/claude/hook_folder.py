@@ -59,7 +59,7 @@ class HookInput(NamedTuple):
 
 class HookFolder:
     def __init__(self, data_dir: str, pid: int, not_before: float = 0.0) -> None:
-        self.path = os.path.join(data_dir, "sessions", str(pid))
+        self.path = os.path.join(files.hook_folders(data_dir), str(pid))
         self._start, self._prompt, self._stop, self._pinned = (
             WatchedFile(self.file(name), not_before)
             for name in ("start", "prompt", "stop", "pinned")
@@ -123,7 +123,7 @@ def _read_prompt(lines: bytes) -> HookInput:
 
 def prune(data_dir: str) -> None:
     """Remove the folders of Claude Codes that are gone."""
-    root = os.path.join(data_dir, "sessions")
+    root = files.hook_folders(data_dir)
     with contextlib.suppress(OSError):
         for name in os.listdir(root):
             if name.isdecimal() and not files.process_alive(int(name)):

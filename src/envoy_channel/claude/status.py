@@ -31,6 +31,11 @@ class Status(NamedTuple):
     """When the activity began, in seconds since the epoch."""
 
     @property
+    def occupied(self) -> bool:
+        """Known not to be at its prompt."""
+        return self.activity in ("busy", "dialog")
+
+    @property
     def idle_since(self) -> float | None:
         return self.since if self.activity == "idle" else None
 

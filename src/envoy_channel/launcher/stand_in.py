@@ -23,7 +23,8 @@ LAST_RETRY_SECONDS = 900.0
 def serve(conversation: Conversation, *, patient: bool, never: str | None, off: bool) -> int:
     """Returns when stdin ends. `never` is why no real server will come; nothing is built then."""
     build = None if never else Build()
-    trouble = Trouble(os.path.join(files.data_dir(os.environ), "sessions", str(os.getppid())))
+    hook_folders = files.hook_folders(files.data_dir(os.environ))
+    trouble = Trouble(os.path.join(hook_folders, str(os.getppid())))
     arrivals: list[float] = []
     while True:
         if build and build.done():

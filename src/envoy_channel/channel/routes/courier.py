@@ -143,7 +143,7 @@ class Courier:
         else:
             starting = not self._identity.has_hooks and now - self._began < HOOKS_SECONDS
             wanted = waking and not starting and not self._blocked()
-        if self._identity.status.activity not in ("busy", "dialog"):
+        if not self._identity.status.occupied:
             wanted |= bool(self.receipts.stalled(by=now))
         allowed = not self._refusal
         news = has_mail or wanted or self._waker.ringing or self._testing_channel()

@@ -112,9 +112,7 @@ class Waker:
                 self.ringing = None
                 if overdue:
                     self._failed(Way.BELL, now)
-        elif status.activity not in ("busy", "dialog") and (
-            now - max(self._rung_at, status.since) >= PROMPT_SECONDS
-        ):
+        elif not status.occupied and now - max(self._rung_at, status.since) >= PROMPT_SECONDS:
             self.ringing = None
             if wanted:
                 self._backoff.fail(now)
