@@ -1,0 +1,44 @@
+"""Reading and writing JSON, the same way everywhere."""
+
+from __future__ import annotations
+
+import json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_compact_ascii = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def parse(data: str | bytes) -> Any:
+    """The value in `data`. Bad input of any kind, deep nesting included, is a ValueError."""
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def parse_object(data: str | bytes) -> dict[str, Any] | None:
+    """The JSON object in `data`, or None if it holds anything else."""
+    try:
+        value = parse(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def compact(value: object) -> str:
+    """`value` with no spaces, and its text unescaped: the shortest form, and the one to read."""
+    return _compact(value)
+
+
+def compact_ascii(value: object) -> str:
+    """`value` with no spaces, in ASCII. Any string survives this, even half a surrogate pair."""
+    return _compact_ascii(value)
+
+
+def encode(value: object) -> bytes:
+    """`value` as compact UTF-8. Half a surrogate pair, which UTF-8 cannot hold, becomes `?`."""
+    return _compact(value).encode(errors="replace")

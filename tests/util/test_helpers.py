@@ -1,0 +1,53 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envoy_channel.util import clock, jsontext, locks
+from envoy_channel.util.backoff import Backoff
+
+
+@given(st.integers(0, 2**42))
+def test_a_time_reads_back_to_the_millisecond(moment):
+    expected = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=moment)
+    assert datetime.fromisoformat(clock.rfc3339(moment)) == expected
+
+
+def test_deep_nesting_is_bad_input_like_any_other():
+    with pytest.raises(ValueError, match="nested too deeply"):
+        jsontext.parse("[" * 1_000_000)
+
+
+@pytest.mark.parametrize("data", [b"", b"[]", b"null", b"{", b"\xff", b"[" * 1_000_000], ids=len)
+def test_only_an_object_is_an_object(data):
+    assert jsontext.parse_object(data) is None
+
+
+def test_a_byte_order_mark_is_no_fault():
+    assert jsontext.parse_object(b'\xef\xbb\xbf{"a": 1}\r\n') == {"a": 1}
+
+
+def test_half_a_surrogate_pair_never_fails_to_encode():
+    value = {"text": "é\ud83d"}
+    assert jsontext.encode(value) == '{"text":"é?"}'.encode()
+    assert json.loads(jsontext.compact_ascii(value).encode("ascii")) == value
+
+
+def test_pauses_double_to_their_limit_and_start_again():
+    backoff = Backoff(0.5, 3)
+    assert [backoff.next_pause() for _ in range(5)] == [0.5, 1, 2, 3, 3]
+    assert backoff.failures == 5
+    backoff.reset()
+    assert backoff.next_pause() == 0.5
+
+
+def test_a_lock_lasts_until_its_file_is_closed(tmp_path):
+    path = tmp_path / "lock"
+    with path.open("w") as second:
+        with path.open("w") as first:
+            locks.lock(first, shared=True)
+            assert not locks.try_lock(second)
+            assert locks.try_lock(second, shared=True)
+        assert locks.try_lock(second)
