@@ -7,7 +7,8 @@ class Backoff:
     def __init__(self, first: float, longest: float) -> None:
         self._first = first
         self._longest = longest
-        self.reset()
+        self._pause = first
+        self.failures = 0
 
     def next_pause(self) -> float:
         """Count one more failure, and say how long to wait after it."""
