@@ -16,6 +16,7 @@ from envoy_channel.hub.store.message import Message
 from envoy_channel.hub.tasks import each, wait_set
 from envoy_channel.hub.tracker import Tracker
 from envoy_channel.protocol import subjects
+from envoy_channel.protocol.listener import fingerprint
 
 BATCH = 64
 # Past these, a queued message is read from the stream again when its turn comes.
@@ -57,6 +58,10 @@ class Relay:
         self._covered: set[tuple[str, str]] = set()
         """The owners' subjects whose older messages are queued. The feed brings the newer."""
         self._greeted = ("", "", 0)
+        self._compared: tuple[str, ...] = ()
+        """The process, epoch and ids whose spool was last compared with what counts as held."""
+        self._resending: set[int] = set()
+        """Held mail that the session may have lost, until it has answered for each again."""
 
     def offer(self, message: Message, owner: str) -> None:
         small = len(message.data) < KEPT_BYTES or not self._queue
@@ -86,6 +91,7 @@ class Relay:
         blocked = not self.window.may_send
         if word == b"done":
             self._drop(frame)
+            self._resending.discard(frame.seq)
             if self.stream_id == self._shared.store.feed.id:
                 (tracker.hold if frame.held else tracker.settle)(frame.owner, frame.seq)
         elif word in (b"received", b"progress", b"held"):
@@ -124,6 +130,8 @@ class Relay:
 
     @property
     def _spool_full(self) -> bool:
+        if self._queue[0].seq in self._resending:
+            return False
         held = self._shared.tracker.position(self._queue[0].owner).held
         return len(held) >= self._shared.store.bus.message_bytes // SEQUENCE_BYTES
 
@@ -135,6 +143,7 @@ class Relay:
             self._reconnected = connected_at != self._shared.store.bus.connected_at
         self._stale = False
         try:
+            await self._compare_spool()
             wanted = self._wanted()
             new = list(wanted - self._covered)
             found = await each(self._older, new, width=16)
@@ -145,6 +154,37 @@ class Relay:
         if any(found):
             queued = {item.seq: item for item in itertools.chain(*found, self._queue)}
             self._queue = deque(queued[seq] for seq in sorted(queued.keys() - self.window.frames))
+
+    async def _compare_spool(self) -> None:
+        """Once an epoch: if the session does not hold what it was left with, send all that again.
+
+        Positions only move forward, so the mail still counts as held while it is on its way.
+        """
+        registry, tracker = self._shared.registry, self._shared.tracker
+        record = registry.records.get(self.id)
+        if not record or not record.holds:
+            return
+        line = registry.line(self.id)
+        comparing = (record.instance, record.epoch, *sorted(line))
+        if comparing == self._compared:
+            return
+        await each(tracker.backlog.load, line)
+        held = {
+            mail.seq: mail.event_id
+            for owner in line
+            for mail in tracker.backlog.of(owner).values()
+            if mail.event_id and mail.seq in tracker.position(owner).held
+        }
+        self._compared = comparing
+        if held and fingerprint(held.values()) != record.holds:
+            self._resending = set(held)
+            # Start from nothing, so that the older mail goes ahead of what is in flight.
+            self.forget_replies()
+            self._covered = set()
+
+    def _is_due(self, owner: str, seq: int) -> bool:
+        position = self._shared.tracker.position(owner)
+        return not position.is_done(seq) or (seq in self._resending and seq in position.held)
 
     def _wanted(self) -> set[tuple[str, str]]:
         registry = self._shared.registry
@@ -163,7 +203,7 @@ class Relay:
             await tracker.backlog.load(owner)
             sizes = dict.fromkeys(position.open, 0)
             sizes |= {mail.seq: mail.size for mail in tracker.backlog.of(owner).values()}
-            return [Queued(seq, owner, sizes[seq]) for seq in sizes if not position.is_done(seq)]
+            return [Queued(seq, owner, sizes[seq]) for seq in sizes if self._is_due(owner, seq)]
         record = self._shared.registry.records.get(owner)
         if not record or subject not in record.follows:
             return []
@@ -197,7 +237,7 @@ class Relay:
         shared = self._shared
         position = shared.tracker.position(frame.owner)
         inherited = frame.owner != self.id
-        if position.is_done(frame.seq) or (
+        if not self._is_due(frame.owner, frame.seq) or (
             inherited and frame.owner not in shared.registry.line(self.id)
         ):
             self._drop(frame)
@@ -225,6 +265,8 @@ class Relay:
         # Lets a session that has reconnected pass over frames sent before it asked for a rewind.
         if epoch := self._greeted[1]:
             headers["Envoy-Epoch"] = epoch
+        if frame.seq in self._resending:
+            headers["Envoy-Held"] = "true"
         await shared.store.bus.publish(subjects.relay(self.id), message.data, reply, headers)
 
     def _shown_subject(self, message: Message, owner: str) -> str | None:

@@ -156,7 +156,8 @@ class Sessions:
 
     def _row(self, record: Record, live: bool) -> Json:
         presence = dict(record.presence)
-        pending = self._tracker.pending(self._registry.line(record.id), presence.pop("held", 0))
+        line = self._registry.line(record.id)
+        pending = self._tracker.pending(line, presence.pop("held", 0), presence.pop("cut", 0))
         known = {"plugin": record.plugin, "plugin_version": record.plugin_version}
         return {
             **self.interest(record),

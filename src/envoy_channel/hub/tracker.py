@@ -45,16 +45,17 @@ class Tracker:
             self._positions[session_id] = Position()
         return self._positions[session_id]
 
-    def pending(self, line: list[str], reported_held: int) -> int:
+    def pending(self, line: list[str], reported_held: int, reported_cut: int) -> int:
         """Direct mail that has not reached a session, plus what is in its spool.
 
         A session that was killed before it could report has more there than it last said.
+        Mail that was shown in part is still held, but no longer pending.
         """
         direct = sum(
             bool(mail.event_id) for name in line for mail in self.backlog.of(name).values()
         )
         held = sum(len(self.position(name).held & self.backlog.of(name).keys()) for name in line)
-        return direct + max(reported_held - held, 0)
+        return direct - held + max(reported_held, held - reported_cut)
 
     def hold(self, session_id: str, seq: int) -> None:
         waiting = self.backlog.of(session_id).get(seq)
@@ -63,6 +64,14 @@ class Tracker:
             self._changed(session_id)
         else:
             self.settle(session_id, seq)
+
+    def note_cut(self, waiting: Waiting) -> None:
+        """Only its start or a digest was shown. It stays held until the rest has been read."""
+        if waiting.event_id:
+            receipt = {**receipt_of(waiting), "state": "cut", "seq": waiting.seq}
+            self.unsaved[waiting.event_id, waiting.seq] = receipt
+            self._tell_watchers(waiting)
+            self._changed(waiting.recipient)
 
     def settle(self, session_id: str, seq: int, state: str = "delivered", **more: Json) -> None:
         waiting = self.drop(session_id, seq)
@@ -126,7 +135,8 @@ class Tracker:
     async def _save_receipt(self, item: tuple[tuple[str, int], Json]) -> None:
         key, receipt = item
         await self._store.receipts.append(RECEIPT_PREFIX + key[0], json.dumps(receipt).encode())
-        self.unsaved.pop(key, None)
+        if self.unsaved.get(key) is receipt:  # A cut message may have been read meanwhile.
+            del self.unsaved[key]
 
     def _changed(self, session_id: str) -> None:
         self._dirty.add(session_id)

@@ -1,6 +1,7 @@
 """The listener's HTTP API, as a client uses it. Legion's listener and our hub both serve it."""
 
 import json
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -11,6 +12,7 @@ from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request
 ATTEMPT_SECONDS = 5.0
 REPLAY_SECONDS = 10.0
 RETRY_PAUSE = Pause(0.25)
+NO_ID = "the session has no id; set ENVOY_SESSION_ID outside Claude Code"
 
 
 class ListenerError(EnvoyError):
@@ -43,14 +45,17 @@ class Listener:
         # To the listener an empty list means every topic and every role.
         if named := list(topics):
             body = {"session_id": session_id, "topics": named}
-            yield from self.call("POST", "/v1/interests/unsubscribe", body)
+            yield from self.call("POST", "/v1/interests/unsubscribe", body, answer=object)
 
     def interests(self, session_id: str) -> Exchange[Json]:
+        if not session_id:  # Without one, the route lists every session.
+            raise EnvoyError(NO_ID)
         return self.call("GET", f"/v1/interests/{_segment(session_id)}")
 
-    def deregister(self, session_id: str, instance_id: str) -> Exchange[Json]:
+    def deregister(self, session_id: str, instance_id: str) -> Exchange[None]:
         path = f"/v1/sessions/{_segment(session_id)}"
-        return self.call("DELETE", path + _query({"client_instance_id": instance_id}))
+        path += _query({"client_instance_id": instance_id})
+        yield from self.call("DELETE", path, answer=object)
 
     def sessions(self, **filters: str | None) -> Exchange[list[Json]]:
         """Filters are `dir`, `title` and `include`."""
@@ -94,7 +99,11 @@ class Listener:
         attempts: int = 2,
         timeout: float = ATTEMPT_SECONDS,
     ) -> Exchange[Any]:
-        """One call, sent again unchanged after no answer or a 5xx."""
+        """One call, sent again unchanged after no answer or a 5xx.
+
+        `answer` is the type of the JSON that is expected. With `object` any success will do, such
+        as the plain `ok` of an older listener.
+        """
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         data = None
         if body is not None:
@@ -119,7 +128,7 @@ class Listener:
     def _read(self, request: Request, response: Response, answer: type) -> Any:
         status = response.status
         try:
-            body = json.loads(response.body or (b"{}" if request.method == "DELETE" else b""))
+            body = json.loads(response.body)
         except (ValueError, RecursionError):
             body = None
         succeeded = 200 <= status < 300
@@ -136,6 +145,12 @@ class Listener:
         raise ListenerError(
             text[:600], status=status, body=body, uncertain=succeeded or status >= 500
         )
+
+
+def fingerprint(event_ids: Iterable[str]) -> str:
+    """A short text by which a session and our hub tell whether they mean the same messages."""
+    checksums = [zlib.crc32(event_id.encode(errors="replace")) for event_id in event_ids]
+    return f"{len(checksums)}-{sum(checksums):x}"
 
 
 def _refusal(body: Json) -> str:

@@ -36,6 +36,8 @@ class Record:
     relayed: bool = False
     ever_relayed: bool = False
     epoch: str = ""
+    holds: str = ""
+    """The fingerprint of the direct mail in its spool when `epoch` began; empty if it gave none."""
     hub: str = ""
     successor: str = ""
     """The session that `/clear` made of this one."""
@@ -92,6 +94,7 @@ class Registration:
             presence=read_presence(body),
             relayed=self.core_reason is None,
             epoch=fields.short(delivery, "epoch"),
+            holds=fields.short(delivery, "holds"),
         )
         if not (self.entry.epoch.isascii() and self.entry.epoch.isprintable()):
             raise fields.bad("epoch", "can hold only printable ASCII")  # It goes into a header.
@@ -152,6 +155,7 @@ def read_presence(body: Json) -> Json:
         "route": fields.label(given, "route"),
         "note": fields.label(given, "note"),
         "held": min(max(fields.optional(given, "held", 0), 0), 10**9),
+        "cut": min(max(fields.optional(given, "cut", 0), 0), 10**9),
     }
     return {name: value for name, value in checked.items() if given.get(name) not in (None, "")}
 
