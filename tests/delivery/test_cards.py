@@ -6,7 +6,7 @@ import toon_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envoy_channel.delivery import cards, framing, layout
+from envoy_channel.delivery import cards
 from envoy_channel.delivery.dispatch_events import Rejection, read_event
 from envoy_channel.protocol import envelope
 
@@ -298,18 +298,33 @@ def test_any_dispatch_event_gives_a_card(kind, payload):
     ).text.encode()
 
 
-TRICKY = st.text('aZ01 .-+e#:,"\\[]{}\n\t\r\b\x00\x7fé😀٣', max_size=5) | st.sampled_from(
-    ["true", "null", "1e5"]
-)
-OBJECTS = st.recursive(
-    st.dictionaries(st.sampled_from(["a", "b_1", "é", "a.b"]), TRICKY, min_size=1, max_size=2),
-    lambda inner: st.dictionaries(st.sampled_from("xyz"), inner | TRICKY, min_size=1),
-    max_leaves=3,
+NUMBERS = st.from_regex(
+    r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,20})?([eE]-?[0-9]{1,3})?", fullmatch=True
 )
 
 
-@settings(max_examples=1500)
-@given(OBJECTS)
-def test_the_quick_layout_agrees_with_the_library(fields):
-    fields = {"from": "x", **fields}
-    assert layout.card(fields) == framing.defuse(toon_format.encode({"envoy": fields}))
+@pytest.mark.parametrize(
+    "message",
+    [
+        '{\n"python": [3.9, 3.10]\n}',
+        '{\n"amount": 12345678901234567.89\n}',
+        '{\n"allow": "read",\n"allow": "write"\n}',
+        "[\n1.0, -0, 1e3\n]",
+        "[\nNaN, 1e999\n]",
+    ],
+)
+def test_json_that_a_layout_would_change_is_shown_as_it_was_written(message):
+    assert shown(source="agent", payload=message)["message"] == message
+
+
+@settings(max_examples=500)
+@given(NUMBERS | st.floats().map(json.dumps))
+def test_every_number_keeps_its_spelling(number):
+    line = card(source="agent", payload=f'{{"n": {number}}}').text.splitlines()[-1]
+    assert line.endswith((f" n: {number}", f' {number}}}"'))
+
+
+def test_a_dispatch_event_keeps_its_layout_and_its_numbers():
+    raw = json.dumps(event("check.measured", {"python": "?", "took": 1.5})).replace('"?"', "3.10")
+    fields = shown(source="dispatch", payload=raw)
+    assert fields["dispatch"]["payload"] == {"python": "3.10", "took": 1.5}

@@ -74,7 +74,7 @@ def read_event(envelope: Envelope) -> Event | Rejection | None:
     """None if the message carries no Dispatch event."""
     if envelope.get("source") != "dispatch":
         return None
-    data = layout.structured(envelope.get("payload", ""))
+    data = layout.structured(envelope.get("payload", ""), quote_numbers=True)
     if not isinstance(data, dict):
         return None
     topic = envelope.get("topic", "")

@@ -1,64 +1,29 @@
 """How values are written on a card."""
 
 import json
-import re
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from envoy_channel.delivery.framing import defuse
 from envoy_channel.protocol import text as words
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 
 MAX_DEPTH = 24
 HEAD_LENGTH = 120
 
-_quote = json.JSONEncoder(ensure_ascii=False).encode
-_BARE = bytes(set(range(0x20, 0x100)) - set(b':,"\\[]{}'))
-_ODD = re.compile(r"|true|false|null|[-+# ].*|[\d.]+(?:[eE][-+]?\d+)?", re.DOTALL)
-
 
 def card(fields: Json) -> str:
+    """`fields` as TOON under the key `envoy`, with nothing in it that could pass as framing."""
+    import toon_format  # Most sessions never get mail.
+
     try:
-        lines = ["envoy:"]
-        text = "\n".join(lines) if _plain(fields, "  ", lines) else _toon(fields)
-    except ValueError:  # TOON cannot spell half a surrogate pair, which a cut string may end in.
-        text = _toon(json.loads(json.dumps(fields, ensure_ascii=False).encode(errors="replace")))
+        text = toon_format.encode({"envoy": fields})
+    except ValueError:  # TOON cannot spell half a surrogate pair, which a path may hold.
+        mended = jsontext.parse(jsontext.well_formed(jsontext.compact_ascii(fields)))
+        text = toon_format.encode({"envoy": mended})
     return defuse(text)
-
-
-def _toon(fields: Json) -> str:
-    import toon_format  # Most sessions start without needing it.
-
-    return toon_format.encode({"envoy": fields})
-
-
-def _plain(fields: Json, indent: str, lines: list[str]) -> bool:
-    """Lay out nested objects of ordinary strings, as the library would in three times as long.
-
-    Most cards hold nothing else. False for any that does, which the library then takes whole.
-    """
-    for key, value in fields.items():
-        if not (key.isidentifier() and key.isascii()):
-            return False
-        if type(value) is dict and value and not all(type(v) is dict for v in value.values()):
-            lines.append(f"{indent}{key}:")
-            if not _plain(value, indent + "  ", lines):
-                return False
-        elif type(value) is not str or (written := _string(value)) is None:
-            return False
-        else:
-            lines.append(f"{indent}{key}: {written}")
-    return True
-
-
-def _string(value: str) -> str | None:
-    if _ODD.fullmatch(value):
-        return None
-    special = value.encode().translate(None, _BARE)
-    if special.translate(None, b':,"\\[]{}\n\r\t'):
-        return None
-    return _quote(value) if special or value[-1] == " " else value
 
 
 def moment(milliseconds: int | None) -> str:
@@ -78,20 +43,45 @@ def head(text: object) -> str:
     return words.head(words.one_line(str(text)[: HEAD_LENGTH * 40]), HEAD_LENGTH + 1)
 
 
-def structured(payload: str) -> Any:
-    """`payload` as data if it is a JSON object or list that can be laid out; else as it is.
+def structured(payload: str, *, quote_numbers: bool = False) -> Any:
+    """`payload` as data, if it is a JSON object or list that a card can show unchanged.
 
-    A bare number stays text, so that "1.10" is not shown as 1.1. Deep nesting stays text because
-    indenting it would multiply its size.
+    Anything else stays text: a repeated key, of which only one would be shown; a number that would
+    be respelled, as 3.10 to 3.1; and deep nesting, whose indentation would multiply its size. With
+    `quote_numbers` such a number becomes a string instead, for a caller that must have the data.
     """
     if not payload.lstrip().startswith(("{", "[")):
         return payload
+    number = partial(_number, quote=quote_numbers)
     try:
-        value = json.loads(payload)
+        value = json.loads(
+            jsontext.well_formed(payload),
+            object_pairs_hook=_object,
+            parse_int=number,
+            parse_float=number,
+            parse_constant=number,
+        )
     except (ValueError, RecursionError):
         return payload
     shallow = payload.count("{") + payload.count("[") <= MAX_DEPTH or _is_shallow(value)
     return value if shallow else payload
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Json:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields
+
+
+def _number(written: str, *, quote: bool) -> int | float | str:
+    value = int(written) if written.lstrip("-").isdigit() else float(written)
+    # TOON writes a number's shortest digits, with no exponent and no ".0".
+    if repr(value) == written and "e" not in written and not written.endswith(".0"):
+        return value
+    if quote:
+        return written
+    raise ValueError("a number would be respelled")
 
 
 def _is_shallow(value: Any) -> bool:

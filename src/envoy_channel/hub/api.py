@@ -23,6 +23,7 @@ from envoy_channel.hub.rules import fields
 from envoy_channel.hub.services import Caller, Refusal
 from envoy_channel.hub.sessions import ADDITIONS
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 
 Endpoint = Callable[[Request, Json, Caller], Awaitable[Any]]
 
@@ -163,11 +164,8 @@ async def _read_json(request: Request) -> Json:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json":
         raise Refusal(415, "Content-Type must be application/json")
-    try:
-        body = json.loads(await read_body(request, BODY_BYTES))
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
+    body = jsontext.parse_object(jsontext.well_formed(await read_body(request, BODY_BYTES)))
+    if body is None:
         raise Refusal(400, "invalid json")
     return body
 

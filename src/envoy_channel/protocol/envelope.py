@@ -1,8 +1,9 @@
 """The envelope: the JSON object in every message on a notification subject."""
 
-import json
 import re
 from typing import Any, NamedTuple, TypedDict, cast
+
+from envoy_channel.util import jsontext
 
 SOURCES = ("agent", "human", "envoy", "github", "slack", "whatsapp", "ghostwispr", "dispatch")
 URGENCIES = ("low", "med", "high", "blocking")
@@ -37,6 +38,7 @@ class Envelope(TypedDict, total=False):
     expires_at: int
     kept_at: int
     payload_summary: str
+    """The message's first line. All of the message, if the sender gave a payload as well."""
     payload: str
     payload_ref: str
     trace_id: str
@@ -63,8 +65,8 @@ _SENDER_TYPES = {**Sender.__annotations__, "roles": list}
 def read(data: bytes | str) -> Reading:
     """Read leniently: a field of the wrong type is dropped and named, and the message survives."""
     try:
-        raw = json.loads(data if isinstance(data, str) else data.decode(errors="replace"))
-    except (ValueError, RecursionError):
+        raw = jsontext.parse(jsontext.well_formed(data))
+    except ValueError:
         return Reading({}, [], "payload was not JSON")
     if not isinstance(raw, dict):
         return Reading({}, [], "envelope")
@@ -105,3 +107,12 @@ def summarise(message: str) -> str:
     """The first line of `message` that is not blank, cut to one line's length."""
     line = message.lstrip(" \t\r\n").partition("\n")[0].rstrip("\r")
     return line if len(line) <= SUMMARY_LENGTH else line[: SUMMARY_LENGTH - 1] + "…"
+
+
+def whole_text(envelope: Envelope) -> str:
+    """All that the sender wrote: the message, and then its payload if it came with one."""
+    summary = envelope.get("payload_summary", "")
+    payload = envelope.get("payload", "")
+    if payload.lstrip().startswith(summary.removesuffix("…").lstrip()):
+        return payload
+    return f"{summary}\n\n{payload}" if payload else summary

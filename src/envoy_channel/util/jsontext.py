@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _compact_ascii = json.JSONEncoder(separators=(",", ":")).encode
+# An escaped backslash and a whole pair are matched too, so that no part of them passes for a half.
+_ESCAPES = r"(?P<whole>\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w"
 
 
 def parse(data: str | bytes) -> Any:
@@ -27,6 +30,18 @@ def parse_object(data: str | bytes) -> dict[str, Any] | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def well_formed(data: str | bytes) -> str:
+    """JSON from another program, with U+FFFD for each bad byte and half of a surrogate pair.
+
+    JavaScript leaves such a half when it cuts a string. Python's parser lets it through, and it
+    then fails wherever the text is next encoded.
+    """
+    text = data if isinstance(data, str) else data.decode("utf-8-sig", errors="replace")
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    return re.sub(_ESCAPES, lambda found: found["whole"] or "\ufffd", text)
 
 
 def compact(value: object) -> str:

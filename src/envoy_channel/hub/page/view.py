@@ -12,7 +12,7 @@ from envoy_channel.hub.asks.rules import session_of
 from envoy_channel.hub.page.records import RECENT, Records
 from envoy_channel.hub.services import Mail
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.envelope import Envelope, whole_text
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.text import head, printable
 
@@ -134,7 +134,7 @@ def _letter(mail: Mail, names: _Names) -> Json:
     else:
         sender = {"kind": "service", "name": printable(source)}
     # A service's payload is data for the model; its summary is what was written for people.
-    whole = envelope.get("payload") if source in ("agent", "human") else None
+    whole = whole_text(envelope) if source in ("agent", "human") else None
     return {
         "id": f"{receipt['event_id']} {receipt['recipient']}",
         "from": sender,

@@ -92,7 +92,9 @@ def expiry_notice(
 ) -> Envelope:
     count = "A message" if len(expired) == 1 else f"{len(expired)} messages"
     summary = f"{count} of yours to {recipient} expired without being read"
-    lines = [f"{lost.get('event_id')}: {lost.get('payload_summary')}" for lost in expired]
+    lines = [
+        f"{lost.get('event_id')}: {summarise(lost.get('payload_summary', ''))}" for lost in expired
+    ]
     if len(lines) > _LISTED:
         lines[_LISTED:] = [f"and {len(lines) - _LISTED} more"]
     envelope = _blank("envoy", subjects.inbox(sender), now)
@@ -112,12 +114,17 @@ def _from_request(body: Json, topic: str, key: str, caller: Caller, now: int) ->
     summary = summarise(message)
     if not summary.strip():
         summary = summarise(message.strip())
+    payload = fields.optional(body, "payload", "")
+    if payload:
+        summary = message  # The payload takes the place where the rest of the message would go.
+    elif message != summary:
+        payload = message
     if not 0 <= (expires_at := fields.optional(body, "expires_at", 0)) < 2**53:
         raise fields.bad("expires_at", "must be a time in Unix milliseconds")
     given = {
         "dedupe_key": key,
         "payload_summary": summary,
-        "payload": fields.optional(body, "payload", "") or (message != summary and message),
+        "payload": payload,
         "source_session": fields.short(body, "source_session"),
         "in_reply_to": fields.short(body, "in_reply_to"),
         "supersedes": fields.short(body, "supersedes"),
