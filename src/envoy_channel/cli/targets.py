@@ -72,7 +72,13 @@ def how_to_resume(session: Json) -> str:
     if not is_uuid(session["session_id"]):
         return ""
     folder = one_line(session.get("dir") or "its folder")
-    return f"\nTo resume it, run `claude --resume {session['session_id']}` in {folder}"
+    advice = f"To resume it, run `claude --resume {session['session_id']}` in {folder}"
+    if session.get("resumable") is False:
+        advice = "Claude Code has stored no conversation for it, so it cannot be resumed."
+    if session.get("signed_off") is False:
+        reconnect = "If Claude Code is still open there, reconnect envoy in its /mcp."
+        return f"\nIts Envoy server ended without signing off. {reconnect}\n{advice}"
+    return f"\n{advice}"
 
 
 def _title(session: Json) -> str:

@@ -40,6 +40,10 @@ def for_receipt(listener: Listener, sent: Json, seconds: float) -> Json:
 def obstacle(session: Json | None, sent: Json) -> str:
     if session is None:
         return "no session holds the role"
+    if session.get("signed_off") is False:
+        return "the session's server has died; it gets the message once reconnected or resumed"
+    if session.get("resumable") is False and targets.stopped(session):
+        return "the session is stopped, and has no stored conversation to resume"
     if targets.stopped(session):
         return "the session is stopped, and gets the message when it is resumed"
     if session.get("activity") == "dialog":

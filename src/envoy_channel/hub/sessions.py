@@ -168,7 +168,7 @@ class Sessions:
             "capabilities": record.capabilities,
             "roles": self._roles.of(record.id),
             **{name: value for name, value in known.items() if value},
-            **(presence if live else {"activity": "stopped", "wakeable": False}),
+            **(presence if live else _stopped(record)),
             "pending": pending,
         }
 
@@ -201,3 +201,13 @@ class Sessions:
             "stream_id": stream.id,
             "gap": bool((start and start < stream.first_seq - 1) or (away and known.follows)),
         }
+
+
+def _stopped(record: Record) -> Json:
+    """The presence of a session that is not running, with what a sender needs to get it back."""
+    presence: Json = {"activity": "stopped", "wakeable": False}
+    if record.registered:
+        presence["signed_off"] = False
+    if record.presence.get("resumable") is False:
+        presence["resumable"] = False
+    return presence

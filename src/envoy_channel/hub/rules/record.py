@@ -7,7 +7,7 @@ from envoy_channel.hub.rules import fields
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
 
-ACTIVITIES = ("idle", "busy", "dialog")
+ACTIVITIES = ("idle", "busy", "dialog", "suspended")
 MODES = ("aside", "btw", "steer")
 _GITHUB = "notifications.github."
 _GITHUB_KINDS = ("pr", "issue", "push", "workflow", "comment", "mention", "*", ">")
@@ -152,6 +152,7 @@ def read_presence(body: Json) -> Json:
     checked = {
         "activity": fields.choice(given, "activity", ACTIVITIES),
         "wakeable": fields.optional(given, "wakeable", False),
+        "resumable": fields.optional(given, "resumable", True),
         "route": fields.label(given, "route"),
         "note": fields.label(given, "note"),
         "held": min(max(fields.optional(given, "held", 0), 0), 10**9),
