@@ -10,6 +10,8 @@ URGENCIES = ("low", "med", "high", "blocking")
 REPLY_WISHES = ("none", "optional", "required")
 ROLE_FORWARD = "envoy.role.forward."
 SUMMARY_LENGTH = 160
+SHORT_ID_LENGTH = 8
+"""Our hub takes this much of an event id for the whole."""
 
 _MINTED_KEY = re.compile(
     r"(?:envoy\.role\.forward\.)?(?:publish|agent\.[^.]+)\."
@@ -47,6 +49,15 @@ class Envelope(TypedDict, total=False):
     supersedes: str
     urgency: str
     expects_reply: str
+    # Only our hub writes the rest, and no request can set them.
+    to: str
+    """The address that it was sent to, as its sender would write it."""
+    from_address: str
+    """What its recipient writes to reach the sender: a name, or `person`."""
+    reply_to: str
+    """The inbox that answers go to. It is an address too."""
+    member: str
+    """On a team's hub, whose credential sent it."""
 
 
 class Reading(NamedTuple):

@@ -8,6 +8,16 @@ from urllib.parse import quote, urlencode
 
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
+from envoy_channel.protocol.records import (
+    Cancelled,
+    Origin,
+    Replies,
+    Resolved,
+    ResolveRequest,
+    SendRequest,
+    Sent,
+    SentToSeveral,
+)
 
 ATTEMPT_SECONDS = 5.0
 REPLAY_SECONDS = 10.0
@@ -89,11 +99,29 @@ class Listener:
         """Our hub only: the session's `presence`, and the held messages it has now `taken`."""
         return self.call("POST", f"/v1/sessions/{_segment(session_id)}/report", report)
 
+    def send_to_several(self, message: SendRequest) -> Exchange[list[Sent]]:
+        """Our hub only: a send whose recipients are listed in `to`."""
+        answer: SentToSeveral = yield from self.call("POST", "/v1/messages/send", message)
+        return answer["sent"]
+
+    def resolve(self, question: ResolveRequest) -> Exchange[Resolved]:
+        """Our hub only: where an address leads, seen from this sender."""
+        return self.call("POST", "/v1/addresses/resolve", question)
+
+    def replies(self, event_id: str, *, after: int = 0, wait: float = 0) -> Exchange[Replies]:
+        """Our hub only: the answers to a message, waiting up to `wait` seconds for the first."""
+        path = f"/v1/messages/{_segment(event_id)}/replies?after={after}&wait={wait:g}"
+        return self.call("GET", path, timeout=wait + ATTEMPT_SECONDS)
+
+    def cancel(self, event_id: str, origin: Origin) -> Exchange[Cancelled]:
+        """Our hub only: withdraw a message, if no model has been given it."""
+        return self.call("POST", f"/v1/messages/{_segment(event_id)}/cancel", origin)
+
     def call(
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Mapping[str, object] | None = None,
         *,
         answer: type = dict,
         attempts: int = 2,

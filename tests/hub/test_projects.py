@@ -1,0 +1,51 @@
+"""A project is a repository with all its worktrees and clones, as the real git makes them."""
+
+import pytest
+
+from envoy_channel.protocol.projects import checkout_of
+
+
+def git(sandbox, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    done = sandbox.run(["git", *identity, *map(str, words)])
+    assert done.returncode == 0, done.stderr
+
+
+def repository(sandbox, name):
+    folder = sandbox.folder(name)
+    git(sandbox, "init", "-q", "-b", "main", folder)
+    git(sandbox, "-C", folder, "commit", "-q", "--allow-empty", "-m", "first")
+    return folder
+
+
+def test_worktrees_clones_and_subfolders_are_one_project(sandbox):
+    api, other = repository(sandbox, "api"), repository(sandbox, "elsewhere/api")
+    tree, clone = sandbox.tmp / "fix", sandbox.tmp / "copy"
+    git(sandbox, "-C", api, "worktree", "add", "-q", "-b", "fix/login", tree)
+    git(sandbox, "clone", "-q", api, clone)
+    (tree / "src").mkdir()
+    found = [checkout_of(str(folder)) for folder in (api, tree / "src", clone)]
+    assert [checkout.branch for checkout in found] == ["main", "fix/login", "main"]
+    assert [checkout.project for checkout in found] == [found[0].project] * 3
+    assert found[0].project["name"] == checkout_of(str(other)).project["name"] == "api"
+    assert found[0].project["id"] != checkout_of(str(other)).project["id"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://ann:s3cret@Example.com/acme/api.git",
+        "git@example.com:acme/api",
+        "ssh://git@example.com:2222/acme/api.git/",
+    ],
+)
+def test_every_spelling_of_an_origin_is_one_project_and_holds_no_secret(sandbox, url):
+    folder = repository(sandbox, "checkout")
+    git(sandbox, "-C", folder, "remote", "add", "upstream", "https://example.com/other/thing")
+    git(sandbox, "-C", folder, "remote", "add", "origin", url)
+    assert checkout_of(str(folder)).project == {"id": "example.com/acme/api", "name": "api"}
+
+
+def test_outside_git_the_project_is_the_folder(sandbox):
+    folder = sandbox.folder("notes").resolve()
+    assert checkout_of(str(folder)) == ({"id": str(folder), "name": "notes"}, "")
