@@ -3,6 +3,8 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.hub import Hub, new_id, ok
 from support.sandbox import eventually
 
@@ -63,6 +65,22 @@ def test_a_repeated_key_is_stored_once_and_answered_with_the_first_copy(hub):
     first, again = (hub.send(receiver.id, "once", idempotency_key=key) for _ in range(2))
     assert again == {**first, "duplicate": True}
     assert receiver.settled() == ["once"]
+
+
+@pytest.mark.parametrize("kind", ["session", "role", "github"])
+def test_a_key_that_comes_again_with_other_content_is_refused(hub, kind):
+    word = new_id()
+    topic = f"notifications.{kind}.{word}"
+    receiver = hub.receiver(topics=[topic])
+    ok(hub.post("/v1/roles/set", {"session_id": receiver.id, "role": word}))
+    path = "/v1/messages/send" if kind == "session" else "/v1/messages/publish"
+    body = {"target_session": receiver.id, "topic": topic, "idempotency_key": str(uuid.uuid4())}
+    ok(hub.post(path, {**body, "message": "build passed"}))
+    for other in ({"message": "build FAILED"}, {"message": "build passed", "urgency": "high"}):
+        refused = hub.post(path, {**body, **other})
+        assert (refused.status_code, refused.json().get("reason")) == (409, "key_reused")
+    assert ok(hub.post(path, {**body, "message": "build passed"}))["duplicate"]
+    assert receiver.settled() == ["build passed"]
 
 
 def test_a_free_form_key_drops_nothing(hub):

@@ -82,7 +82,6 @@ def test_a_role_message_is_stored_for_the_holder_once_and_has_a_receipt(hub, rol
     holder, topic = hub.receiver(), f"notifications.role.{role}"
     ok(claim(hub, holder.id, role))
     sent, again = (hub.publish(topic, "review", dedupe_key="pr-7") for _ in range(2))
-    hub.publish(topic, "to myself", source_session=holder.id)
     assert (sent["holder"], again["event_id"]) == (holder.id, sent["event_id"])
     assert holder.settled() == ["review"]
     forward = holder.frames[0].envelope
@@ -90,6 +89,14 @@ def test_a_role_message_is_stored_for_the_holder_once_and_has_a_receipt(hub, rol
     assert hub.receipt(sent["event_id"], wait=20)["state"] == "delivered"
     steer = {"topic": topic, "message": "m", "payload": '{"delivery": {"mode": "steer"}}'}
     assert hub.post("/v1/messages/publish", steer).json()["reason"] == "capability"
+
+
+def test_mail_to_a_role_that_its_sender_holds_is_delivered(hub, role):
+    holder = hub.receiver()
+    ok(claim(hub, holder.id, role))
+    sent = hub.publish(f"notifications.role.{role}", "my build ended", source_session=holder.id)
+    assert holder.settled() == ["my build ended"]
+    assert hub.receipt(sent["event_id"], wait=20)["state"] == "delivered"
 
 
 def test_mail_for_a_role_with_no_holder_waits_for_the_next_and_goes_to_one(hub, role):

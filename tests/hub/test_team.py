@@ -160,6 +160,43 @@ def test_another_programs_stream_is_left_alone(sandbox):
     assert admin.api("STREAM.INFO.ENVOY_NOTIFICATIONS")["config"] == config
 
 
+def small_broker(sandbox, server="", account=""):
+    lines = [f'jetstream {{ store_dir: "{sandbox.folder("store")}", {server} }}']
+    if account:
+        lines.append(f"accounts {{ A {{ jetstream {{ {account} }}, users: [{{user: u}}] }} }}")
+        lines.append("no_auth_user: u")
+    return Broker(sandbox, "\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"server": "max_file_store: 100MB"},
+        {"account": "max_file: 300MB, max_bytes_required: true"},
+    ],
+    ids=["a small store", "max_bytes_required"],
+)
+def test_a_hub_makes_do_with_the_room_that_nats_gives_it(sandbox, limits):
+    broker, port = small_broker(sandbox, **limits), free_port()
+    hub = Client(sandbox, f"http://127.0.0.1:{port}", None, nats_url=broker.url)
+    options = ["--listen", f"127.0.0.1:{port}", "--nats", broker.url]
+    for text in ("at first", "after a restart"):
+        process = sandbox.start(sandbox.command("cli", "hub", "serve", *options))
+        eventually(hub.healthy)
+        sent = hub.send(hub.receiver().id, text)
+        assert hub.receipt(sent["event_id"], wait=20)["state"] == "delivered"
+        process.terminate()
+        process.wait()
+
+
+def test_a_store_size_that_nats_cannot_give_is_refused_at_once(sandbox):
+    broker = small_broker(sandbox, server="max_file_store: 100MB")
+    command = sandbox.command("cli", "hub", "serve", "--listen", "127.0.0.1:0")
+    env = {"ENVOY_NATS_URL": broker.url, "ENVOY_HUB_STORE_BYTES": 10**9}
+    done = sandbox.run(command, env=env, timeout=25)
+    assert (done.returncode, "lower ENVOY_HUB_STORE_BYTES" in done.stderr) == (1, True)
+
+
 @pytest.mark.timeout(240)
 def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox):
     team = Team(sandbox, nodes=3)

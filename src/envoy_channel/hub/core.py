@@ -58,7 +58,7 @@ class Hub:
         self.roles = roles = Roles(store.state, registry, changes)
         self.directory = Sessions(store, registry, tracker, roles, peers, limits)
         self.receipts = Receipts(store, tracker)
-        self._writer = writer = Writer(store.feed, tracker.backlog, limits, self.counts)
+        self._writer = writer = Writer(store.feed, tracker.backlog, self.counts)
         self.forwards = Forwards(store.feed, writer, registry, roles, tracker, limits)
         self.post = Post(store.mail, writer, self.forwards, registry, roles, limits)
         self.expiry = Expiry(store, registry, tracker, self.receipts, writer)
@@ -117,6 +117,7 @@ class Hub:
 
     async def _open(self) -> None:
         deadline = time.monotonic() + OPEN_SECONDS
+        said = ""
         while True:
             try:
                 await self.store.bus.wait_connected(0.5)
@@ -132,6 +133,9 @@ class Hub:
             except Refusal as error:
                 if time.monotonic() > deadline or "authorization" in str(error).lower():
                     raise EnvoyError(f"cannot use NATS: {error}") from error
+                if said != str(error):
+                    said = str(error)
+                    log.warning("waiting up to %d s for NATS: %s", OPEN_SECONDS, error)
                 await asyncio.sleep(0.1)
 
     async def _do_chores(self) -> None:

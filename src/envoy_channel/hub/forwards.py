@@ -52,7 +52,7 @@ class Forwards:
         self._roles = roles
         self._tracker = tracker
         self._limits = limits
-        self._confirmed: dict[tuple[str, str], None] = {}
+        self._confirmed: dict[tuple[str, str], int] = {}
 
     async def to_role(
         self, envelope: Envelope, *, keep: bool, attempts: int = ATTEMPTS
@@ -68,8 +68,6 @@ class Forwards:
                 if not keep:
                     raise
                 return await self._keep(role, forward, vacancy.details["reason"])
-            if holder.id == envelope.get("source_session"):
-                return Forwarded(Stored(0, duplicate=False), {"holder": holder.id})
             try:
                 messages.check_mode(envelope, holder.capabilities)
             except Refusal as error:
@@ -160,7 +158,7 @@ class Forwards:
         """None if the session, which has no relay to fall back on, sent no receipt."""
         confirmation = (envelope.get("dedupe_key", ""), record.id)
         if confirmation in self._confirmed:
-            return Stored(0, duplicate=True)
+            return Stored(self._confirmed[confirmation], duplicate=True)
         receipt = asyncio.Event()
         inbox = subjects.inbox(record.id)
         stored = await self._writer.store(inbox, envelope, receipt, makes_room=moved)
@@ -170,7 +168,7 @@ class Forwards:
             await asyncio.wait_for(receipt.wait(), RECEIPT_SECONDS)
         except TimeoutError:
             return None
-        self._confirmed[confirmation] = None
+        self._confirmed[confirmation] = stored.seq
         if len(self._confirmed) > _CONFIRMED:
             del self._confirmed[next(iter(self._confirmed))]
         return stored

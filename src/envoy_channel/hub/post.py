@@ -51,7 +51,7 @@ class Post:
         with self._registry.probe() as probe:
             await probe.send(record)
             answer = await self._answer(
-                envelope, await self._writer.store(envelope["topic"], envelope)
+                body, envelope, await self._writer.store(envelope["topic"], envelope)
             )
         live = self._registry.may_be_live(record) and not probe.missing
         return answer | {
@@ -65,9 +65,9 @@ class Post:
         if subjects.is_role(envelope["topic"]):
             keep = fields.optional(body, "keep", True)
             stored, outcome = await self._forwards.to_role(envelope, keep=keep)
-            answer = await self._answer(envelope, stored)
+            answer = await self._answer(body, envelope, stored)
             return answer | {"dedupe_key": envelope["dedupe_key"]} | outcome
-        answer = await self._answer(envelope, await self.deposit(envelope))
+        answer = await self._answer(body, envelope, await self.deposit(envelope))
         return answer | {"recipients": len(self._forwards.followers(envelope))}
 
     async def deposit(self, envelope: Envelope) -> Stored:
@@ -82,12 +82,15 @@ class Post:
         await self._forwards.to_followers(envelope)
         return Stored(0, duplicate=False)
 
-    async def _answer(self, envelope: Envelope, stored: Stored) -> Json:
+    async def _answer(self, body: Json, envelope: Envelope, stored: Stored) -> Json:
         """A repeat is answered with the first copy, whose event id is the one with a receipt."""
         if not stored.duplicate:
             return dict(envelope)
-        first = await self._mail.get(stored.seq) if stored.seq else None
-        return {**(read(first.data).envelope if first else envelope), "duplicate": True}
+        kept = await self._mail.get(stored.seq)
+        first = read(kept.data).envelope if kept else None
+        if body.get("idempotency_key"):
+            messages.check_repeat(first, envelope)
+        return {**(first or envelope), "duplicate": True}
 
     def _recipient(self, target: str) -> Record | None:
         record = self._registry.heir(target)

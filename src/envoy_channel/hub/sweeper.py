@@ -38,7 +38,8 @@ class Sweeper:
         self._limits = limits
 
     async def is_crowded(self) -> bool:
-        return (await self._store.mail.info()).size > CROWDED * self._limits.store_bytes
+        mail = self._store.mail
+        return (await mail.info()).size > CROWDED * mail.capacity
 
     async def is_needed(self) -> bool:
         return len(self._registry.records) > MANY_SESSIONS or await self.is_crowded()

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 
 from envoy_channel.hub.backlog import Backlog
-from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, Limits
+from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE
 from envoy_channel.hub.receipts import receipt_key
 from envoy_channel.hub.rules import messages
 from envoy_channel.hub.services import Refusal, Stored
@@ -17,13 +17,12 @@ from envoy_channel.protocol.envelope import Envelope, event_key
 
 
 class Writer:
-    def __init__(self, feed: Feed, backlog: Backlog, limits: Limits, counts: Counter[str]) -> None:
+    def __init__(self, feed: Feed, backlog: Backlog, counts: Counter[str]) -> None:
         self.refused = asyncio.Event()
         """Set when a message finds no room."""
         self._feed = feed
         self._bus = feed.stream.bus
         self._backlog = backlog
-        self._room = limits.store_bytes
         self._counts = counts
 
     async def store(
@@ -62,16 +61,17 @@ class Writer:
         await self._bus.publish(envelope["topic"], self._encode(envelope))
 
     async def _check_share(self, subject: str, size: int, *, direct: bool) -> None:
-        share = (self._feed.size + size) / self._room
+        room = self._feed.stream.capacity
+        share = (self._feed.size + size) / room
         if share <= EVENT_SHARE:
             return
         if not direct:
             raise Declined("the room that is left is for direct mail", full=True)
         if share > MAIL_SHARE:
-            raise Declined(f"ENVOY_HUB_STORE_BYTES is {self._room}", full=True)
+            raise Declined(f"it may hold {room} bytes; see ENVOY_HUB_STORE_BYTES", full=True)
         recipient = subject.removeprefix(subjects.INBOXES)
         await self._backlog.load(recipient)
-        if (waiting := self._backlog.sizes[recipient]) > HOARD * self._room:
+        if (waiting := self._backlog.sizes[recipient]) > HOARD * room:
             raise Declined(f"{waiting} bytes wait for {recipient} already", full=True)
 
     def _encode(self, envelope: Envelope) -> bytes:

@@ -21,6 +21,7 @@ from envoy_channel.protocol.http import Json
 # A card from either reads as a person's word, so an agent could approve its own work with one.
 PERSONS_SOURCES = ("human", "dispatch")
 _LISTED = 20
+_CONTENT = ("payload_summary", "payload", "urgency", "expects_reply", "in_reply_to", "supersedes")
 
 
 def new_id() -> str:
@@ -69,6 +70,18 @@ def check_mode(envelope: Envelope, capabilities: list[str]) -> None:
         raise Refusal(403, f"the payload's delivery.mode must be one of {', '.join(MODES)}")
     if mode not in capabilities:
         raise Refusal(403, f"the recipient does not accept the delivery mode {mode}")
+
+
+def check_repeat(first: Envelope | None, repeat: Envelope) -> None:
+    """Refuse a message that came under the key of `first`, unless it says the same."""
+    if first is None:
+        problem = "for a message that is no longer kept"
+    elif any(first.get(name) != repeat.get(name) for name in _CONTENT):
+        problem = "for a different message"
+    else:
+        return
+    text = f"this key was already used, {problem}; nothing was stored. Send it under a new key"
+    raise Refusal(409, text, reason="key_reused")
 
 
 def exception(original: Envelope, reason: str, recipient: str | None, now: int) -> Envelope:

@@ -33,13 +33,18 @@ class Store:
             "ENVOY_NOTIFICATIONS",
             replicas,
             subjects=[family + ">" for family in subjects.STORED_FAMILIES],
+            shrinks=limits.store_bytes == Limits.store_bytes,
             max_bytes=limits.store_bytes,
             discard=DiscardPolicy.NEW,
             duplicate_window=3 * _DAY,
             republish=RePublish(subjects.ROOT + ">", "_ENVOY_MAIL.>"),
         )
         self.feed = Feed(self.mail, "_ENVOY_MAIL.>", history=False)
-        registry = bucket("envoy_hub", republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"))
+        registry = bucket(
+            "envoy_hub",
+            discard=DiscardPolicy.NEW,
+            republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"),
+        )
         self.state = State(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
         self.receipts = Stream(
             bus,

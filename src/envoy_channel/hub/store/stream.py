@@ -6,6 +6,7 @@ to the cost of every stored message, and in a cluster each is a group to elect a
 
 import asyncio
 import json
+import logging
 import os
 import re
 import time
@@ -32,6 +33,14 @@ STEPS = 32
 
 _NO_MESSAGE, _NO_STREAM, _NAME_TAKEN, _WRONG_REVISION = 10037, 10059, 10058, 10071
 _NO_CLUSTER, _NOT_DELETED = 10074, (10043, 10057)
+_NEEDS_LIMIT = 10113
+_NO_ROOM = "insufficient (storage|resources)|max bytes exceeds"
+_CLUSTER_FORMING = (10005, 10008)
+LEAST_BYTES = 2**20
+SIDE_STREAM_BYTES = 256 * 2**20
+"""For a stream with no limit of its own, in an account that demands one."""
+
+log = logging.getLogger(__name__)
 
 
 class Info(NamedTuple):
@@ -60,10 +69,18 @@ class Conflict(Exception):
 
 
 class Stream:
-    def __init__(self, bus: Bus, name: str, replicas: int | None, **config: Any) -> None:
-        """`config` are fields of the NATS client's `StreamConfig`."""
+    def __init__(
+        self, bus: Bus, name: str, replicas: int | None, *, shrinks: bool = True, **config: Any
+    ) -> None:
+        """`config` are fields of the NATS client's `StreamConfig`.
+
+        One that `shrinks` makes do with less than its `max_bytes` if the server has no more.
+        """
         self.bus = bus
         self.name = name
+        self.capacity = 0
+        """The bytes that it may hold, as last seen; not above 0 if there is no limit."""
+        self._shrinks = shrinks
         self.on_trouble: Callable[[], None] = lambda: None
         """Called when a request fails, since the stream may be gone."""
         self.check_room: Callable[[int], None] = lambda size: None
@@ -100,8 +117,9 @@ class Stream:
                 "claude-envoy; update, or give this hub a NATS account of its own"
             )
         if not self._configured and self._config.max_bytes not in (None, found.config.max_bytes):
-            await self._update(max_bytes=self._config.max_bytes)
+            found = await self._resize(found)
         self._configured = True
+        self.capacity = found.config.max_bytes or 0
         self._clustered = (found.config.num_replicas or 1) > 1
         if self._clustered and not (found.cluster and found.cluster.leader):
             raise Unavailable(f"{self.name} has no leader")
@@ -208,20 +226,51 @@ class Stream:
         return await self._call(lambda js: js.stream_info(self.name, pattern))
 
     async def _create(self) -> api.StreamInfo:
+        """Create the stream in a shape that the server and the account allow."""
         config = self._config.evolve(description=_new_identity(), num_replicas=self._replicas or 3)
-        try:
-            return await self._call(lambda js: js.add_stream(config))
-        except Declined as error:
-            if error.code == _NO_CLUSTER and not self._replicas:
-                self._replicas = 1
-                return await self._create()
-            if error.code == _NAME_TAKEN:
-                return await self._describe()
-            raise Refusal(503, f"cannot create the stream {self.name}: {error.cause}") from error
+        shrunk = False
+        while True:
+            try:
+                created = await self._call(lambda js: js.add_stream(config))
+                break
+            except Declined as error:
+                if error.code == _NAME_TAKEN:
+                    return await self._describe()
+                size = config.max_bytes or 0
+                if error.code == _NO_CLUSTER and not self._replicas:
+                    config.num_replicas = self._replicas = 1
+                elif error.code == _NEEDS_LIMIT and not size:
+                    config.max_bytes = SIDE_STREAM_BYTES
+                elif self._shrinks and size > LEAST_BYTES and re.search(_NO_ROOM, error.cause):
+                    config.max_bytes = size // 2
+                    shrunk = True
+                else:
+                    raise self._cannot_have(error) from error
+        if shrunk and config.max_bytes:
+            # It may have taken all that there is, and the other streams need room too.
+            created = await self._update(max_bytes=config.max_bytes // 2)
+            log.warning("NATS is short of room: %s gets %d bytes", self.name, config.max_bytes // 2)
+        self._configured = True
+        return created
 
-    async def _update(self, **changes: Any) -> None:
+    async def _resize(self, found: api.StreamInfo) -> api.StreamInfo:
+        try:
+            return await self._update(max_bytes=self._config.max_bytes)
+        except Declined as error:
+            if self._shrinks and re.search(_NO_ROOM, error.cause):
+                return found
+            raise self._cannot_have(error) from error
+
+    def _cannot_have(self, error: Declined) -> EnvoyError:
+        """A `Refusal` only if waiting may help."""
+        text = f"NATS refuses the stream {self.name}: {error.cause}"
+        if re.search(_NO_ROOM, error.cause):
+            return EnvoyError(f"{text}; give JetStream more room, or lower ENVOY_HUB_STORE_BYTES")
+        return Refusal(503, text) if error.code in _CLUSTER_FORMING else EnvoyError(text)
+
+    async def _update(self, **changes: Any) -> api.StreamInfo:
         deployed = (await self._describe()).config
-        await self._call(lambda js: js.update_stream(deployed, **changes))
+        return await self._call(lambda js: js.update_stream(deployed, **changes))
 
     async def _get(self, reached: int, **query: Any) -> Message | None:
         try:
