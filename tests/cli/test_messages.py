@@ -1,6 +1,7 @@
 """`send`, `publish`, `sessions` and `tail`, against one local hub and real servers."""
 
 import json
+import os
 import subprocess
 import uuid
 
@@ -103,6 +104,12 @@ def test_a_repeat_under_one_key_is_stored_once(desk):
     assert "Already sent" in desk.run(*again).stdout
 
 
+def test_a_byte_that_is_not_utf8_is_replaced_and_the_rest_is_sent(desk):
+    piped = desk.json("send", "rev-1", input=b"FAIL caf\xe9")
+    typed = desk.json("send", "rev-1", os.fsdecode(b"FAIL caf\xe9"))
+    assert piped["payload_summary"] == typed["payload_summary"] == "FAIL caf\ufffd"
+
+
 def test_stdin_saved_on_windows_gives_the_same_message(desk):
     plain, windows = (
         desk.json("send", "rev-1", input=data)
@@ -117,7 +124,6 @@ def test_stdin_saved_on_windows_gives_the_same_message(desk):
         (("send", "nobody", "hi"), b"", "no session is called 'nobody'"),
         (("send", str(uuid.UUID(int=1)), "hi"), b"", "no live session"),
         (("send", "rev-1"), b" \n", "The message is empty"),
-        (("send", "rev-1"), b"caf\xe9", "not UTF-8"),
         (("send", "rev-1"), b"x" * 2**21, "bytes"),
         (("send", "rev-1"), b"x" * (2**24 + 1), "more than 16 MiB"),
         (("send", "rev-1", "hi", "--timeout", "nan"), b"", "--timeout"),

@@ -48,7 +48,7 @@ def test_mail_lands_in_the_running_turn_once_even_with_the_plugin_installed(desk
     reply = Call("mcp__host__envoy_send", {"session_id": "lead", "message": "REPLY"})
     desk.model.on("GO!", gate.call, bash("command -v dispatch"), reply, Text("done"))
     env = {"ENVOY_CLAUDE_BIN": with_plugin, "ENABLE_TOOL_SEARCH": "false"}
-    run = desk.start("run", "--json", "GO!", env=env)
+    run = desk.start("run", "--approve", "all", "--json", "GO!", env=env)
     gate.wait()
     session = run.wait_for(SESSION)
     eventually(lambda: session in desk.sessions())
@@ -85,7 +85,7 @@ def test_a_task_that_is_cut_off_keeps_its_work_and_its_mail_and_leaves_no_proces
 ):
     gate = Gate(desk.sandbox)
     desk.model.on("GO!", write("half"), gate.call)
-    run = desk.start("run", "--json", "GO!")
+    run = desk.start("run", "--approve", "all", "--json", "GO!")
     gate.wait()
     session = run.wait_for(SESSION)
     eventually(lambda: session in desk.sessions())

@@ -37,6 +37,11 @@ def bash(command):
     return Call("Bash", {"command": command})
 
 
+def outside(command):
+    """A shell command that asks to leave the sandbox."""
+    return Call("Bash", {"command": command, "dangerouslyDisableSandbox": True})
+
+
 def write(path, content="x"):
     return Call("Write", {"file_path": str(path), "content": content})
 

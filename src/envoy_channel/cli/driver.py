@@ -1,5 +1,6 @@
 """`claude-envoy run`, `chat` and `seat`: their options. The work is in `cli.driving`."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _APPROVERS = {
-    "all": "all allows them",
+    "all": "all allows them, with no sandbox",
     "terminal": "terminal asks you here",
     "ask": "ask files an ask",
     "none": "none denies them",
@@ -81,18 +82,22 @@ def _ceilings() -> Callable[[Command], Command]:
 
 @click.command()
 @click.argument("brief", nargs=-1, required=True)
-@_common("all", "terminal", "ask", "none")
+@_common("terminal", "ask", "all", "none")
 @_ceilings()
 @click.option("--toolless", is_flag=True, help="Only answer: no tools, no files and no branch.")
 @output.json_option
 def run(brief: tuple[str, ...], toolless: bool, **given: Any) -> None:
     """Do BRIEF on a new branch, in a worktree of its own. With -, BRIEF is read from stdin.
 
-    Your checkout is not touched. Ctrl-C stops the task and commits what it has done.
+    Its shell is in a sandbox that writes only there. Anything more is asked at the terminal, and
+    denied if there is none. Ctrl-C stops the task and commits what it has done.
     """
     from envoy_channel.cli.driving import common, task
 
     text = task.read_brief(brief)
+    source = click.get_current_context().get_parameter_source("approve")
+    if source is click.core.ParameterSource.DEFAULT and not os.isatty(0):
+        given["approve"] = "none"
     flags = common.Flags(**given)
     common.main(task.answer_only(text, flags) if toolless else task.run(text, flags))
 
@@ -119,14 +124,14 @@ def chat(resume: str | None, latest: bool, **given: Any) -> None:
     multiple=True,
     required=True,
     metavar="SENDER",
-    help="Who may give it work: a session id, role:NAME or human. May be repeated.",
+    help="Who may give it work: a session's name or id, role:NAME or human. May be repeated.",
 )
 @_common("ask", "terminal", "none")
 @_ceilings()
 def seat(role: str, senders: tuple[str, ...], **given: Any) -> None:
     """Hold a role, run each message to it as a task, and answer the sender.
 
-    A shell command runs only by an --allow rule or a person's approval.
+    A task's shell is in a sandbox. Anything more needs an --allow rule or a person's approval.
     """
     from envoy_channel.cli.driving import common, seat
 

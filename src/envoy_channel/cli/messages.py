@@ -1,6 +1,7 @@
 """`claude-envoy send` and `claude-envoy publish`."""
 
 import math
+import os
 import sys
 import uuid
 from collections.abc import Callable
@@ -106,6 +107,8 @@ def _report(
         return
     if receipt["state"] == "expired":
         raise EnvoyError("the message expired before the session took it")
+    if receipt["state"] == "refused":
+        raise EnvoyError(f"the message was refused: {receipt.get('reason')}")
     if receipt["state"] == "stored":
         output.note(f"Not delivered after {patience:g} s. The message stays pending.")
         click.get_current_context().exit(STILL_PENDING)
@@ -116,7 +119,7 @@ def _report(
 def _message(words: tuple[str, ...], fields: dict[str, Any]) -> Json:
     if not words and sys.stdin.isatty():
         raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
-    text = read_stdin() if words in ((), ("-",)) else " ".join(words)
+    text = read_stdin() if words in ((), ("-",)) else _decoded(os.fsencode(" ".join(words)))
     if not text.strip():
         raise click.UsageError("The message is empty.")
     given = {name: str(value) for name, value in fields.items() if value}
@@ -127,10 +130,11 @@ def read_stdin() -> str:
     data = sys.stdin.buffer.read(MOST_READ + 1)
     if len(data) > MOST_READ:
         raise EnvoyError(f"stdin holds more than {MOST_READ >> 20} MiB; nothing was done")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
-    except UnicodeDecodeError as error:
-        raise EnvoyError(f"stdin is not UTF-8 (at byte {error.start}); nothing was done") from None
+    return _decoded(data).replace("\r\n", "\n").rstrip("\n")
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _target(listener: Listener, given: str) -> Json:

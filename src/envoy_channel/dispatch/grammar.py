@@ -73,13 +73,15 @@ class CommandLine:
             if self._stdin_reader:
                 raise ValueError(f"cannot read standard input, as {self._stdin_reader} does")
             self._stdin_reader = flag.name
-        return text_of(read_whole(self._read_file, path, MAX_TEXT_BYTES), path)
+        data = read_whole(self._read_file, path, MAX_TEXT_BYTES)
+        # A file can be saved again as UTF-8. What came down a pipe would be lost by a refusal.
+        return text_of(data, path, errors="replace" if path == "-" else "strict")
 
 
-def text_of(data: bytes, path: str) -> str:
+def text_of(data: bytes, path: str, errors: str = "strict") -> str:
     """A file's text, the same whether or not it was saved on Windows. Nothing else is changed."""
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return data.decode("utf-8-sig", errors).replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise ValueError(f"cannot read {path}: it is not UTF-8 text") from None
 

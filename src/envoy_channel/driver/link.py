@@ -10,9 +10,9 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
-from envoy_channel.driver import permissions
 from envoy_channel.driver.errors import Crashed
 from envoy_channel.driver.options import SHELL_TOOLS, TOOL_SERVER, Options
+from envoy_channel.driver.permissions import EDITING_TOOLS, Permissions
 from envoy_channel.driver.process import Child
 from envoy_channel.driver.records import OWN, HostTool, Question, ToolCall
 
@@ -21,6 +21,8 @@ class ChildTransport(sdk.Transport):
     def __init__(self, child: Child) -> None:
         self._child = child
         self.failure: Crashed | None = None
+        self.unparsed: set[str | None] = set()
+        """Calls that Claude Code asks about only as it cannot read them. The SDK drops that."""
 
     async def connect(self) -> None:
         """The child is running already."""
@@ -37,6 +39,8 @@ class ChildTransport(sdk.Transport):
                 # The SDK drops these, and nothing else says that a queued message was withdrawn.
                 if frame["type"] == "command_lifecycle":
                     frame.update(type="system", subtype="command_lifecycle")
+                elif frame.get("request", {}).get("decision_reason_type") == "other":
+                    self.unparsed.add(frame["request"].get("tool_use_id"))
                 yield frame
         except Crashed as error:
             self.failure = error
@@ -54,27 +58,33 @@ class ChildTransport(sdk.Transport):
         self._child.write(json.dumps(frame) + "\n")
 
 
-def client(options: Options, transport: ChildTransport) -> sdk.ClaudeSDKClient:
+def client(
+    options: Options, permissions: Permissions, transport: ChildTransport
+) -> sdk.ClaudeSDKClient:
     async def can_use_tool(
-        tool: str, given: dict[str, Any], _: sdk.ToolPermissionContext
+        tool: str, given: dict[str, Any], context: sdk.ToolPermissionContext
     ) -> sdk.PermissionResult:
-        refusal = await permissions.decide(options, Question(tool, given, options.folder))
-        return sdk.PermissionResultDeny(message=refusal) if refusal else sdk.PermissionResultAllow()
+        unparsed = context.tool_use_id in transport.unparsed
+        ruling = await permissions.decide(Question(tool, given, options.folder), unparsed=unparsed)
+        if ruling.decision == "allow":
+            return sdk.PermissionResultAllow(updated_input=ruling.input)
+        return sdk.PermissionResultDeny(message=ruling.reason)
 
     # A call that a rule or a hook of the person's allows never comes to `can_use_tool`.
     async def before_tool(call: Any, *_: object) -> sdk.HookJSONOutput:
-        question = Question(call["tool_name"], call["tool_input"], options.folder)
-        if not (refusal := permissions.forbidden(options, question)):
+        ruling = permissions.screen(Question(call["tool_name"], call["tool_input"], options.folder))
+        if ruling is None:
             return {}
-        return {
-            "hookSpecificOutput": {
-                "hookEventName": "PreToolUse",
-                "permissionDecision": "deny",
-                "permissionDecisionReason": refusal,
-            }
+        output: sdk.types.PreToolUseHookSpecificOutput = {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": ruling.decision,
+            "permissionDecisionReason": ruling.reason,
         }
+        if ruling.input:
+            output["updatedInput"] = ruling.input
+        return {"hookSpecificOutput": output}
 
-    guarded = "|".join((*SHELL_TOOLS, *permissions.EDITING_TOOLS))
+    guarded = "|".join((*SHELL_TOOLS, *EDITING_TOOLS))
     server = _tool_server(options.offered_tools)
     served = sdk.McpSdkServerConfig(type="sdk", name=TOOL_SERVER, instance=server)
     settings = sdk.ClaudeAgentOptions(

@@ -6,11 +6,10 @@ import json
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Self
 
-from envoy_channel.driver import history, permissions, readiness, skills
+from envoy_channel.driver import history, permissions, readiness, skills, trust
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
 from envoy_channel.driver.options import (
     Options,
@@ -19,7 +18,8 @@ from envoy_channel.driver.options import (
     session_arguments,
 )
 from envoy_channel.driver.process import Child
-from envoy_channel.driver.records import Answer, Approver, Event, Progress, Question
+from envoy_channel.driver.records import Answer, Event, Progress
+from envoy_channel.driver.sandbox import Sandbox
 from envoy_channel.protocol.text import age
 
 START_SECONDS = 60.0
@@ -45,7 +45,12 @@ class Live:
     """`on_event` is called for everything that happens, in order, and must not block."""
 
     def __init__(
-        self, options: Options, child: Child, on_event: Callable[[Event | Answer], None]
+        self,
+        options: Options,
+        child: Child,
+        on_event: Callable[[Event | Answer], None],
+        *,
+        sandboxed: bool,
     ) -> None:
         from envoy_channel.driver import link, turns
 
@@ -53,9 +58,8 @@ class Live:
         self._on_event = on_event
         self._turns = turns.Turns()
         self._transport = link.ChildTransport(child)
-        self._questions = 0
-        approve = options.approve and partial(self._count_question, options.approve)
-        self._client = link.client(replace(options, approve=approve), self._transport)
+        self.permissions = permissions.Permissions(options, sandboxed=sandboxed)
+        self._client = link.client(options, self.permissions, self._transport)
         self._sent: dict[str, asyncio.Future[bool]] = {}
         self._idle = asyncio.Event()
         self._idle.set()
@@ -72,17 +76,21 @@ class Live:
         identity: str,
         resume: bool = False,
         variables: Mapping[str, str] | None = None,
+        sandbox: Sandbox | None = None,
     ) -> Self:
         """Raises `NotReady` or `Crashed`, and then leaves no process."""
         permissions.check_rules(options.allow)
+        trust.require(options)
         plugin = skills.build_plugin(options.env, options.checkout or options.folder, options.host)
-        arguments = session_arguments(options, session_id, resume=resume, plugin=plugin)
+        arguments = session_arguments(
+            options, session_id, resume=resume, plugin=plugin, sandbox=sandbox
+        )
         argv = [readiness.find_program(options.env), *arguments]
         env = {**child_environment(options, identity), **(variables or {})}
         child = await Child.start(argv, options.folder, env, mark=session_id)
         try:
             await _load_sdk()  # While Claude Code starts.
-            live = cls(options, child, on_event)
+            live = cls(options, child, on_event, sandboxed=sandbox is not None)
             await live._ask(live._client.connect(), "start")
         except BaseException:
             await child.end(at_once=True)
@@ -192,12 +200,5 @@ class Live:
         while True:
             await asyncio.sleep(PULSE_SECONDS)
             if running := self._turns.running_tool(time.monotonic()):
-                state = "waits for approval" if self._questions else "is still running"
+                state = "waits for approval" if self.permissions.waiting else "is still running"
                 self._report(Progress(f"{running[0]} {state} ({age(running[1])})"))
-
-    async def _count_question(self, approve: Approver, question: Question) -> bool:
-        self._questions += 1
-        try:
-            return await approve(question)
-        finally:
-            self._questions -= 1

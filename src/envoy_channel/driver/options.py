@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from envoy_channel.driver import guard
 from envoy_channel.driver.records import DEFAULT_WINDOW, Approver, HostTool
+from envoy_channel.driver.sandbox import Sandbox
 
 Effort: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 
@@ -30,7 +31,7 @@ _LEAVES_WORKTREE = ("EnterWorktree", "ExitWorktree")
 
 # These describe the session or the git command that started us, and would mislead the child.
 _NOT_INHERITED = re.compile(
-    r"CLAUDECODE|CLAUDE_(PID|ENV_FILE|PROJECT_DIR|PLUGIN_(ROOT|DATA))"
+    r"CLAUDECODE|SANDBOX_RUNTIME|CLAUDE_(PID|ENV_FILE|PROJECT_DIR|PLUGIN_(ROOT|DATA))"
     r"|CLAUDE_CODE_(SESSION_ID|SESSION_ATTENDED|CHILD_SESSION|MESSAGING_.*)"
     r"|ENVOY_SESSION_ID|LEGION_(BOOT_TOKEN.*|CLAUDE_INBOX)"
     r"|GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|PREFIX)"
@@ -57,6 +58,8 @@ class Options:
     ask_for_shell: bool = False
     """Every shell command is a question, even one that Claude Code or its settings would allow."""
     ask_for_edits: bool = False
+    trust: bool = False
+    """Run the project's hooks and MCP servers, though Claude Code was never told to trust it."""
     checkout: str | None = None
     """The person's own copy, when `folder` is in a worktree. The editing tools keep out of it."""
     max_cost_usd: float | None = None
@@ -88,14 +91,18 @@ def model_arguments(options: Options) -> list[str]:
 
 
 def session_arguments(
-    options: Options, session_id: str, *, resume: bool, plugin: str | None
+    options: Options, session_id: str, *, resume: bool, plugin: str | None, sandbox: Sandbox | None
 ) -> list[str]:
     permissions = {
         "ask": SHELL_TOOLS if options.ask_for_shell else (),
         "deny": [*guard.DENY_RULES, *_INTERACTIVE, *(_LEAVES_WORKTREE if options.checkout else ())],
     }
-    # In Claude Code's own sandbox, a command would otherwise get past the ask rule.
-    sandbox = {"sandbox": {"autoAllowBashIfSandboxed": False}} if options.ask_for_shell else {}
+    settings: dict[str, object] = {"permissions": permissions}
+    if sandbox:
+        settings["sandbox"] = sandbox.settings()
+    elif options.ask_for_shell:
+        # In a sandbox that the person has turned on, a command would get past the ask rule.
+        settings["sandbox"] = {"autoAllowBashIfSandboxed": False}
     arguments = [
         *WIRE,
         *model_arguments(options),
@@ -103,7 +110,7 @@ def session_arguments(
         "--permission-prompt-tool=stdio",
         f"--permission-mode={'default' if options.ask_for_edits else 'acceptEdits'}",
         # Deny and ask rules hold even when one of the person's hooks allows the call.
-        f"--settings={json.dumps({'permissions': permissions, **sandbox})}",
+        f"--settings={json.dumps(settings)}",
         f"--{'resume' if resume else 'session-id'}={session_id}",
         f"--append-system-prompt={options.instructions}",
     ]

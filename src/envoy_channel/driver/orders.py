@@ -1,11 +1,12 @@
 """Which of a seat's mail is work, and how work is worded. No I/O."""
 
+import unicodedata
 from collections.abc import Collection
 from enum import Enum
 
 from envoy_channel.delivery import cards, framing
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.envelope import Envelope, whole_text
 
 HUMAN = "human"
 ROLE = "role:"
@@ -31,7 +32,7 @@ def classify(
     if not _is_named(envelope, senders):
         is_known = envelope.get("source") == HUMAN or envelope.get("source_session")
         return Kind.STRANGER if is_known else Kind.NAMELESS
-    if not text_of(envelope).strip():
+    if not whole_text(envelope).strip():
         return Kind.EMPTY
     if to_seat and busy:
         return Kind.STEER
@@ -46,7 +47,15 @@ def _is_named(envelope: Envelope, senders: Collection[str]) -> bool:
     # A session chooses its own id, so one that calls itself `human` or `role:x` is neither.
     if session in senders and session != HUMAN and not session.startswith(ROLE):
         return True
-    return any(ROLE + role in senders for role in envelope.get("sender", {}).get("roles", ()))
+    sender = envelope.get("sender", {})
+    if any(ROLE + role in senders for role in sender.get("roles", ())):
+        return True
+    names = {_fold(name) for name in senders if name != HUMAN and not name.startswith(ROLE)}
+    return _fold(sender.get("title", "")) in names
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def is_told(envelope: Envelope, kind: Kind) -> bool:
@@ -56,12 +65,8 @@ def is_told(envelope: Envelope, kind: Kind) -> bool:
     return has_address and not is_last_word
 
 
-def text_of(envelope: Envelope) -> str:
-    return envelope.get("payload") or envelope.get("payload_summary", "")
-
-
 def brief(envelope: Envelope) -> str:
     return framing.defuse(
         f"A task from {cards.sender_name(envelope)}, who is sent your final answer:\n\n"
-        + text_of(envelope)
+        + whole_text(envelope)
     )

@@ -1,4 +1,4 @@
-"""Who decides a tool call: the guard, then the allow rules, then a person."""
+"""Who decides a tool call: the guard, the allow rules, the sandbox, then a person."""
 
 import asyncio
 import json
@@ -6,10 +6,11 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from envoy_channel.driver import guard
+from envoy_channel.driver import guard, sandbox, steps
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import SHELL_TOOLS, TOOL_SERVER, Options
 from envoy_channel.driver.records import Question
@@ -26,7 +27,7 @@ _PIECE = re.compile(
 
 
 async def allow_all(_: Question) -> bool:
-    """The approver for work that nobody watches. The guard still holds."""
+    """The approver for work that nobody watches. A task then has no sandbox; the guard holds."""
     return True
 
 
@@ -90,21 +91,89 @@ def _within(path: str, folder: str) -> bool:
     return os.path.exists(folder) and any(parent.samefile(folder) for parent in parents)
 
 
-async def decide(options: Options, question: Question) -> str | None:
-    """None to allow the call, else what the model is told."""
-    if refusal := forbidden(options, question):
-        return refusal
-    if question.tool.startswith(f"mcp__{TOOL_SERVER}__") or allowed(options.allow, question):
+@dataclass(frozen=True)
+class Ruling:
+    decision: Literal["allow", "deny", "ask"]
+    reason: str = ""
+    """What the model is told about a denial."""
+    input: dict[str, Any] | None = None
+    """What the call runs with, if that is not what the model gave."""
+
+
+class Permissions:
+    """Rules on the tool calls of one Claude Code, and keeps those that a report has to name."""
+
+    def __init__(self, options: Options, *, sandboxed: bool) -> None:
+        self._options = options
+        self._sandboxed = sandboxed
+        self.waiting = 0
+        """How many questions are with the approver."""
+        self.denied: list[str] = []
+        self.unconfined: list[str] = []
+        """Calls that were free to change things outside the work folder."""
+
+    def screen(self, question: Question) -> Ruling | None:
+        """Rule on a shell command or an edit before the person's settings can allow it.
+
+        None leaves it to Claude Code, which may then ask: see `decide`.
+        """
+        if refusal := forbidden(self._options, question):
+            return self._deny(question, refusal)
+        if not self._is_confined(question):
+            self.unconfined.append(_summary(question))
+            return Ruling("ask") if self._sandboxed and question.tool in SHELL_TOOLS else None
+        if question.tool == "Bash" and allowed(self._options.allow, question):
+            self.unconfined.append(_summary(question))
+            return Ruling("allow", input={**question.input, "dangerouslyDisableSandbox": True})
         return None
-    if options.approve is None:
-        return "Denied: this needs a person's approval, and there is nobody to ask."
-    try:
-        async with asyncio.timeout(options.approval_seconds):
-            return None if await options.approve(question) else "Denied: it was not approved."
-    except TimeoutError:
-        return "Denied: nobody answered the request for approval."
-    except EnvoyError as error:
-        return f"Denied: the request for approval failed: {error}"
+
+    async def decide(self, question: Question, *, unparsed: bool = False) -> Ruling:
+        """Answer a question of Claude Code's. `unparsed`: it asks as it cannot read the command."""
+        if refusal := forbidden(self._options, question):
+            return self._deny(question, refusal)
+        is_host_tool = question.tool.startswith(f"mcp__{TOOL_SERVER}__")
+        if is_host_tool or allowed(self._options.allow, question):
+            return Ruling("allow")
+        if unparsed and question.tool == "Bash" and self._is_confined(question):
+            # The person's `excludedCommands` could still take it out, and nothing would tell us.
+            command = sandbox.ONLY_IF_INSIDE + question.input["command"]
+            return Ruling("allow", input={**question.input, "command": command})
+        if refusal := await self._ask_approver(question):
+            return self._deny(question, refusal)
+        return Ruling("allow")
+
+    async def _ask_approver(self, question: Question) -> str | None:
+        """None if it is approved, else what the model is told."""
+        if self._options.approve is None:
+            return "Denied: this needs a person's approval, and there is nobody to ask."
+        self.waiting += 1
+        try:
+            async with asyncio.timeout(self._options.approval_seconds):
+                approved = await self._options.approve(question)
+        except TimeoutError:
+            return "Denied: nobody answered the request for approval."
+        except EnvoyError as error:
+            return f"Denied: the request for approval failed: {error}"
+        finally:
+            self.waiting -= 1
+        return None if approved else "Denied: it was not approved."
+
+    def _is_confined(self, question: Question) -> bool:
+        if question.tool in SHELL_TOOLS:
+            return self._sandboxed and not question.input.get("dangerouslyDisableSandbox")
+        folder = self._options.folder
+        return _within(os.path.join(folder, edited_path(question.input)), folder)
+
+    def _deny(self, question: Question, reason: str) -> Ruling:
+        call = _summary(question)
+        if call in self.unconfined:
+            self.unconfined.remove(call)
+        self.denied.append(call)
+        return Ruling("deny", reason)
+
+
+def _summary(question: Question) -> str:
+    return f"{question.tool} {steps.main_argument(question.input)}".strip()
 
 
 def describe(question: Question) -> str:

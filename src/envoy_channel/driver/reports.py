@@ -4,6 +4,7 @@ from envoy_channel.driver.task import TaskResult
 from envoy_channel.protocol.text import counted
 
 FILES_NAMED = 50
+CALLS_NAMED = 10
 
 
 def report(result: TaskResult) -> str:
@@ -12,14 +13,26 @@ def report(result: TaskResult) -> str:
         f"Outcome: {result.outcome}" + (f". {result.reason}" if result.reason else ""),
         f"Branch: {result.branch}",
         f"Changed: {counted(len(changes), 'file')}",
-        *(f"  {change.status} {change.path}" for change in changes[:FILES_NAMED]),
+        *_listed([f"{change.status} {change.path}" for change in changes], FILES_NAMED),
     ]
-    if len(changes) > FILES_NAMED:
-        lines.append(f"  and {len(changes) - FILES_NAMED} more")
+    if result.denied:
+        lines.append(f"Denied: {counted(len(result.denied), 'call')}")
+        lines += _listed(result.denied, CALLS_NAMED)
+    if result.unconfined:
+        calls = counted(len(result.unconfined), "call")
+        lines.append(f"Outside the sandbox: {calls}, which may have changed more than this branch")
+        lines += _listed(result.unconfined, CALLS_NAMED)
     if result.worktree:
         lines.append(f"Kept: {result.worktree} holds files that are not on the branch")
     lines.append(cost(result.cost_usd, billed=result.billed))
     return f"{result.answer}\n\n".lstrip() + "\n".join(lines)
+
+
+def _listed(items: list[str], most: int) -> list[str]:
+    lines = [f"  {item}" for item in items[:most]]
+    if len(items) > most:
+        lines.append(f"  and {len(items) - most} more")
+    return lines
 
 
 def cost(cost_usd: float | None, *, billed: bool) -> str:

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from envoy_channel.delivery import cards
 from envoy_channel.delivery.letters import Parcel
-from envoy_channel.driver import mail, orders, readiness, reports, stored, worktree
+from envoy_channel.driver import mail, orders, readiness, reports, stored, trust, worktree
 from envoy_channel.driver.errors import DriverError, NotReady
 from envoy_channel.driver.journal import Job, Journal, key_of
 from envoy_channel.driver.options import Options
@@ -25,7 +25,7 @@ from envoy_channel.driver.records import OnEvent
 from envoy_channel.driver.task import MAX_SECONDS, Task, TaskResult
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.envelope import Envelope, whole_text
 from envoy_channel.protocol.listener import ListenerError
 from envoy_channel.protocol.text import head
 from envoy_channel.session.session import Session
@@ -68,7 +68,7 @@ class Seat:
             raise DriverError("name who may give the seat work: a session id, role:NAME or human")
         self.id = seat_id(role, options)
         self._role, self._senders = role, senders
-        self._options = replace(options, ask_for_shell=True)
+        self._options = options
         self._max_seconds, self._on_event, self._say = max_seconds, on_event, say
         self._folder = stored.folder(options.env, "seats", self.id)
         self._journal = Journal(self._folder)
@@ -82,6 +82,7 @@ class Seat:
     async def run(self) -> None:
         """Until cancelled. A task that is running then is committed, and resumed next time."""
         options = self._options
+        trust.require(options)
         await worktree.plan(options.env, options.folder, self.id, self._role)
         if not (reading := await readiness.check(options.env, options.folder)).ready:
             raise NotReady(reading.summary)
@@ -148,6 +149,19 @@ class Seat:
         self._say(f"Not run, as {kind.value}. From {sender}: {head(summary, 200)}")
         if orders.is_told(envelope, kind):
             await self._reply(envelope, f"Not run: {kind.value}.")
+        await self._refuse(parcel, kind.value)
+
+    async def _refuse(self, parcel: Parcel, reason: str) -> None:
+        """Settle a message that no model was given, with a receipt that says so."""
+        report = {"refused": [parcel.letters[0].envelope.get("event_id", "")], "reason": reason}
+        while True:
+            try:
+                await self._session.link.call(lambda hub: hub.report(self.id, report))
+                break
+            except ListenerError as error:
+                if 0 < error.status < 500:  # Legion's listener keeps no receipts.
+                    break
+            await asyncio.sleep(RETRY_SECONDS)
         await self._session.mailbox.confirm(parcel)
 
     async def _work(self) -> None:
@@ -160,6 +174,8 @@ class Seat:
                 raise  # Every other task would fail too, so they all stay pending.
             except DriverError as error:
                 job.answer = await self._give_up(job, str(error))
+                if not job.attempts and (parcel := self._unconfirmed.pop(job.key, None)):
+                    await self._refuse(parcel, head(str(error), 200))
             finally:
                 self._task = None
             self._journal.save(job)
@@ -176,7 +192,7 @@ class Seat:
             orders.brief(job.envelope),
             self._options,
             max_seconds=self._max_seconds,
-            title=orders.text_of(job.envelope),
+            title=whole_text(job.envelope),
             identity=self.id,
             verbatim=True,
             id=job.task_id,

@@ -23,7 +23,16 @@ _UNIFORM = {
     "WebSearch": ("web_search", ("query",)),
 }
 UNIFORM_NAMES = frozenset(name for name, _ in _UNIFORM.values())
-_MAIN_ARGUMENTS = ("command", "file_path", "notebook_path", "pattern", "path", "url", "query")
+_MAIN_ARGUMENTS = (
+    "command",
+    "file_path",
+    "notebook_path",
+    "pattern",
+    "path",
+    "url",
+    "query",
+    "host",
+)
 
 
 def main_argument(arguments: Mapping[str, Any]) -> str:

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from envoy_channel.driver import history, readiness, worktree
+from envoy_channel.driver import history, readiness, sandbox, trust, worktree
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
 from envoy_channel.driver.live import Live
 from envoy_channel.driver.options import Options
+from envoy_channel.driver.permissions import allow_all
 from envoy_channel.driver.process import end_marked
-from envoy_channel.driver.records import Answer, Ending, Event, OnEvent
+from envoy_channel.driver.records import Answer, Ending, Event, OnEvent, Progress
 from envoy_channel.driver.worktree import Change, Place
 from envoy_channel.protocol.text import age, head, one_line
 
@@ -39,6 +40,10 @@ _RESUMED = (
     "The program that ran this task was stopped, and has been started again. What you had done is "
     "in the worktree: look before you repeat anything, then finish the task and give your answer."
 )
+_NO_SANDBOX = (
+    "Claude Code's sandbox cannot run here, so every shell command needs approval. "
+    "To mend that, {remedy}."
+)
 # Work that goes on after the answer would be cut off, or end up outside the commit.
 _FOREGROUND_ONLY = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
 
@@ -58,6 +63,10 @@ class TaskResult:
     billed: bool
     turns: int
     session_id: str
+    denied: list[str]
+    """Tool calls that were refused, so the work may be incomplete."""
+    unconfined: list[str]
+    """Tool calls that could reach outside the worktree. `changes` has nothing they did there."""
 
 
 class Task:
@@ -103,6 +112,7 @@ class Task:
         """Check what can fail early, and name the place. `run` does so if the host has not."""
         if self.place is None:
             env, folder = self.options.env, self.options.folder
+            trust.require(self.options)
             checking = asyncio.create_task(readiness.check(env, folder))
             try:
                 place = await worktree.plan(env, folder, self.id, self.title)
@@ -162,11 +172,22 @@ class Task:
 
     async def _start(self, place: Place) -> tuple[Live, str]:
         given = self.options
+        confined = given.approve is not allow_all and not given.ask_for_shell
+        obstacle = await sandbox.obstacle(given.env) if confined else None
+        if obstacle:
+            self._on_event(Progress(_NO_SANDBOX.format(remedy=obstacle)))
+        bounds = None
+        instructions = _INSTRUCTIONS
+        if confined and not obstacle:
+            git_folder = await worktree.git_folder(given.env, place)
+            bounds = sandbox.Sandbox(place.worktree, place.checkout, git_folder)
+            instructions += f"\n\n{sandbox.INSTRUCTIONS}"
         options = replace(
             given,
             folder=place.folder,
             checkout=place.checkout,
-            instructions=f"{_INSTRUCTIONS}\n\n{given.instructions}".strip(),
+            ask_for_shell=given.ask_for_shell or obstacle is not None,
+            instructions=f"{instructions}\n\n{given.instructions}".strip(),
             max_cost_usd=MAX_COST_USD if given.max_cost_usd is None else given.max_cost_usd,
         )
 
@@ -178,6 +199,7 @@ class Task:
                 identity=self._identity,
                 resume=resume,
                 variables=_FOREGROUND_ONLY,
+                sandbox=bounds,
             )
 
         if not self._resumed:
@@ -233,4 +255,6 @@ class Task:
             billed=answer.billed,
             turns=answer.turns,
             session_id=self.id,
+            denied=live.permissions.denied,
+            unconfined=live.permissions.unconfined,
         )

@@ -5,21 +5,24 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from envoy_channel import files
-from envoy_channel.driver import spawning
+from envoy_channel.driver import sandbox, spawning
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import own_environment
 from envoy_channel.protocol.text import head, one_line
 
 # A hook that fails would leave half a worktree, or the work uncommitted. The task could also have
 # edited one.
-_NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+_NO_HOOKS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
 _NOBODY = ("-c", "user.name=claude-envoy", "-c", "user.email=claude-envoy@localhost")
 _CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"))
 """Ignored, and made again on demand, so no reason to keep a worktree."""
 # Spelled out, as `status.showUntrackedFiles=no` would hide ignored files too.
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+# Git would run itself in a repository that the task has made, with that one's filters.
+_NOT_NESTED = "--ignore-submodules=dirty"
 
 
 class GitFailed(DriverError):
@@ -93,6 +96,12 @@ async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) ->
     return Place(checkout, subfolder, base, f"envoy/{name}", worktree)
 
 
+async def git_folder(env: Mapping[str, str], place: Place) -> str:
+    """The repository's own folder, which all of its worktrees share."""
+    found = await git(env, place.checkout, "rev-parse", "--git-common-dir")
+    return os.path.realpath(os.path.join(place.checkout, found.rstrip("\n")))
+
+
 async def has_uncommitted(env: Mapping[str, str], checkout: str) -> bool:
     """Whether the person has changes that a task will not see."""
     try:
@@ -114,6 +123,16 @@ async def enter(env: Mapping[str, str], place: Place) -> None:
         except GitFailed as error:
             raise DriverError(f"the task's worktree could not be made: {error}") from error
     os.makedirs(place.folder, exist_ok=True)  # The subfolder may hold no committed file.
+    await _remove_mount_points(env, place)
+
+
+async def _remove_mount_points(env: Mapping[str, str], place: Place) -> None:
+    """Clear away what the sandbox of a Claude Code that was cut off has left in the worktree."""
+    listed = await git(env, place.worktree, "ls-files", "-z", "--others", "--", ".*", "*/.*")
+    for name in listed.split("\0")[:-1]:
+        path = Path(place.worktree, name)
+        if sandbox.is_mount_point(path):
+            path.unlink()
 
 
 async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
@@ -121,9 +140,10 @@ async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
     branch, tree = place.branch, place.worktree
     try:
         branch = await _return_to_branch(env, place)
+        await _remove_mount_points(env, place)
         # In a sparse checkout, git would refuse a new file outside the chosen folders.
         await git(env, tree, "-c", "core.sparseCheckout=false", "add", "--all")
-        status = (await git(env, tree, *_STATUS, "--ignored")).split("\0")[:-1]
+        status = (await git(env, tree, *_STATUS, _NOT_NESTED, "--ignored")).split("\0")[:-1]
         if any(line[0] not in "! " for line in status):
             names = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
             known = all(await asyncio.gather(*(_succeeds(env, tree, "var", n) for n in names)))

@@ -40,16 +40,20 @@ class Expiry:
         """A session's word on its presence, and on the mail that it held in its spool."""
         taken, expired = fields.strings(body, "taken"), fields.strings(body, "expired")
         cut = fields.strings(body, "cut")
+        refused = fields.strings(body, "refused")
+        reason = fields.short(body, "reason")
         presence = read_presence(body)
         await self._registry.sync()
         if session_id not in self._registry.records:
             raise Refusal(404, "session is not registered")
-        if taken or expired or cut:
+        if taken or expired or cut or refused:
             await self._store.feed.sync()
             line = self._registry.line(session_id)
             await each(self._tracker.backlog.load, line)
             for mail in self._named(cut, line):
                 self._tracker.note_cut(mail)
+            for mail in self._named(refused, line):
+                self._tracker.settle(mail.recipient, mail.seq, "refused", reason=reason)
             for mail in self._named(taken, line):
                 self._tracker.settle(mail.recipient, mail.seq)
             await self.expire(self._named(expired, line))

@@ -14,7 +14,7 @@ from envoy_channel.hub.tracker import Tracker, receipt_of
 from envoy_channel.protocol import envelope
 from envoy_channel.protocol.http import Json
 
-_PUBLIC = ("event_id", "recipient", "state", "stored_at", "settled_at")
+_PUBLIC = ("event_id", "recipient", "state", "stored_at", "settled_at", "reason")
 _PLAIN_ID = re.compile(r"[\w:=-]{1,128}", re.ASCII)
 
 

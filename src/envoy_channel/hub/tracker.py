@@ -73,7 +73,7 @@ class Tracker:
             self._tell_watchers(waiting)
             self._changed(waiting.recipient)
 
-    def settle(self, session_id: str, seq: int, state: str = "delivered", **more: Json) -> None:
+    def settle(self, session_id: str, seq: int, state: str = "delivered", **more: object) -> None:
         waiting = self.drop(session_id, seq)
         if waiting and waiting.event_id:
             self._counts[state] += 1

@@ -13,7 +13,6 @@ from typing import Any
 import click
 
 from envoy_channel.cli import output
-from envoy_channel.cli.driving import trust
 from envoy_channel.cli.driving.keyboard import Keyboard, asking
 from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
@@ -40,21 +39,20 @@ class Flags:
 
     def options(self) -> Options:
         permissions.check_rules(self.allow)
-        if not (self.trust or self.approve == "all"):  # Which runs the project's code anyway.
-            trust.require(os.environ, os.getcwd())
         return Options(
             model=self.model,
             effort=self.effort,
             allow=self.allow,
             approval_seconds=self.approval_time,
             max_cost_usd=self.max_cost,
+            trust=self.trust,
         )
 
     def approver(
         self, session_id: str, title: str, keyboard: Keyboard | None = None
     ) -> Approver | None:
         if self.approve == "terminal":
-            return (keyboard or Keyboard().read_plainly()).approve
+            return (keyboard or Keyboard(on_demand=True)).approve
         if self.approve == "ask":
             from envoy_channel.driver.asks import AskApprover
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import termios
 import threading
 from typing import Self
 
@@ -19,7 +20,9 @@ def asking(question: Question) -> str:
 
 
 class Keyboard:
-    def __init__(self) -> None:
+    def __init__(self, *, on_demand: bool = False) -> None:
+        """`on_demand` leaves stdin alone until a question, as reading stops a background job."""
+        self._on_demand = on_demand
         self.lines: asyncio.Queue[str | None] = asyncio.Queue()
         """None comes last."""
         self._ended = False
@@ -56,8 +59,13 @@ class Keyboard:
     async def approve(self, question: Question) -> bool:
         """Only a line typed after the question answers it. Other words mean no, and are kept."""
         async with self._one_at_a_time:
+            if self._on_demand and os.isatty(0):
+                termios.tcflush(0, termios.TCIFLUSH)
             output.note(f"{asking(question)}\nAllow? [y/N]")
             if self._ended:
                 return False
             self._verdict = asyncio.get_running_loop().create_future()
+            if self._on_demand:
+                self._on_demand = False
+                self.read_plainly()
             return await self._verdict

@@ -6,6 +6,7 @@ import { write } from "./hub.js";
 const RECEIPTS = {
   stored: ["Pending", "Stored; the session has not taken it yet"],
   delivered: ["Delivered", "The session took it"],
+  refused: ["Refused", "The seat did not run it"],
   expired: ["Expired", "The session never took it"],
   failed: ["Failed", "It could not be sent"],
 };
