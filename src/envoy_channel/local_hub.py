@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 NOTICE = "hub.json"
 TOKEN = "token"
-PERSON_TOKEN = "person-token"
+PERSON_SOCKET = "person.sock"
 SESSION_SEED = "session.nk"
 LOG = "hub.log"
 RUN_LOCK = "run.lock"
@@ -100,11 +100,6 @@ def stop(env: Mapping[str, str]) -> bool:
                 raise EnvoyError(f"the local hub (process {notice['keeper_pid']}) did not stop")
             time.sleep(0.01)
     return True
-
-
-def person_token(env: Mapping[str, str]) -> str:
-    """The token that may speak as a human. It exists once a hub has run."""
-    return read_secret(env, PERSON_TOKEN)
 
 
 def read_secret(env: Mapping[str, str], name: str) -> str:

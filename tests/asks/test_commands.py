@@ -2,15 +2,15 @@
 
 import json
 import re
-import stat
 
 import httpx
 import pytest
 
 from envoy_channel.cli.asks import chosen_options
 from envoy_channel.errors import EnvoyError
-from support.asks import api, ask, at_terminal, event, read_ask
+from support.asks import api, ask, event, read_ask
 from support.installed import SHIM
+from support.person import at_terminal
 from support.sandbox import eventually, free_port
 
 
@@ -109,16 +109,15 @@ def test_a_named_hub_needs_the_person_token_file_and_a_checkout_cannot_redirect_
     assert json.loads(done.stdout)["answer"]["text"] == "yes"
 
 
-def test_open_gives_the_browser_a_private_file_and_a_link_that_works_once(hub):
+def test_open_shows_the_code_only_in_the_terminal_and_it_works_once(hub):
     sandbox = hub.sandbox
     browser, given = sandbox.bin / "browser", sandbox.tmp / "given"
     browser.write_text(f'#!/bin/sh\necho "$@" > {given}\n')
     browser.chmod(0o700)
     done = at_terminal(sandbox, "open", env={"BROWSER": browser})
     code = re.search(r"#code=(\S+)", done.stdout)[1]
-    file = sandbox.state / "open.html"
-    assert given.read_text().strip() == file.as_uri()
-    assert code in file.read_text()
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    stored = [path for path in sandbox.root.rglob("*") if path.is_file() and not path.is_symlink()]
+    assert [path for path in stored if code.encode() in path.read_bytes()] == []
+    assert given.read_text().strip() == hub.url
     tries = [httpx.post(f"{hub.url}/page/key", json={"code": code}) for _ in range(2)]
     assert [response.status_code for response in tries] == [200, 401]

@@ -33,9 +33,18 @@ def test_every_word_after_the_id_is_the_message(hub):
 def test_the_sender_is_the_one_named_or_else_the_shells_session(hub):
     receiver = hub.receiver()
     send(hub.sandbox, receiver.id, "shell", CLAUDE_CODE_SESSION_ID="s-shell")
-    send(hub.sandbox, "--from", "s-named", receiver.id, "named", CLAUDE_CODE_SESSION_ID="s-shell")
+    send(hub.sandbox, "--from", "s-named", receiver.id, "named")
     senders = [receiver.wait_for(text).envelope["source_session"] for text in ("shell", "named")]
     assert senders == ["s-shell", "s-named"]
+
+
+def test_a_sessions_shell_cannot_send_as_another_session(hub):
+    receiver = hub.receiver()
+    for shell in ({"CLAUDE_CODE_SESSION_ID": "s-shell"}, {"CLAUDECODE": "1"}):
+        done = send(hub.sandbox, "--from", "s-lead", receiver.id, "posed", **shell)
+        assert (done.returncode, "leave --from out" in done.stderr) == (1, True)
+    send(hub.sandbox, "--from", "s-shell", receiver.id, "own", CLAUDE_CODE_SESSION_ID="s-shell")
+    assert receiver.settled() == ["own"]
 
 
 def test_a_repeat_under_a_key_of_any_form_is_stored_once(hub):

@@ -81,7 +81,7 @@ def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
     worker = seat(desk, "--allow", "Bash(git tag ruled)")
     env = desk.sandbox.environment()
     hub = local_hub.find(env)
-    person, agent = Dispatch(hub.url, local_hub.person_token(env)), Dispatch(hub.url, hub.token)
+    person, agent = Dispatch(hub.url, desk.hub.person.token), Dispatch(hub.url, hub.token)
 
     def ask(ask_id):
         return blocking.run(person.get("asks", ask_id))["ask"]

@@ -100,6 +100,30 @@ def test_a_link_signs_in_one_browser_until_it_signs_out(hub, browser, tab):
     assert httpx.get(f"{hub.url}/page/state", headers=headers).status_code == 401
 
 
+def test_a_typed_code_signs_in_and_the_key_is_of_no_use_to_another_program(hub, tab):
+    code = page_link(hub.sandbox).partition("#code=")[2]
+    question = ask(hub, "May I?")
+    tab.goto(hub.url)
+    tab.get_by_label("Code").fill(code.lower().replace("-", " "))
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_role("status")).to_have_text("Live")
+
+    (key,) = tab.evaluate("Object.values(localStorage)")  # As the browser's own files hold it.
+    copied = httpx.post(
+        f"{hub.url}/page/api/asks/{question}/answer",
+        headers={"Authorization": f"Bearer {key}"},
+        json={"text": "yes", "expected_edited_at": None},
+    )
+    assert copied.status_code == 401
+
+    hub.stop()
+    hub.start()
+    tab.reload()
+    tab.get_by_role("form", name="May I?").get_by_label("Your answer").fill("no")
+    tab.get_by_role("form", name="May I?").get_by_role("button", name="Answer").click()
+    assert answer_to(hub, question) == ([], "no")
+
+
 def test_an_ask_appears_is_clicked_and_shows_its_receipt(hub, page):
     session = hub.receiver(answers=("received",), title="api work")
     ask(hub, "Rotate the key?", "Today: quick", "Friday", session=session.id)

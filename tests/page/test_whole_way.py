@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from support.asks import at_terminal, chromium
+from support.asks import chromium, page_link
 from support.claude import Claude
 from support.model_standin import Call, Text
 
@@ -19,10 +19,9 @@ def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox)
     claude.model.wait_for("on INBOX-1")
     terminal.wait_for_screen("I asked and will wait.")
 
-    assert at_terminal(sandbox, "open", env={"BROWSER": "true"}).returncode == 0
     with chromium(sandbox) as browser:
         page = browser.new_page()
-        page.goto((sandbox.state / "open.html").as_uri())
+        page.goto(page_link(sandbox))
         card = page.get_by_role("form", name="Rotate the key today?")
         expect(card).to_contain_text("api work")
         card.get_by_label("Your answer").fill("after the release")

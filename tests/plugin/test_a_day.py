@@ -11,11 +11,11 @@ import pytest
 
 from envoy_channel.cli import allowance
 from support import installed, webhook_payloads
-from support.asks import at_terminal
 from support.claude import TOOL, Claude
 from support.installed import SHIM
 from support.marketplace import PLUGIN, manage
 from support.model_standin import Call, Text
+from support.person import at_terminal
 from support.sandbox import ROOT, eventually, free_port
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from envoy_channel.settings import accepted
 from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
 
 A, B = "https://a.example.com", "https://b.example.com"
@@ -158,6 +159,7 @@ PAIR = {"serverUrl": B, "token": "theirs"}
 def test_what_a_checkout_may_do_to_dispatch(user, cloned, variables, expected):
     user.write(FULL)
     user.clone({"dispatch": cloned})
+    accepted.accept(user.sandbox.env, str(user.sandbox.project), B)
     outcome = user.dispatch(**variables)
     assert (state(outcome) if isinstance(outcome, Off) else outcome) == expected
 

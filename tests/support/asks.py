@@ -2,12 +2,9 @@
 
 import contextlib
 import json
-import os
-import pty
 import re
-import subprocess
 
-from support.installed import SHIM
+from support.person import at_terminal
 from support.sandbox import ROOT, program
 
 
@@ -42,26 +39,6 @@ def read_ask(hub, ask_id):
 def event(frame):
     """The Dispatch event in a relayed frame."""
     return json.loads(frame.envelope["payload"])
-
-
-def at_terminal(sandbox, *arguments, typed="", env=None):
-    """`claude-envoy` with a terminal for its input, as when a person runs it."""
-    keyboard, terminal = pty.openpty()
-    try:
-        os.write(keyboard, typed.encode())
-        return subprocess.run(
-            [SHIM, *arguments],
-            env=sandbox.environment(env),
-            cwd=sandbox.project,
-            stdin=terminal,
-            capture_output=True,
-            text=True,
-            timeout=60,
-            check=False,
-        )
-    finally:
-        os.close(keyboard)
-        os.close(terminal)
 
 
 def page_link(sandbox):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ import httpx
 import nats
 
 from envoy_channel import local_hub
+from support.person import hub_secret
 from support.sandbox import eventually
 
 
@@ -76,8 +78,11 @@ class Hub(Client):
         super().__init__(
             sandbox, found.url, found.token, nats_url=found.nats_urls[0], nats_seed=found.nats_seed
         )
-        self.person = Client(sandbox, found.url, local_hub.person_token(self.env))
-        """The same calls with the token that may send as `human` or `dispatch`."""
+
+    @functools.cached_property
+    def person(self):
+        """The same calls as the person, with a token that outlasts restarts."""
+        return Client(self.sandbox, self.url, hub_secret(self.sandbox, self.env, "person-token"))
 
     @property
     def status(self):
@@ -98,8 +103,9 @@ class Hub(Client):
         eventually(self.healthy)
 
     def admin(self):
-        """A NATS connection with the hub's own credentials."""
-        return Connection(self.sandbox, self.nats_url, local_hub.read_secret(self.env, "hub.nk"))
+        """A NATS connection with the hub's own credentials, good until the hub stops."""
+        seed = hub_secret(self.sandbox, self.env, "broker-seed")
+        return Connection(self.sandbox, self.nats_url, seed)
 
 
 class Connection:

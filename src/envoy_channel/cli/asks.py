@@ -9,11 +9,12 @@ from datetime import datetime
 
 import click
 
-from envoy_channel import files, local_hub
+from envoy_channel import local_hub
 from envoy_channel.cli import connect, output
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import parsed, refusal
 from envoy_channel.errors import EnvoyError
+from envoy_channel.person import presence
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Exchange, Json, Request
 from envoy_channel.protocol.text import age, counted, head, one_line
@@ -84,13 +85,21 @@ def answer(ask_id: str, words: tuple[str, ...], note: str | None, as_json: bool)
 @click.command("open")
 @click.option("--print", "only_print", is_flag=True, help="Print the link and start no browser.")
 def open_page(only_print: bool) -> None:
-    """Open the hub's live page, with a link that works once."""
+    """Open the hub's live page, and print a code that signs it in."""
     server = _server(as_person=True)
     made = blocking.run(_new_code(server))
-    link = f"{server.public_url or server.url}/#code={made['code']}"
-    output.say(f"This link signs one browser in, within {age(made['seconds'])}:\n{link}")
-    if not only_print:
-        _browse(link)
+    page = server.public_url or server.url
+    output.say(f"This link signs one browser in, within {age(made['seconds'])}:")
+    output.say(f"{page}/#code={made['code']}")
+    if only_print:
+        return
+    import webbrowser
+
+    # The browser is not given the code: an agent could read it in its arguments, or in a file.
+    if webbrowser.open(page):
+        output.note(f"If the page asks for a code, type {made['code']}")
+    else:
+        output.note("No browser was found; paste the link into one.")
 
 
 def chosen_options(ask: Json, text: str) -> list[str]:
@@ -159,22 +168,19 @@ def _find(client: Dispatch, start: str) -> Json:
 
 def _server(*, as_person: bool) -> DispatchServer:
     env = os.environ
-    if as_person and not connect.person_present():
-        raise EnvoyError(
-            "only a person can do this: run it in your own terminal, not in an agent's shell"
-        )
+    if as_person:
+        presence.own_terminal()
     # No project folder is given, so a cloned repository cannot say where the person token goes.
     found = dispatch.resolve(env, os.devnull, rule="dispatch")
     if isinstance(found, Off):
         raise EnvoyError(f"Dispatch is off: {found.why}")
     if isinstance(found, Local):
         hub = local_hub.ensure(env)
-        return DispatchServer(
-            hub.url, local_hub.person_token(env) if as_person else hub.token or ""
-        )
+        token = connect.person_token(env, local=True) if as_person else hub.token
+        return DispatchServer(hub.url, token or "")
     if not as_person:
         return found
-    if not (token := connect.team_person_token(env)):
+    if not (token := connect.person_token(env, local=False)):
         raise EnvoyError(
             f"set {connect.PERSON_TOKEN_FILE} to a file that holds the person token of "
             f"{found.url}. If that is Legion's Dispatch, use its dashboard"
@@ -198,18 +204,3 @@ def _new_code(server: DispatchServer) -> Exchange[Json]:
     if response.status != 200 or not isinstance(made, dict):
         raise refusal(request, response, server.token)
     return made
-
-
-def _browse(link: str) -> None:
-    """By way of a private file, since any user of the machine can read a browser's arguments."""
-    import html
-    import webbrowser
-    from pathlib import Path
-
-    path = Path(files.state_home(os.environ), "open.html")
-    forward = f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">'
-    files.replace_file(str(path), forward.encode())
-    # A sandboxed browser, as Ubuntu's are, starts and then cannot read the file.
-    started = webbrowser.open(path.as_uri())
-    trouble = "If the page does not open," if started else "No browser was found;"
-    output.note(f"{trouble} paste the link into a browser.")

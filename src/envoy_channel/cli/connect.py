@@ -1,11 +1,12 @@
 """The deployment that a command talks to: the configured one, or else the local hub."""
 
+import contextlib
 import os
-import sys
 from collections.abc import Mapping
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
+from envoy_channel.person import presence, secret_socket
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.listener import Listener
 from envoy_channel.settings import credentials, envoy
@@ -28,18 +29,11 @@ def listener() -> Listener:
     return Listener(found.url, found.token)
 
 
-def person_present() -> bool:
-    """Whether a person typed this command, so that it may speak as one."""
-    in_agent_shell = any(map(os.environ.get, ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION")))
-    return not in_agent_shell and (sys.stdin.isatty() or sys.stdout.isatty())
-
-
 def speaker() -> tuple[Listener, Json]:
     """The listener to send through, and the fields that say who sends."""
     env, found = os.environ, deployment()
-    if person_present():
-        local = found == local_hub.find(env)
-        if token := local_hub.person_token(env) if local else team_person_token(env):
+    with contextlib.suppress(presence.NotThePerson):
+        if token := person_token(env, local=found == local_hub.find(env)):
             return Listener(found.url, token), {"source": "human"}
     fields = {"source": "agent"}
     if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):
@@ -47,7 +41,19 @@ def speaker() -> tuple[Listener, Json]:
     return Listener(found.url, found.token), fields
 
 
-def team_person_token(env: Mapping[str, str]) -> str | None:
+def local_secret(env: Mapping[str, str], word: str) -> str:
+    """A secret that the running local hub tells only to the person. Raises `NotThePerson`."""
+    try:
+        return secret_socket.ask(local_hub.path(env, local_hub.PERSON_SOCKET), word)
+    except secret_socket.NobodyListens as error:
+        raise EnvoyError(f"{error}; run `claude-envoy hub stop`, then try again") from error
+
+
+def person_token(env: Mapping[str, str], *, local: bool) -> str | None:
+    """What speaks as the person on the local hub, or else on a team's. Raises `NotThePerson`."""
+    if local:
+        return local_secret(env, "command-token")
+    presence.require_person(os.getpid(), presence.own_terminal())
     # A file only: a token in a variable would be inherited by every agent started from this shell.
     named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
     return credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE"))

@@ -14,7 +14,7 @@ Usage: {USAGE}
 
 Stores a message for a session. Everything after the session's id is the message.
 
-  --from SESSION         The session that replies go to. In a session's shell, that session.
+  --from SESSION         The session that replies go to. In a session's shell, only that one.
   --idempotency-key KEY  Any text. A second send to the same session under it is stored once.
 
 `claude-envoy sessions` lists the ids. With no settings, the local hub is started and used."""
@@ -43,10 +43,8 @@ def _send(target: str, message: str, options: dict[str, str]) -> None:
 
     key = _wire_key(options.get("--idempotency-key"))
     body = {"target_session": target, "message": message, "idempotency_key": key}
-    names = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
-    senders = (options.get("--from"), *(os.environ.get(name, "").strip() for name in names))
     # A background job that reports to its own session is not that session speaking.
-    if (sender := next(filter(None, senders), target)) != target:
+    if (sender := _sender(options.get("--from")) or target) != target:
         body["source_session"] = sender
     try:
         answer = blocking.run(connect.listener().send(body))
@@ -62,6 +60,17 @@ def _send(target: str, message: str, options: dict[str, str]) -> None:
         print("A message with this key was stored before; this one is dropped.", file=sys.stderr)
     elif answer.get("state") == "stopped":
         print("That session is not running. The message waits for it.", file=sys.stderr)
+
+
+def _sender(named: str | None) -> str | None:
+    """A script may name the session that it works for. An agent may not name another."""
+    from envoy_channel.person.presence import in_agent_shell
+
+    variables = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
+    own = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
+    if named not in (None, own) and (own or in_agent_shell(os.environ)):
+        raise EnvoyError("a session's shell sends as that session only; leave --from out")
+    return named or own
 
 
 def _wire_key(given: str | None) -> str:

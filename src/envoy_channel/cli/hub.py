@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from envoy_channel import broker_program, files, local_hub
+from envoy_channel.cli import connect
 from envoy_channel.cli.output import json_option, note, say, show_json, table
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
@@ -54,6 +55,30 @@ def status(as_json: bool) -> None:
     _show_status(as_json)
 
 
+@hub.command("person-token")
+@click.option("--revoke", is_flag=True, help="End every token that this command has printed.")
+def person_token(revoke: bool) -> None:
+    """Print a new token with which a script acts as you on the local hub.
+
+    Whoever reads it can answer asks as you, so keep it where your agents cannot.
+    """
+    if revoke:
+        say(f"Revoked {counted(int(_person_secret('revoke-script-tokens')), 'token')}.")
+    else:
+        say(_person_secret("script-token"))
+
+
+@hub.command("broker-seed")
+def broker_seed() -> None:
+    """Print the seed of the local hub's own NATS user. It works until the hub stops."""
+    say(_person_secret("broker-seed"))
+
+
+def _person_secret(word: str) -> str:
+    local_hub.ensure(os.environ)
+    return connect.local_secret(os.environ, word)
+
+
 @hub.command()
 @click.argument("folder", type=click.Path(file_okay=False))
 def keys(folder: str) -> None:
@@ -71,7 +96,7 @@ def keys(folder: str) -> None:
     rows = [
         (local_hub.TOKEN, "hubs, and every machine that runs sessions"),
         (local_hub.SESSION_SEED, "every machine that runs sessions"),
-        (local_hub.PERSON_TOKEN, "hubs, and people who answer asks; never an agent"),
+        (keys.PERSON_TOKEN, "hubs, and people who answer asks; never an agent"),
         (keys.HUB_SEED, "hubs only"),
         ("users.conf", "each nats-server, to include; it holds no secret"),
     ]

@@ -22,6 +22,7 @@ COMMANDS = {
     "asks": ("asks:asks", "List the questions that sessions have asked you."),
     "answer": ("asks:answer", "Answer a question."),
     "open": ("asks:open_page", "Open the local hub's page in a browser."),
+    "accept": ("accept:accept", "Use the Dispatch server that this checkout names."),
     "run": ("driver:run", "Run one task in a headless Claude Code."),
     "chat": ("driver:chat", "Talk to a headless Claude Code."),
     "seat": ("driver:seat", "Keep a headless Claude Code waiting for mail."),

@@ -2,11 +2,13 @@
 
 import hmac
 import ipaddress
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
 
+from envoy_channel.hub.issued import IssuedSecrets
 from envoy_channel.hub.services import Caller, Refusal
 
 
@@ -23,6 +25,7 @@ class Access:
 
     session_tokens: Sequence[str] = field(repr=False)
     person_tokens: Sequence[str] = field(repr=False)
+    script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
 
     def caller(self, request: HTTPConnection) -> Caller | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -31,6 +34,8 @@ class Access:
             if any(hmac.compare_digest(given, known.encode()) for known in self.session_tokens):
                 return "session"
             if any(hmac.compare_digest(given, known.encode()) for known in self.person_tokens):
+                return "person"
+            if self.script_tokens.find(token.strip(), time.time()):
                 return "person"
         # With no token to ask for, the Host header is what keeps a web page's requests out.
         host = request.headers.get("host", "")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from envoy_channel.settings import credentials
+from envoy_channel.settings import accepted, credentials
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.location import BadLocation, checkout_path, chosen_path
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off, SettingsError
@@ -40,6 +40,11 @@ def _resolve(
             return Off(f"{path} sets dispatch.enabled to false", error=False)
     if "serverUrl" in cloned:
         theirs = _checkout_token(cloned_path, cloned)
+        if not accepted.is_accepted(env, project, cloned["serverUrl"]):
+            raise SettingsError(
+                f"{cloned_path} names a server that the person has not accepted; they can run "
+                "`claude-envoy accept` in that folder, in their own terminal"
+            )
         return DispatchServer(cloned["serverUrl"], theirs, _public_url(env))
     if not (given_url or "serverUrl" in written or written.get("enabled")):
         return unconfigured(env, chosen, "dispatch.serverUrl and dispatch.token, or DISPATCH_URL")

@@ -13,12 +13,12 @@ from contextlib import suppress
 
 from envoy_channel import files, local_hub
 from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.local.setup import BROKER_CONFIG
+from envoy_channel.hub.local.setup import BROKER_CONFIG, HUB_KEY_VARIABLE
 
 LOCK = "broker.lock"
 
 
-def start(env: Mapping[str, str], program: str) -> "subprocess.Popen[bytes]":
+def start(env: Mapping[str, str], program: str, hub_key: str) -> "subprocess.Popen[bytes]":
     end(env)
     drop_old_logs(env)
     with open(local_hub.path(env, LOCK), "r+b", buffering=0) as lock:
@@ -26,6 +26,7 @@ def start(env: Mapping[str, str], program: str) -> "subprocess.Popen[bytes]":
         os.pwrite(lock.fileno(), b"%10d" % 0, 0)
         process = subprocess.Popen(
             [program, "-c", BROKER_CONFIG],
+            env={**env, HUB_KEY_VARIABLE: hub_key},
             cwd=local_hub.path(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

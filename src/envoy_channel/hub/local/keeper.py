@@ -17,6 +17,7 @@ from typing import IO
 
 from envoy_channel import __version__, broker_program, files, local_hub, programs
 from envoy_channel.errors import EnvoyError
+from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.log import open_log
 
@@ -56,6 +57,8 @@ class Keeper:
         self._program = broker_program.ensure(env, log.info)
         self._http, port = setup.open_ports(env)
         setup.write_broker_config(env, port)
+        # Whoever has this seed can store a message from a person, so it is never on disk.
+        self._hub_seed = keys.new_seed()
         self._nats_url = f"nats://{setup.HOST}:{port}"
         self._notice: IO[bytes] | None = None
         self._stopping = False
@@ -123,13 +126,14 @@ class Keeper:
         log.warning("the %s ended (%s); starting it again", name, cause)
 
     def _start_broker(self) -> None:
-        self._broker = broker.start(self._env, self._program)
+        self._broker = broker.start(self._env, self._program, keys.public_key(self._hub_seed))
         self._broker_started = time.monotonic()
 
     def _start_listener(self) -> None:
         """Either end of the link learns of the other's death when it closes."""
         self._said = b""
         self._link, theirs = socket.socketpair()
+        self._link.sendall(self._hub_seed.encode())
         with theirs:
             self._listener = subprocess.Popen(
                 programs.command("hub", "listen", str(self._http.fileno()), self._nats_url),

@@ -1,4 +1,7 @@
-"""The local hub's listener process. Its standard input is a socket to the keeper."""
+"""The local hub's listener process. Its standard input is a socket to the keeper.
+
+The keeper sends one thing there: the seed of the hub's NATS user.
+"""
 
 import asyncio
 import logging
@@ -9,7 +12,6 @@ from contextlib import suppress
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
-from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.keeper import READY
 from envoy_channel.hub.local.log import open_log
@@ -20,9 +22,10 @@ log = logging.getLogger(__name__)
 def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
     open_log(env, local_hub.LOG)
     try:
+        seed = os.read(0, 100).decode()
         import uvloop
 
-        uvloop.run(_listen(env, socket.socket(fileno=int(descriptor)), nats_url))
+        uvloop.run(_listen(env, socket.socket(fileno=int(descriptor)), nats_url, seed))
     except Exception as error:
         log.error("%s", error, exc_info=not isinstance(error, EnvoyError))
         with suppress(OSError):
@@ -34,23 +37,26 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
     return 0
 
 
-async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) -> None:
+async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, seed: str) -> None:
     # Imported here so that a broken installation is reported like any other failure.
     from envoy_channel.hub.access import Access
     from envoy_channel.hub.core import Hub
     from envoy_channel.hub.local import disk, watch
+    from envoy_channel.hub.local.person_socket import PersonSocket
     from envoy_channel.hub.server import serving, stop_on_signals
     from envoy_channel.hub.services import Site
     from envoy_channel.hub.store.bus import Bus
 
     url = f"http://{setup.HOST}:{http.getsockname()[1]}"
+    person = PersonSocket(env, seed)
+    session_token = local_hub.read_secret(env, local_hub.TOKEN)
     hub = Hub(
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
-        Access((local_hub.read_secret(env, local_hub.TOKEN),), (local_hub.person_token(env),)),
-        Bus([nats_url], nkeys_seed_str=local_hub.read_secret(env, keys.HUB_SEED)),
+        Access((session_token,), (person.command_token,), person.script_tokens),
+        Bus([nats_url], nkeys_seed_str=seed),
     )
     disk.guard(hub)
-    async with serving(hub, http):
+    async with person.listening(), serving(hub, http):
         stop, loop = stop_on_signals(), asyncio.get_running_loop()
 
         def keeper_gone() -> None:

@@ -9,6 +9,7 @@ from envoy_channel import files, local_hub
 from envoy_channel.hub import keys
 
 BROKER_CONFIG = "nats.conf"
+HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"
 HOST = "127.0.0.1"
 
 
@@ -31,19 +32,25 @@ def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
 
 
 def write_broker_config(env: Mapping[str, str], port: int) -> None:
-    """With the secrets that it names. Those are kept, so running sessions outlast a restart."""
+    """With the secrets that it names. Those are kept, so running sessions outlast a restart.
+
+    The hub's own user is new at each start, so the broker takes its key from a variable.
+    """
     os.chmod(files.state_home(env), 0o700)
     os.chmod(local_hub.path(env), 0o700)
+    keys.provide_token(local_hub.path(env, local_hub.TOKEN))
+    session_key = keys.public_key(keys.provide_seed(local_hub.path(env, local_hub.SESSION_SEED)))
     config = {
         "listen": f"{HOST}:{port}",
         # The broker runs in the hub's folder. Each stream has a limit of its own.
         "jetstream": {"store_dir": ".", "max_file_store": 2**50, "max_memory_store": 2**20},
-        "authorization": keys.make(local_hub.path(env)),
+        "authorization": keys.authorization(HUB_KEY_VARIABLE, session_key),
         "max_control_line": 16384,
         "log_file": "nats.log",
         "logfile_size_limit": 2**20,
     }
-    data = json.dumps(config, indent=2).encode()
+    text = json.dumps(config, indent=2)
+    data = text.replace(f'"{HUB_KEY_VARIABLE}"', f"${HUB_KEY_VARIABLE}").encode()
     path = local_hub.path(env, BROKER_CONFIG)
     try:
         with open(path, "rb") as file:

@@ -16,7 +16,7 @@ from envoy_channel.hub.asks.desk import Desk
 from envoy_channel.hub.asks.fields import Fields, parse_body
 from envoy_channel.hub.asks.refusal import Refusal, not_found
 from envoy_channel.hub.asks.store import encode
-from envoy_channel.hub.page import access, records, view
+from envoy_channel.hub.page import records, sign_in, view
 from envoy_channel.hub.services import Services
 from envoy_channel.protocol.asks import NOT_SERVED
 
@@ -50,8 +50,7 @@ class Page:
     def __init__(self, hub: Services, desk: Desk | None) -> None:
         self._hub = hub
         self._desk = desk
-        self._codes = access.Secrets(access.CODE_SECONDS)
-        self._keys = access.Secrets(access.KEY_SECONDS)
+        self._browsers = sign_in.SignIn(hub.site)
         self._rest_until = 0.0
 
     def routes(self) -> list[Route]:
@@ -74,9 +73,9 @@ class Page:
         async def endpoint(request: Request) -> Response:
             host, url = request.headers.get("host", ""), self._hub.site.url
             try:
-                if not access.is_our_host(host, url):
+                if not sign_in.is_our_host(host, url):
                     raise Refusal(421, "WRONG_HOST", f"this hub's address (its --url) is {url}")
-                if not access.is_our_origin(request.headers.get("origin"), host, url):
+                if not sign_in.is_our_origin(request.headers.get("origin"), host, url):
                     raise Refusal(403, "WRONG_ORIGIN", "other sites cannot use this page")
                 response = await handler(request)
             except Refusal as refusal:
@@ -96,28 +95,19 @@ class Page:
     async def _link(self, request: Request) -> Response:
         if (caller := self._hub.caller(request)) != "person":
             status, code = (403, "HUMAN_ONLY") if caller else (401, "UNAUTHORIZED")
-            raise Refusal(status, code, "only this hub's person token can open the page")
+            raise Refusal(status, code, "only a person can open the page")
         self._require_desk()
         person = (await _fields(request)).optional_text("person", 320) or service.SOMEONE
-        code = self._codes.issue(person, time.time())
-        return JSONResponse({"code": code, "seconds": access.CODE_SECONDS})
+        code = self._browsers.new_code(person)
+        return JSONResponse({"code": code, "seconds": sign_in.CODE_SECONDS})
 
     async def _sign_in(self, request: Request) -> Response:
-        code = (await _fields(request)).text("code", 200)
-        person = self._codes.person(code, time.time())
-        self._codes.revoke(code)
-        if person is None:
-            raise Refusal(401, "LINK_USED", "That link was already used, or has expired.")
-        return JSONResponse({"key": self._keys.issue(person, time.time())})
+        code = (await _fields(request)).text("code", 400)
+        return JSONResponse({"key": await self._browsers.new_key(request, code)})
 
     async def _sign_out(self, request: Request) -> Response:
-        self._keys.revoke(_key(request))
+        self._browsers.sign_out(request)
         return JSONResponse({})
-
-    def _person(self, request: Request) -> str:
-        if (person := self._keys.person(_key(request), time.time())) is None:
-            raise Refusal(401, "UNAUTHORIZED", "This browser is not signed in.")
-        return person
 
     def _require_desk(self) -> Desk:
         if self._desk is None:
@@ -125,7 +115,7 @@ class Page:
         return self._desk
 
     async def _write(self, request: Request) -> Response:
-        person = self._person(request)
+        person = await self._browsers.writer(request)
         return await web.respond(self._require_desk(), request, person)
 
     async def _state(self, request: Request) -> Response:
@@ -136,7 +126,7 @@ class Page:
             if query.get("hold"):
                 await asyncio.sleep(self._rest_until - time.monotonic())
             change = await self._hub.wait_for_change(0)
-            state = await self._snapshot(self._person(request), query.get("issue"))
+            state = await self._snapshot(self._browsers.reader(request), query.get("issue"))
             version = hashlib.sha256(state).hexdigest()[:32]
             if version != query.get("seen"):
                 body = b'{"version":"%b","state":%b}' % (version.encode(), state)
@@ -156,10 +146,6 @@ class Page:
         ended = time.monotonic()
         self._rest_until = ended + min(max(9 * (ended - began), 0.05), 1.0)
         return state
-
-
-def _key(request: Request) -> str:
-    return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 async def _fields(request: Request) -> Fields:

@@ -58,8 +58,16 @@ async function run() {
   document.title = "Envoy";
   byId("connection").replaceChildren();
   byId("gate-reason").textContent = reason;
+  byId("gate-code").focus();
 }
 
+byId("gate-form").onsubmit = (event) => {
+  event.preventDefault();
+  signIn(byId("gate-code").value).then(
+    () => location.reload(),
+    (error) => (byId("gate-reason").textContent = error.message),
+  );
+};
 byId("mail-all").onclick = () => {
   if (!chosen) return location.assign("/");
   choose(null);

@@ -1,0 +1,79 @@
+"""Secrets that the hub has given to people. It keeps only their hashes, which open nothing."""
+
+import hashlib
+import logging
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from envoy_channel import files
+
+_MOST = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Grant(BaseModel, frozen=True):
+    """Whom a secret stands for."""
+
+    name: str
+    until: float | None = None
+    """In Unix seconds. None for a secret that lasts until it is revoked."""
+    program: str | None = None
+    """On the local hub, the program that a page's key was given to."""
+
+
+class _File(BaseModel):
+    format: Literal[1] = 1
+    grants: dict[str, Grant]
+
+
+def digest(secret: str) -> str:
+    """A secret is looked up by this, so the time that takes says nothing about it."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class IssuedSecrets:
+    """One kind of secret. With a `path` they outlive the process. The oldest make room."""
+
+    def __init__(self, path: str | None = None) -> None:
+        self._path = path
+        self._grants = _load(path) if path else {}
+
+    def add(self, secret: str, grant: Grant) -> None:
+        latest = list(self._grants.items())[1 - _MOST :]
+        self._replace(dict([*latest, (digest(secret), grant)]))
+
+    def find(self, secret: str, now: float) -> Grant | None:
+        grant = self._grants.get(digest(secret))
+        if grant and grant.until is not None and grant.until <= now:
+            return None
+        return grant
+
+    def revoke(self, secret: str) -> None:
+        grants = dict(self._grants)
+        if grants.pop(digest(secret), None):
+            self._replace(grants)
+
+    def revoke_all(self) -> int:
+        """Returns how many there were."""
+        count = len(self._grants)
+        self._replace({})
+        return count
+
+    def _replace(self, grants: dict[str, Grant]) -> None:
+        if self._path:
+            data = _File(grants=grants).model_dump_json().encode()
+            files.replace_file(self._path, data, durable=True)
+        self._grants = grants
+
+
+def _load(path: str) -> dict[str, Grant]:
+    try:
+        with open(path, "rb") as file:
+            return _File.model_validate_json(file.read()).grants
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValidationError):
+        log.warning("%s cannot be read, so the secrets that it lists no longer work", path)
+        return {}
