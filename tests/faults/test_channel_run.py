@@ -1,12 +1,14 @@
 import pytest
 
-from support.faults.checker import Output, Sent, Showing, check
-from support.faults.run import KINDS, Run
+from support.faults.channel_checker import Output, Sent, Showing, check
+from support.faults.channel_run import ChannelRun
+
+KINDS = ChannelRun.KINDS
 
 
 @pytest.mark.timeout(300)
 def test_nothing_is_lost_under_each_kind_of_fault(sandbox):
-    run = Run(sandbox, seed=1)
+    run = ChannelRun(sandbox, seed=1)
     for kind in run.plan(len(KINDS)):
         run.strike(kind, 300)
     verdict = run.settle()
@@ -16,7 +18,7 @@ def test_nothing_is_lost_under_each_kind_of_fault(sandbox):
 
 def test_the_checker_catches_a_planted_loss(sandbox):
     """A thief on the relay acknowledges mail while the session is down."""
-    run = Run(sandbox, seed=1)
+    run = ChannelRun(sandbox, seed=1)
     near = run.receivers[0]
     near.kill(near.server)
     thief = run.hub.receiver(near.id)

@@ -1,20 +1,32 @@
-"""A seeded run: bursts of traffic, with one fault in the middle of each."""
+"""The run on a trusted channel: bursts of traffic, with one fault in the middle of each."""
 
 import contextlib
 import random
-import resource
 import time
 from collections import Counter
 
-import psutil
-
-from support.faults.actors import Receiver, Sender
-from support.faults.checker import check
+from support.faults.channel_actors import Receiver, Sender
+from support.faults.channel_checker import check
+from support.faults.common import fill_disk
 from support.hub import Hub
 from support.sandbox import eventually
 
 
-class Run:
+class ChannelRun:
+    KINDS = (
+        "kill_server",
+        "kill_hub",
+        "kill_broker",
+        "freeze_path",
+        "block_stdout",
+        "fill_session_disk",
+        "fill_broker_disk",
+        "skew_clock",
+        "second_server",
+        "recreate_stream",
+        "clear",
+    )
+
     def __init__(self, sandbox, seed):
         self.chance = random.Random(seed)
         self.faults = Counter()
@@ -33,7 +45,7 @@ class Run:
 
     def plan(self, count):
         """`count` faults of every kind in a random order. Freezes are few: each takes 25 s."""
-        quick = [kind for kind in KINDS if kind != "freeze_path"]
+        quick = [kind for kind in self.KINDS if kind != "freeze_path"]
         freezes = ["freeze_path"] * max(count // 25, 1)
         kinds = freezes + [quick[n % len(quick)] for n in range(count - len(freezes))]
         return self.chance.sample(kinds, count)
@@ -106,10 +118,10 @@ class Run:
         receiver.server.reading.set()
 
     def fill_session_disk(self, receiver):
-        self._without_disk(receiver.server.process.pid)
+        fill_disk(receiver.server.process.pid, self.chance.uniform(0, 1.5))
 
     def fill_broker_disk(self, _):
-        self._without_disk(eventually(lambda: self.hub.status)["broker_pid"])
+        fill_disk(eventually(lambda: self.hub.status)["broker_pid"], self.chance.uniform(0, 1.5))
 
     def skew_clock(self, receiver):
         receiver.kill(receiver.server)
@@ -132,14 +144,6 @@ class Run:
         eventually(lambda: new in self.hub.sessions(), 60)
         receiver.id = new
 
-    def _without_disk(self, pid):
-        """Every write to a file fails, as on a full disk, with no need to mount one."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process, unlimited = psutil.Process(pid), resource.RLIM_INFINITY
-            process.rlimit(resource.RLIMIT_FSIZE, (0, unlimited))
-            self._pause(1.5)
-            process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
-
     def _pause(self, at_most):
         time.sleep(self.chance.uniform(0, at_most))
 
@@ -152,18 +156,3 @@ class Run:
 
         eventually(lambda: condition() or failures(), 300)
         assert not failures()
-
-
-KINDS = (
-    "kill_server",
-    "kill_hub",
-    "kill_broker",
-    "freeze_path",
-    "block_stdout",
-    "fill_session_disk",
-    "fill_broker_disk",
-    "skew_clock",
-    "second_server",
-    "recreate_stream",
-    "clear",
-)

@@ -1,17 +1,15 @@
-"""The sessions and senders of a fault run."""
+"""The sessions and senders of the run on a trusted channel."""
 
-import contextlib
-import http.client
 import json
 import os
 import re
 import sys
 import threading
-import time
 import uuid
 from urllib.parse import urlsplit
 
-from support.faults.checker import Output, Sent, Showing
+from support.faults.channel_checker import Output, Sent, Showing
+from support.faults.common import InsistentClient
 from support.proxy import Proxy
 from support.sandbox import ENTRY, ROOT
 from support.server import Server
@@ -84,15 +82,12 @@ def _showings(server):
 class Sender(threading.Thread):
     """Sends to one receiver, one message at a time, each until it is told that it is stored."""
 
-    PATIENCE = 90
-
     def __init__(self, hub, receiver, *, to_topic):
         super().__init__(daemon=True)
         self.receiver, self.stored, self.quota = receiver, [], 0
         self.failure = None
         self._to_topic = to_topic
-        self._headers = {"Authorization": f"Bearer {hub.token}", "Content-Type": "application/json"}
-        self._http = http.client.HTTPConnection(urlsplit(hub.url).netloc, timeout=10)
+        self._client = InsistentClient(hub)
         self._more, self._stopping = threading.Semaphore(0), False
 
     def allow(self, count):
@@ -101,6 +96,7 @@ class Sender(threading.Thread):
 
     def close(self):
         self._stopping = True
+        self._client.close()
         self._more.release()
 
     def run(self):
@@ -108,22 +104,10 @@ class Sender(threading.Thread):
             route, field = ("publish", "topic") if self._to_topic else ("send", "target_session")
             target = self.receiver.topic if self._to_topic else self.receiver.id
             message = Sent(target, len(self.stored))
-            body = {field: target, "idempotency_key": str(uuid.uuid4())}
-            body["message"] = f"#{message.lane}#{message.number}#\n" + "filler " * 60
-            if not self._insist(f"/v1/messages/{route}", json.dumps(body)):
+            text = f"#{message.lane}#{message.number}#\n" + "filler " * 60
+            try:
+                self._client.post(route, {field: target, "message": text})
+            except TimeoutError as error:
+                self.failure = str(error)
                 return
             self.stored.append(message)
-
-    def _insist(self, path, body):
-        deadline, last = time.monotonic() + self.PATIENCE, None
-        while time.monotonic() < deadline and not self._stopping:
-            with contextlib.suppress(OSError, http.client.HTTPException):
-                self._http.request("POST", path, body, self._headers)
-                response = self._http.getresponse()
-                last = response.read()
-                if response.status == 200:
-                    return True
-            self._http.close()
-            time.sleep(0.05)
-        self.failure = f"no 200 in {self.PATIENCE} s; the last answer was {last}"
-        return False
