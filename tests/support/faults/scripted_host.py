@@ -3,8 +3,8 @@
     claude scripted_host.py --plugin-dir ROOT (--session-id | --resume) ID [--name NAME]
 
 It knows the plugin only by its `.mcp.json` and `hooks.json`. It keeps a transcript and a status
-file in Claude Code's formats, watches the paths that hooks name, and loads no mod. Each request that
-the model answers is a line in the file `SCRIPTED_REQUESTS`. Orders come on stdin, as JSON lists:
+file in Claude Code's formats, watches the paths that hooks name, and loads no mod. Each request
+that the model answers is a line in the file `SCRIPTED_REQUESTS`. Orders are JSON lists on stdin:
 
 | Order | Effect |
 |---|---|
