@@ -7,8 +7,20 @@
 
 # In a Legion pane and under the driver, another process is the Envoy session.
 [ -n "${CLAUDE_PLUGIN_DATA-}" ] && [ -z "${LEGION_CLAUDE_INBOX-}${ENVOY_DRIVEN-}" ] || exit 0
-folder=$CLAUDE_PLUGIN_DATA/sessions/${CLAUDE_PID:-$PPID}
 umask 077
+
+# Every container has its own process 7, so on Linux the name also says whose it is: see
+# util/pids.py. The kernel's note on an open file gives the namespace without starting a program.
+folder=$CLAUDE_PLUGIN_DATA/sessions/${CLAUDE_PID:-$PPID}
+if [ -r /proc/sys/kernel/random/boot_id ]; then
+    IFS=- read -r boot _ </proc/sys/kernel/random/boot_id
+    namespace=
+    while read -r key value; do
+        [ "$key" != ino: ] || namespace=$value
+    done 2>/dev/null 3</proc/self/ns/pid </proc/self/fdinfo/3
+    [ -n "$namespace" ] || namespace=$(readlink /proc/self/ns/pid | tr -cd 0-9) # Before Linux 5.14.
+    folder=$folder@$boot-$namespace
+fi
 
 escape() {
     LC_ALL=C sed 's/["\\]/\\&/g'
@@ -66,6 +78,9 @@ read) # Mail belongs to the main conversation, and the server cannot tell who ca
         echo "Only the main conversation may read this session's mail." >&3
         exit 2
     fi
+    ;;
+trouble) # Not a hook: the launcher, with no Python, leaves a line for `prompt` to show.
+    mkdir -p "$folder" && printf %s "$2" | tr -d '[:cntrl:]' >"$folder/v1.trouble"
     ;;
 stop)
     echo >"$folder/v1.stop"

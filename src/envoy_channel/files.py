@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import os
 
+from envoy_channel.util import pids
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -28,8 +30,13 @@ def data_dir(env: Mapping[str, str]) -> str:
 
 
 def hook_folders(data_dir: str) -> str:
-    """Holds a folder for each Claude Code's pid, where its hooks and its server meet."""
+    """Holds a folder for each Claude Code, where its hooks and its server meet."""
     return os.path.join(data_dir, "sessions")
+
+
+def hook_folder(data_dir: str, pid: int) -> str:
+    """The folder of the Claude Code that has `pid` here."""
+    return os.path.join(hook_folders(data_dir), pids.qualified(pid))
 
 
 def cache_home(env: Mapping[str, str]) -> str:
@@ -89,12 +96,4 @@ def remove_file(path: str) -> None:
         pass
 
 
-def process_alive(pid: int) -> bool:
-    """Whether the process that a lock file or a folder is named after still exists."""
-    try:
-        os.kill(pid, 0)
-    except PermissionError:
-        return True
-    except (ProcessLookupError, OverflowError):
-        return False
-    return pid > 0
+process_alive = pids.is_alive

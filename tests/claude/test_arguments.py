@@ -28,13 +28,6 @@ def test_an_options_values_are_read_as_claude_code_reads_them(words, entries):
     assert Arguments(words).values("--channels") == entries
 
 
-def test_words_from_ps_are_not_trusted_to_hide_an_option():
-    # A blank name leaves no word, and `--` may be part of a quoted prompt.
-    arguments = Arguments(["--name", "--channels", "a", "--", "-p"], exact=False)
-    assert arguments.values("--channels") == ["a"]
-    assert not arguments.headless
-
-
 @pytest.mark.parametrize(
     ("line", "one_shot"),
     [
@@ -50,9 +43,9 @@ def test_print_mode_is_one_shot_unless_it_reads_a_stream(line, one_shot):
     assert Arguments(line.split()).one_shot is one_shot
 
 
-@given(st.lists(WORDS, max_size=12), st.booleans())
-def test_any_command_line_gives_only_values_that_it_holds(words, exact):
-    values = Arguments(words, exact=exact).values("--channels")
+@given(st.lists(WORDS, max_size=12))
+def test_any_command_line_gives_only_values_that_it_holds(words):
+    values = Arguments(words).values("--channels")
     assert len(values) <= len(words)
     assert all(value in words or f"--channels={value}" in words for value in values)
 

@@ -14,7 +14,7 @@ ALLOWED = {"allowedChannelPlugins": [{"plugin": "claude-envoy", "marketplace": "
 
 
 def launch(line="", env=INSTALLED, **process):
-    facts = {"exact": True, "on_terminal": True, "cwd": "/project", **process}
+    facts = {"on_terminal": True, "cwd": "/project", **process}
     return gate.describe_launch(env, Process(2, 1, 0.0, ("claude", *line.split()), **facts))
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 from envoy_channel.claude import processes
 from envoy_channel.claude.processes import Process, find_claude
+from support.sandbox import ROOT
 
 
 def chain(*lines):
@@ -18,18 +20,35 @@ def found(above, outer_pid=None, with_session=()):
     return claude and claude.pid
 
 
-@pytest.mark.parametrize("describe", [processes.describe, processes.from_ps])
+@pytest.mark.parametrize("describe", [processes.describe, processes.from_psutil])
 def test_a_process_is_read_from_the_system(sandbox, describe):
     before = time.time()
-    child = sandbox.start(["/bin/sh", "-c", "read line", "a b", ""], stdin=subprocess.PIPE)
+    child = sandbox.start(["/bin/sh", "-c", "read line", "a b", "c"], stdin=subprocess.PIPE)
     process = describe(child.pid)
     assert process.parent == os.getpid()
     assert before - 2 < process.started < time.time() + 2
-    assert process.argv[-2:] == (("a b", "") if process.exact else ("a", "b"))
-    assert process.exact == (sys.platform == "linux" and describe is processes.describe)
+    assert process.argv[-2:] == ("a b", "c")
     child.kill()
     child.communicate()
     assert describe(child.pid) is None
+
+
+AS_ON_MACOS = """
+import json, os, subprocess, sys, psutil
+sys.platform = "darwin"
+sys.path.insert(0, sys.argv[1])
+from envoy_channel.claude import gate, processes
+arguments = gate.describe_launch({}, processes.describe(os.getpid())).arguments
+print(json.dumps([arguments.one_shot, arguments.values("--settings")]))
+"""
+
+
+def test_on_macos_a_prompts_words_are_no_options_and_a_value_keeps_its_spaces(sandbox):
+    settings = '{"crossSessionInbound": "refuse"}'
+    (script := sandbox.tmp / "claude.py").write_text(AS_ON_MACOS)
+    words = [ROOT / "src", "--settings", settings, "run mkdir -p build"]
+    done = sandbox.run([sys.executable, script, *words])
+    assert json.loads(done.stdout) == [False, [settings]]
 
 
 @pytest.mark.parametrize(

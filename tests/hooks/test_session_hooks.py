@@ -1,5 +1,6 @@
 """The open-asks, dispatch-first and answers hooks as processes, against a stand-in Dispatch."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -228,7 +229,9 @@ def test_a_burst_of_subagents_runs_a_token_command_once_and_waits_for_none(hooks
 def test_a_refreshers_report_is_used_only_if_it_is_new_and_for_this_server(hooks, dispatch):
     hooks.use_command(dispatch, "cat token")
     hooks.folder.mkdir(parents=True)
-    (hooks.folder / "answers-refresh.lock").write_text(str(os.getpid()))
+    fcntl.flock(
+        hooks.sandbox.keep((hooks.folder / "answers-refresh.lock").open("w")), fcntl.LOCK_EX
+    )
     for at, url, used in [
         (1, dispatch.url, False),
         (2**60, "x", False),
@@ -243,11 +246,10 @@ def test_a_refreshers_report_is_used_only_if_it_is_new_and_for_this_server(hooks
 def test_a_dead_refreshers_lock_is_taken_over_and_a_failed_command_is_reported(hooks, dispatch):
     hooks.use_command(dispatch, "exit 3")
     hooks.folder.mkdir(parents=True)
-    (hooks.folder / "answers-refresh.lock").write_text(str(2**31 - 1))
+    (hooks.folder / "answers-refresh.lock").write_text(str(os.getpid()))  # Another container's.
     hooks.context("answers")
     eventually(lambda: not hooks.sandbox.processes())
     assert "status 3" in json.loads((hooks.folder / "answers-refresh.json").read_text())["text"]
-    assert not (hooks.folder / "answers-refresh.lock").exists()
 
 
 def test_a_refused_token_is_fetched_again(hooks, dispatch):
@@ -258,3 +260,13 @@ def test_a_refused_token_is_fetched_again(hooks, dispatch):
     assert "unavailable" in hooks.context("open-asks")
     token.write_text(current)
     assert "No open asks" in hooks.context("open-asks")
+
+
+@pytest.mark.parametrize("field", ["cwd", "session_id"])
+@pytest.mark.parametrize("text", ["/a\0b", "/a\ud800"])
+def test_input_that_can_name_nothing_is_refused_in_a_line(hooks, field, text):
+    payload = json.dumps({"session_id": "s-1", "hook_event_name": "SessionStart", field: text})
+    for mode in MODES:
+        done = hooks.sandbox.run(hooks.sandbox.command("hook", mode), input=payload)
+        assert done.stderr.startswith(f"envoy: the hook's {field} holds"), mode
+        assert done.stderr.count("\n") == 1

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from envoy_channel.dispatch.state import SessionFolder
-from support.claude_standin import ClaudeStandin, run_hook
+from support.claude_standin import ClaudeStandin, hook_folder, run_hook
 from support.sandbox import eventually
 from support.server import Server
 
@@ -28,7 +28,7 @@ def test_a_server_that_starts_before_the_hook_registers_no_ghost(sandbox, post, 
 
 def test_what_an_earlier_process_with_the_same_pid_left_is_ignored(sandbox, post):
     claude = ClaudeStandin(sandbox, "ours")
-    stale = sandbox.folder(f"data/sessions/{claude.pid}") / "stale"
+    stale = sandbox.folder(claude.folder) / "stale"
     stale.write_text(json.dumps({"hook_event_name": "SessionStart", "session_id": "theirs"}))
     os.utime(stale, (time.time() - 60,) * 2)
     stale.rename(stale.with_name("v1.start"))
@@ -87,14 +87,16 @@ def test_the_title_rides_on_each_prompt_and_no_prompt_can_forge_it(sandbox, post
 def test_the_files_of_sessions_long_gone_are_pruned(sandbox):
     ended = sandbox.start(["true"])
     ended.wait()
-    for name in (ended.pid, os.getpid(), "notes"):
-        sandbox.folder(f"data/sessions/{name}/bells")
+    gone, running = (hook_folder(sandbox.data, pid).name for pid in (ended.pid, os.getpid()))
+    for name, age in ((gone, 0), (running, 8), ("notes", 8), ("7@a-1", 6), ("7@a-2", 8)):
+        folder = sandbox.folder(f"data/sessions/{name}/bells").parent
+        os.utime(folder, (time.time() - age * 86_400,) * 2)
     for name, age in (("old", 31), ("recent", 29)):
         (title := sandbox.folder("data/titles") / f"{name}.txt").write_text("name\n")
         os.utime(title, (time.time() - age * 86_400,) * 2)
     Server(sandbox, "one", env={"ENVOY_URL": "http://127.0.0.1:9"})
     eventually(lambda: os.listdir(sandbox.data / "titles") == ["recent.txt"])
-    assert set(os.listdir(sandbox.data / "sessions")) == {str(os.getpid()), "notes"}
+    assert set(os.listdir(sandbox.data / "sessions")) == {running, "notes", "7@a-1"}
 
 
 def test_the_server_ends_with_claude_code_though_its_parent_and_stdin_live_on(sandbox, post):

@@ -8,7 +8,9 @@ import shlex
 import time
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
+from envoy_channel import files
 from support.sandbox import ROOT, eventually
 from support.server import Server
 
@@ -17,6 +19,10 @@ CHANNEL_FLAG = ("--channels", "plugin:claude-envoy@envoy")
 ALLOWLIST = {"allowedChannelPlugins": ["claude-envoy@envoy"]}
 
 _numbers = itertools.count(1)
+
+
+def hook_folder(data, claude_pid):
+    return Path(files.hook_folder(str(data), int(claude_pid)))
 
 
 def run_hook(sandbox, claude_pid, event, fields, env=None):
@@ -53,7 +59,7 @@ class ClaudeStandin:
             argv=[folder / "claude", folder / "main", *arguments],
         )
         self.pid = self.server.process.pid
-        self.folder = sandbox.data / "sessions" / str(self.pid)
+        self.folder = hook_folder(sandbox.data, self.pid)
 
     def hook(self, event, **fields):
         """What the hook adds to the model's context."""

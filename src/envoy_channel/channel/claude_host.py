@@ -30,6 +30,7 @@ from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 from envoy_channel.settings import dispatch as dispatch_settings
 from envoy_channel.settings.outcomes import Off
+from envoy_channel.util import pids
 
 if TYPE_CHECKING:
     from envoy_channel.channel.tools.tool import Tool
@@ -51,6 +52,7 @@ class ClaudeHost:
         self._courier: Courier | None = None
         """None where the write to the channel is trusted."""
         self._door: socket.socket | None = None
+        self._serving: anyio.CancelScope | None = None
         self._changed = asyncio.Event()
         self._stamps = False
         self._stamped = ("", "")
@@ -88,7 +90,7 @@ class ClaudeHost:
                 if not self._courier:
                     tasks.start_soon(trusted.deliver, session.mailbox, stdout)
                 if self._door:
-                    tasks.start_soon(hook_door.serve, self._door, self._answer)
+                    tasks.start_soon(self._serve_hooks)
                 await self._poll_while_claude_lives(stdout)
                 tasks.cancel_scope.cancel()
         finally:
@@ -116,6 +118,24 @@ class ClaudeHost:
         except OSError as error:
             log.warning("hooks cannot fetch mail, so the model must call envoy_read: %s", error)
 
+    async def _serve_hooks(self) -> None:
+        while self._door:
+            with anyio.CancelScope() as self._serving:
+                await hook_door.serve(self._door, self._answer)
+
+    def _ask_for_signals(self) -> None:
+        with contextlib.suppress(OSError):  # The poll finds the same, a little later.
+            self._identity.folder.ask_for_signals()
+
+    def _mend_folder(self) -> None:
+        """Make again what was in the hook folder, which somebody has deleted."""
+        folder = self._identity.folder
+        with contextlib.suppress(OSError):  # The next poll tries again.
+            folder.restore()
+            if self._serving:
+                self._door = hook_door.listen(folder)
+                self._serving.cancel()
+
     def _presence(self) -> Presence:
         if self._courier:
             return self._courier.presence()
@@ -127,11 +147,12 @@ class ClaudeHost:
         if courier:
             session.mailbox.on_change = changed.set
         asyncio.get_running_loop().add_signal_handler(signal.SIGURG, changed.set)
-        with contextlib.suppress(OSError):  # The poll finds the same, a little later.
-            self._identity.folder.ask_for_signals()
+        self._ask_for_signals()
         # Behind a launcher that did not exec, our parent outlives Claude Code.
-        while not claude or files.process_alive(claude.pid):
+        while not claude or pids.is_alive(claude.pid):
             changed.clear()
+            if not self._identity.folder.is_intact():
+                self._mend_folder()
             await self._follow(self._identity.refresh())
             if courier:
                 await courier.step(stdout)

@@ -37,16 +37,15 @@ _ONE = _options("""
 
 
 class Arguments:
-    """`words` follow the program's name. Unless `exact`, a quoted value may be several of them."""
+    """`words` follow the program's name."""
 
-    def __init__(self, words: Sequence[str] = (), *, exact: bool = True) -> None:
-        self.exact = exact
+    def __init__(self, words: Sequence[str] = ()) -> None:
         self._values: dict[str, list[str]] = {}
         position = 0
         while position < len(words):
             word = words[position]
             position += 1
-            if word == "--" and exact:
+            if word == "--":
                 break
             if not _is_option(word):
                 continue
@@ -57,9 +56,9 @@ class Arguments:
             position = end
 
     def _end_of_values(self, name: str, words: Sequence[str], start: int) -> int:
-        if name in _ONE and self.exact:
+        if name in _ONE:
             return start + 1  # Whatever it looks like.
-        limit = len(words) if name in _MANY else start + (name in _OPTIONAL or name in _ONE)
+        limit = len(words) if name in _MANY else start + (name in _OPTIONAL)
         end = start
         while end < min(limit, len(words)) and not _is_option(words[end]):
             end += 1
@@ -74,7 +73,7 @@ class Arguments:
     @property
     def headless(self) -> bool:
         """Certainly without a person to answer a dialog."""
-        return self.exact and self.has("-p", "--print", "--init-only", "--sdk-url")
+        return self.has("-p", "--print", "--init-only", "--sdk-url")
 
     @property
     def one_shot(self) -> bool:

@@ -40,7 +40,7 @@ def describe_launch(env: Mapping[str, str], claude: Process | None) -> Launch:
     marketplace = _installed_from(root, env.get("CLAUDE_PLUGIN_DATA", ""))
     if not claude or claude.retitled:
         return Launch(None, bool(root), marketplace)
-    arguments = Arguments(claude.argv[1:], exact=claude.exact)
+    arguments = Arguments(claude.argv[1:])
     if root and claude.cwd:
         folders = arguments.values("--plugin-dir", "--plugin-dir-no-mcp")
         if os.path.realpath(root) in (

@@ -1,4 +1,4 @@
-"""The folder through which one Claude Code's hooks and its server talk: `sessions/<pid>/`.
+"""The folder through which one Claude Code's hooks and its server talk: `sessions/<pid>@<where>/`.
 
 The other side is `hooks/envoy-hook.sh`. No file here holds a message or a prompt.
 
@@ -25,9 +25,11 @@ from typing import NamedTuple
 from envoy_channel import files
 from envoy_channel.claude.changes import WatchedFile
 from envoy_channel.claude.config import Json, parse_object
+from envoy_channel.util import pids
 
 WAKE_TAG = "<envoy-wake>"
 _AUTOMATIC = ("<task-notification", "<channel", WAKE_TAG[:-1])
+_FOREIGN_KEPT_SECONDS = 7 * 86_400
 
 
 class HookInput(NamedTuple):
@@ -59,7 +61,7 @@ class HookInput(NamedTuple):
 
 class HookFolder:
     def __init__(self, data_dir: str, pid: int, not_before: float = 0.0) -> None:
-        self.path = os.path.join(files.hook_folders(data_dir), str(pid))
+        self.path = files.hook_folder(data_dir, pid)
         self._start, self._prompt, self._stop, self._pinned = (
             WatchedFile(self.file(name), not_before)
             for name in ("start", "prompt", "stop", "pinned")
@@ -85,9 +87,18 @@ class HookFolder:
     def pinned_id(self) -> str:
         return (self._pinned.news() or b"").decode(errors="replace").strip()
 
+    def is_intact(self) -> bool:
+        """False once somebody has deleted the folder that `ask_for_signals` wrote in."""
+        return os.path.exists(self.file("server"))
+
     def ask_for_signals(self) -> None:
         """Raises OSError."""
         files.replace_file(self.file("server"), b"%d\n" % os.getpid())
+
+    def restore(self) -> None:
+        """Make the folder again, with the server's part of it. Raises OSError."""
+        files.private_dir(os.path.join(self.path, "bells"))
+        self.ask_for_signals()
 
     def raise_flag(self, name: str) -> None:
         """Raises OSError."""
@@ -109,7 +120,7 @@ class HookFolder:
         """
         self.raise_flag("wake")
         bells = os.path.join(self.path, "bells")
-        names = sorted(os.listdir(bells))
+        names = sorted(os.listdir(files.private_dir(bells)))
         os.close(files.open_private(os.path.join(bells, str(time.time_ns())), os.O_CREAT))
         if names:
             files.remove_file(os.path.join(bells, names[0]))
@@ -126,5 +137,14 @@ def prune(data_dir: str) -> None:
     root = files.hook_folders(data_dir)
     with contextlib.suppress(OSError):
         for name in os.listdir(root):
-            if name.isdecimal() and not files.process_alive(int(name)):
+            if _is_abandoned(os.path.join(root, name)):
                 shutil.rmtree(os.path.join(root, name), ignore_errors=True)
+
+
+def _is_abandoned(folder: str) -> bool:
+    name = os.path.basename(folder)
+    if pid := pids.issued_here(name):
+        return not pids.is_alive(pid)
+    # Only age tells of another container's. If its session does still run, that makes it again.
+    age = time.time() - os.stat(folder).st_mtime
+    return name[0].isdecimal() and age > _FOREIGN_KEPT_SECONDS

@@ -18,7 +18,7 @@ _NAMES_KEPT = 30 * 86_400
 
 
 class Identity:
-    """Creating one may block for a few seconds, on `ps` and tmux."""
+    """Creating one may block for a few seconds, on tmux."""
 
     def __init__(self, env: Mapping[str, str], project: str, data_dir: str) -> None:
         self._env, self._data_dir = env, data_dir
@@ -101,8 +101,8 @@ class Identity:
                 self._names.put(self.conversation, given)
 
     def _files_of(self, process: Process) -> tuple[HookFolder, StatusFile]:
-        # Pids are reused, in a container at every start. Start times from `ps` are whole seconds.
-        not_before = process.started - (0.05 if process.exact else 1.5)
+        # Pids are reused, in a container at every start.
+        not_before = process.started - 0.05
         return (
             HookFolder(self._data_dir, process.pid, not_before),
             StatusFile(self._env, process.pid, not_before),

@@ -12,17 +12,14 @@ from typing import NamedTuple
 _LAUNCHERS = 8
 """How many programs may stand between Claude Code and its server."""
 _TERMINAL = re.compile(r"/dev/(pts/.*|tty|tty[^S].*)")
-_PS_LINE = re.compile(r"\s*(\d+)\s+(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)\s+(.*)", re.DOTALL)
 
 
 class Process(NamedTuple):
     pid: int
     parent: int
     started: float
-    """Seconds since the epoch, right to about a second."""
+    """Seconds since the epoch."""
     argv: tuple[str, ...]
-    exact: bool = False
-    """Whether `argv` has its true word boundaries, which `ps` loses."""
     retitled: bool = False
     """The program wrote its name over its arguments, so they are unknown."""
     cwd: str | None = None
@@ -30,6 +27,7 @@ class Process(NamedTuple):
 
 
 def from_proc(pid: int) -> Process | None:
+    """For Linux, where psutil gives start times to a second only."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
@@ -38,15 +36,13 @@ def from_proc(pid: int) -> Process | None:
     except OSError:
         return None
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
-    under_node = os.path.basename(_link(pid, "exe") or "").startswith("node")
     stdout = _link(pid, "fd/1")
     return Process(
         pid,
         parent=int(fields[1]),
         started=time.time() - age,
         argv=tuple(argv),
-        exact=True,
-        retitled=not any(argv[1:]) and (len(argv) > 2 or under_node),
+        retitled=_is_retitled(argv, _link(pid, "exe") or ""),
         cwd=_link(pid, "cwd"),
         on_terminal=None if stdout is None else bool(_TERMINAL.fullmatch(stdout)),
     )
@@ -59,13 +55,28 @@ def _link(pid: int, name: str) -> str | None:
         return None
 
 
-def from_ps(pid: int) -> Process | None:
-    argv = ["ps", "-ww", "-o", "ppid=", "-o", "etime=", "-o", "args=", "-p", str(pid)]
-    if not (found := _PS_LINE.fullmatch(output_of(argv))):
+def from_psutil(pid: int) -> Process | None:
+    """For macOS. `ps` would join the arguments, and a prompt's words could pass for options."""
+    import psutil
+
+    try:
+        facts = psutil.Process(pid).as_dict(["ppid", "create_time", "cmdline", "exe", "cwd"])
+    except psutil.Error:
         return None
-    parent, days, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:5])
-    age = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    return Process(pid, parent, time.time() - age, tuple(found[6].split()) or ("",))
+    argv = facts["cmdline"] or [""]  # None for another user's process.
+    return Process(
+        pid,
+        parent=facts["ppid"] or 0,
+        started=facts["create_time"] or 0.0,
+        argv=tuple(argv),
+        retitled=_is_retitled(argv, facts["exe"] or ""),
+        cwd=facts["cwd"],
+    )
+
+
+def _is_retitled(argv: list[str], program: str) -> bool:
+    under_node = os.path.basename(program).startswith("node")
+    return not any(argv[1:]) and (len(argv) > 2 or under_node)
 
 
 def output_of(argv: list[str]) -> str:
@@ -79,7 +90,7 @@ def output_of(argv: list[str]) -> str:
     return done.stdout.decode(errors="replace")
 
 
-describe = from_proc if sys.platform == "linux" else from_ps
+describe = from_proc if sys.platform == "linux" else from_psutil
 
 
 def ancestors() -> Iterator[Process]:

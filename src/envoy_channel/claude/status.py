@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from envoy_channel.claude.changes import WatchedFile
 from envoy_channel.claude.config import config_folder, parse_object
+from envoy_channel.util import pids
 
 Activity = Literal["idle", "busy", "dialog"]
 
@@ -50,6 +51,9 @@ class StatusFile:
         """The latest status; an empty one if there has been none."""
         if (news := self._file.news()) and (fields := parse_object(news)):
             text = {key: value for key, value in fields.items() if isinstance(value, str)}
+            if _from_another_container(text.get("pidDomain", "")):
+                self._status = Status()
+                return self._status
             since = fields.get("statusUpdatedAt")
             self._status = Status(
                 text.get("sessionId"),
@@ -58,3 +62,8 @@ class StatusFile:
                 since / 1000 if isinstance(since, int) else 0.0,
             )
         return self._status
+
+
+def _from_another_container(pid_domain: str) -> bool:
+    """Two Claude Codes with one pid write one file. It names its writer's PID namespace."""
+    return "pid:[" in pid_domain and not pid_domain.endswith(f"pid:[{pids.namespace()}]")

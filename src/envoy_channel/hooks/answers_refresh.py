@@ -13,10 +13,10 @@ from envoy_channel.errors import EnvoyError
 from envoy_channel.hooks.answers_list import AnswersList, Report
 from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import DispatchServer, Off
+from envoy_channel.util import clock, locks
 
 LOCK = "answers-refresh.lock"
 OUTCOME = "answers-refresh.json"
-LOCK_SECONDS = 30
 POLL_SECONDS = 0.01
 
 
@@ -25,20 +25,17 @@ def main(argv: list[str]) -> int:
         raise EnvoyError("usage: answers-refresh <session id> <project directory>")
     session_id, project = argv
     answers = AnswersList({**os.environ, "CLAUDE_CODE_SESSION_ID": session_id}, session_id)
-    lock = answers.folder.path(LOCK)
-    if not _take(lock):
-        return 0
-    try:
+    with open(answers.folder.path(LOCK), "ab", opener=files.open_private) as lock:
+        if not locks.try_lock(lock):  # Another refresher is at work.
+            return 0
         found = dispatch.resolve(answers.env, project)
         url, report = None, Report()
         if isinstance(found, DispatchServer):
             url, report = found.url, answers.read(found)
         elif isinstance(found, Off) and found.error:
             url, report = found.url, answers.after_failure(found.url, found.why)
-        finished = {"finished_at": _milliseconds(), "dispatch_url": url}
+        finished = {"finished_at": clock.now_ms(), "dispatch_url": url}
         answers.store(OUTCOME, {**finished, **report._asdict()})
-    finally:
-        files.remove_file(lock)
     return 0
 
 
@@ -46,7 +43,7 @@ def await_report(
     answers: AnswersList, project: str, url: str | None, seconds: float
 ) -> Report | None:
     """Start a refresher unless one is at work, and wait up to `seconds` for what it finds."""
-    began, deadline = _milliseconds(), time.monotonic() + seconds
+    began, deadline = clock.now_ms(), time.monotonic() + seconds
     if not _held(answers.folder.path(LOCK)):
         argv = programs.command("hook", "answers-refresh", answers.session_id, project)
         # Claude Code waits for a hook's pipes to close, so the refresher gets none of them.
@@ -65,26 +62,6 @@ def await_report(
         time.sleep(min(left, POLL_SECONDS))
 
 
-def _take(lock: str) -> bool:
-    if os.path.exists(lock) and not _held(lock):
-        files.remove_file(lock)
-    try:
-        with open(lock, "x", opener=files.open_private) as file:
-            file.write(str(os.getpid()))
-    except FileExistsError:
-        return False
-    return True
-
-
-def _held(lock: str) -> bool:
-    try:
-        with open(lock, "rb") as file:
-            age, holder = time.time() - os.fstat(file.fileno()).st_mtime, file.read(32).strip()
-    except OSError:
-        return False
-    # With no id in it yet, its holder has only just created it.
-    return age <= LOCK_SECONDS and (not holder.isdigit() or files.process_alive(int(holder)))
-
-
-def _milliseconds() -> int:
-    return time.time_ns() // 1_000_000
+def _held(path: str) -> bool:
+    with open(path, "ab", opener=files.open_private) as lock:
+        return not locks.try_lock(lock, shared=True)

@@ -24,9 +24,13 @@ class Event:
         return cls(payload)
 
     def get(self, field: str) -> str | None:
-        """A text field, unless it is absent or blank."""
+        """A field that names something, unless it is absent or blank."""
         value = self._payload.get(field)
-        return value if isinstance(value, str) and value.strip() else None
+        if not isinstance(value, str) or not value.strip():
+            return None
+        if not _can_be_a_name(value):
+            raise EnvoyError(f"the hook's {field} holds a character that no path or id can")
+        return value
 
     def require(self, field: str) -> str:
         if value := self.get(field):
@@ -43,6 +47,14 @@ class Event:
         """The environment, with the session that this event is about."""
         session_id = self.get("session_id")
         return {**os.environ, **({"CLAUDE_CODE_SESSION_ID": session_id} if session_id else {})}
+
+
+def _can_be_a_name(text: str) -> bool:
+    """Whether the system takes it as a path, an argument or a variable's value."""
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
 
 
 def print_context(event_name: str, text: str) -> None:

@@ -23,8 +23,7 @@ LAST_RETRY_SECONDS = 900.0
 def serve(conversation: Conversation, *, patient: bool, never: str | None, off: bool) -> int:
     """Returns when stdin ends. `never` is why no real server will come; nothing is built then."""
     build = None if never else Build()
-    hook_folders = files.hook_folders(files.data_dir(os.environ))
-    trouble = Trouble(os.path.join(hook_folders, str(os.getppid())))
+    trouble = Trouble(files.hook_folder(files.data_dir(os.environ), os.getppid()))
     arrivals: list[float] = []
     while True:
         if build and build.done():

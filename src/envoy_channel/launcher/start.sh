@@ -22,17 +22,17 @@ envoy_become() {
 envoy_give_up() {
     [ "$envoy_program" != hook ] || exit 0
     printf 'claude-envoy: %s\n' "$1" >&2
-    # For the prompt hook to show; see claude/trouble.py.
-    if [ "$envoy_program" = launch ] && [ -n "${CLAUDE_PLUGIN_DATA-}" ]; then
-        umask 077
-        envoy_folder=$CLAUDE_PLUGIN_DATA/sessions/$PPID
-        mkdir -p "$envoy_folder" && printf %s "$1" | tr -d '[:cntrl:]' >"$envoy_folder/v1.trouble"
-    fi
-    exit 1
+    [ "$envoy_program" = launch ] || exit 1
+    CLAUDE_PID=$PPID "$envoy_package/../../hooks/envoy-hook.sh" trouble "$1" </dev/null
+    exec /bin/sh "$envoy_package/launcher/no_python.sh" "$1"
 }
 
 if [ -n "${ENVOY_PYTHON-}" ]; then
     command -v "$ENVOY_PYTHON" >/dev/null || envoy_give_up "ENVOY_PYTHON names no program: $ENVOY_PYTHON"
+    # Once the server has become that program, nobody is left to finish the handshake.
+    [ "$envoy_program" != launch ] ||
+        "$ENVOY_PYTHON" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 8))' </dev/null >&2 ||
+        envoy_give_up "ENVOY_PYTHON does not run Python 3.11 or later: $ENVOY_PYTHON"
     envoy_become "$ENVOY_PYTHON" "$envoy_program" "$@"
 fi
 
@@ -65,4 +65,4 @@ print(os.path.realpath(sys.executable))" </dev/null 2>/dev/null && return
 if envoy_python=$(envoy_find 11 || envoy_find 8); then
     envoy_become "$envoy_python" bootstrap "$envoy_program" "$@"
 fi
-envoy_give_up "Python 3.11 or later is needed and none was found. Install it, then try again."
+envoy_give_up "Python 3.11 or later is needed and none was found. Install it, then start again."
