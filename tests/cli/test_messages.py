@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from envoy_channel.cli.waiting import obstacle
 from support.claude import Terminal
+from support.person import at_terminal
 from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server
 
@@ -146,8 +147,7 @@ def test_bad_input_is_refused_with_its_cause(desk, arguments, stdin, cause):
     [({}, "human"), ({"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": "agent-7"}, "agent")],
 )
 def test_only_a_person_at_a_terminal_sends_as_one(desk, env, source):
-    argv = desk.sandbox.command("cli", "send", "rev-1", f"typed as {source}")
-    Terminal(desk.sandbox, argv, env=env)
+    at_terminal(desk.sandbox, "send", "rev-1", f"typed as {source}", env=env)
     meta = desk.reviewer.wait_for(f"typed as {source}")["meta"]
     assert (meta["producer"], meta.get("from_session")) == (
         source,

@@ -11,7 +11,7 @@ from envoy_channel.driver import orders
 from envoy_channel.driver.journal import Job, Journal, key_of
 from envoy_channel.driver.orders import Kind
 from envoy_channel.transport import blocking
-from support.driving import ALLOWING_HOOK, Gate, bash, write
+from support.driving import ALLOWING_HOOK, Gate, outside, write
 from support.model_standin import Text
 from support.sandbox import eventually
 from support.server import Server
@@ -77,7 +77,7 @@ def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
     desk.claude.configure(hooks=ALLOWING_HOOK, permissions={"allow": ["Bash"]})
     lead = Server(desk.sandbox, "lead").ready()
     names = ("ruled", "granted", "denied", "resolved", "abandoned")
-    desk.model.on("GO!", *(bash(f"git tag {name}") for name in names))
+    desk.model.on("GO!", *(outside(f"git tag {name}") for name in names))
     worker = seat(desk, "--allow", "Bash(git tag ruled)")
     env = desk.sandbox.environment()
     hub = local_hub.find(env)
@@ -173,7 +173,8 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
         ({"source_session": "lead"}, Kind.TASK),
         ({"source": "human"}, Kind.TASK),
         ({"source_session": "x", "sender": {"roles": ["planner"]}}, Kind.TASK),
-        ({"source_session": "x", "sender": {"title": "lead"}}, Kind.STRANGER),
+        ({"source_session": "x", "sender": {"title": "Lead"}}, Kind.TASK),
+        ({"source_session": "x", "sender": {"title": "human"}}, Kind.STRANGER),
         ({"source_session": "human"}, Kind.STRANGER),
         ({"source_session": "role:planner"}, Kind.STRANGER),
         ({}, Kind.NAMELESS),

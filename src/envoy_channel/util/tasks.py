@@ -1,0 +1,67 @@
+"""What anyio's task groups and events lack. For long-lived programs: it is not standard library."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """A task group whose tasks are cancelled when the block ends.
+
+    If there is one failure, it is raised as itself, and not inside an exception group.
+    """
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+            tasks.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        failure = group.exceptions[0]
+    else:
+        return
+    raise failure
+
+
+async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
+    """Run `work` so that its shields hold, even if the caller gets asyncio's own `Task.cancel`.
+
+    That goes straight through an anyio shield. A task group turns it into anyio's cancellation.
+    """
+    results: list[T] = []
+    done = anyio.Event()
+
+    async def run() -> None:
+        results.append(await work())
+        done.set()
+
+    async with background() as tasks:
+        tasks.start_soon(run)
+        await done.wait()
+    return results[0]
+
+
+class Flag:
+    """An event that can be cleared again."""
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def is_set(self) -> bool:
+        return self._event.is_set()
+
+    def set(self) -> None:
+        self._event.set()
+
+    def clear(self) -> None:
+        if self._event.is_set():
+            self._event = anyio.Event()
+
+    async def wait(self) -> None:
+        await self._event.wait()
