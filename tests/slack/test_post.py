@@ -140,3 +140,14 @@ def test_the_server_offers_it_as_a_tool_that_needs_no_listener(sandbox, slack):
         with pytest.raises(ToolFailed, match="text: "):
             server.call("slack_post", **{**REPLY, "text": text})
     assert slack.posts == [REPLY]
+
+
+async def test_a_reader_sees_what_was_written_and_only_links_and_mentions_are_markup(
+    sandbox, slack
+):
+    text = "a < b && List<T> &amp; <!channel> <@U12> <https://example.com/?a&b|R&D>"
+    await reply.post(sandbox.env, **{**REPLY, "text": text})
+    assert slack.posts[0]["text"] == (
+        "a &lt; b &amp;&amp; List&lt;T&gt; &amp;amp; &lt;!channel&gt; <@U12> "
+        "<https://example.com/?a&amp;b|R&amp;D>"
+    )

@@ -1,9 +1,15 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.hub.webhooks.checks import QUIET_SECONDS, STALLED_SECONDS, UNSURE_SECONDS, Checks
-from envoy_channel.hub.webhooks.fields import Fields
-from envoy_channel.hub.webhooks.github import Delivery, Policy
+from envoy_channel.hub.webhooks.config import Policy
+from envoy_channel.hub.webhooks.github.checks import (
+    QUIET_SECONDS,
+    STALLED_SECONDS,
+    UNSURE_SECONDS,
+    Checks,
+)
+from envoy_channel.hub.webhooks.github.payloads import Body
+from envoy_channel.hub.webhooks.github.translate import Delivery
 from support.webhook_payloads import SHA, URL, check_run, check_suite, event, name_of, pull, status
 
 PUSH = [
@@ -20,7 +26,7 @@ OPENED = event("opened", pull_request=pull())
 
 
 def observe(checks, body):
-    checks.observe(Delivery(name_of(body), Fields(body), Policy()))
+    checks.observe(Delivery(name_of(body), Body.model_validate(body), Policy()))
 
 
 def after(*bodies):

@@ -4,10 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.hub.webhooks import github, signatures, slack
-from envoy_channel.hub.webhooks.checks import Checks, Pull
+from envoy_channel.hub.webhooks import requests
+from envoy_channel.hub.webhooks.config import Policy
 from envoy_channel.hub.webhooks.events import envelopes
-from envoy_channel.hub.webhooks.fields import Fields
+from envoy_channel.hub.webhooks.github import translate as github
+from envoy_channel.hub.webhooks.github.checks import Checks, Pull
+from envoy_channel.hub.webhooks.github.payloads import Body
+from envoy_channel.hub.webhooks.slack import translate as slack
 from envoy_channel.protocol import envelope, subjects
 from support import webhook_payloads as made
 
@@ -50,19 +53,23 @@ def sent(source, event):
     return envelopes(source, "d-1", event, now_ms=1) if event else []
 
 
+def read(model, body):
+    return model.model_validate(requests.parse_body(json.dumps(body).encode()))
+
+
 def from_github(name, body, **policy):
-    delivery = github.Delivery(name, Fields(body), github.Policy(**policy))
+    delivery = github.Delivery(name, read(Body, body), Policy(**policy))
     return sent("github", github.translate(delivery))
 
 
 def from_slack(body):
-    return sent("slack", slack.translate(Fields(body)))
+    return sent("slack", slack.translate(read(slack.Callback, body)))
 
 
 def test_the_signatures_that_the_services_publish_as_examples():
     example = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
-    assert signatures.from_github(made.SECRET.encode(), b"Hello, World!", example)
-    assert not signatures.from_github(made.SECRET.encode(), b"Hello, World?", example)
+    assert requests.signed_by_github(made.SECRET.encode(), b"Hello, World!", example)
+    assert not requests.signed_by_github(made.SECRET.encode(), b"Hello, World?", example)
     body = (
         b"token=xyzz0WbapA4vBCDEFasx0q6G&team_id=T1DC2JH3J&team_domain=testteamnow&channel_id="
         b"G8PSS9T3V&channel_name=foobar&user_id=U2CERLKJA&user_name=roadrunner&command=%2Fwebhook"
@@ -72,7 +79,7 @@ def test_the_signatures_that_the_services_publish_as_examples():
     )
     example = "v0=a2114d57b48eac39b9ad189dd8316235a7b4a8d21a10bd27519666489c69b503"
     request = (b"8f742231b10e8888abcd99yyyzzz85a5", body, example, "1531420618")
-    taken = [signatures.from_slack(*request, now=1531420618 + s) for s in (-301, 0, 300, 301)]
+    taken = [requests.signed_by_slack(*request, now=1531420618 + s) for s in (-301, 0, 300, 301)]
     assert taken == [False, True, True, False]
 
 
@@ -159,7 +166,7 @@ def test_an_alert_with_only_attachments_keeps_its_words():
 def test_an_edit_that_adds_a_mention_is_not_a_repeat_of_the_message():
     first = made.slack()
     edit = made.slack(type="app_mention", ts=first["event"]["ts"], edited={"user": "U1"})
-    assert slack.identity(Fields(first)) != slack.identity(Fields(edit))
+    assert read(slack.Callback, first).identity != read(slack.Callback, edit).identity
 
 
 def test_a_long_body_is_cut_and_says_so():
@@ -207,10 +214,11 @@ def damaged(draw, value):
 
 @given(st.sampled_from([case[:2] for case in EVENTS] + CHECKS * 4), st.data())
 def test_a_field_of_any_shape_gives_a_valid_envelope_or_none(case, data):
-    name, body = case[0], damaged(data.draw, case[1])
+    name = case[0]
+    body = {key: damaged(data.draw, part) for key, part in case[1].items()}
     if name in ("check_run", "status"):
         checks = Checks(repo="a/b", sha="c", pulls={1: Pull()})
-        checks.observe(github.Delivery(name, Fields(body), github.Policy()))
+        checks.observe(github.Delivery(name, read(Body, body), Policy()))
         copies = sent("github", Checks.model_validate_json(checks.model_dump_json()).event(1))
     else:
         copies = from_slack(body) if name == "slack" else from_github(name, body)

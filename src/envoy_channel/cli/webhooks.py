@@ -12,7 +12,7 @@ import uvicorn
 from envoy_channel import files, local_hub
 from envoy_channel.cli import output
 from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.webhooks import door
+from envoy_channel.hub.webhooks import proxy
 from envoy_channel.hub.webhooks.config import secret_file
 from envoy_channel.protocol.text import one_line
 from envoy_channel.settings import envoy
@@ -40,7 +40,8 @@ def webhooks(port: int, slack: bool) -> None:
         raise EnvoyError(
             "your settings do not use the local hub; webhooks go to the server that they name"
         )
-    github_file, slack_file = secret_file(env, "github"), secret_file(env, "slack")
+    github_file = secret_file(env, "github")
+    slack_file = secret_file(env, "slack")
     if slack:
         files.replace_file(slack_file, _ask_for_slack_secret().encode(), durable=True)
     if not os.path.exists(github_file):
@@ -59,7 +60,7 @@ def webhooks(port: int, slack: bool) -> None:
     output.say("Point a tunnel at that port. Or, on a machine that only you use, run:")
     output.say(f"  gh webhook forward --repo OWNER/REPO --url {url}/github \\")
     output.say(f'    --secret "$(cat {quote(github_file)})" --events {EVENTS}')
-    app = door.application(env, lambda line: output.note(one_line(line)))
+    app = proxy.application(env, lambda line: output.note(one_line(line)))
     config = uvicorn.Config(app, log_level="error", lifespan="off", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listening])
 

@@ -1,8 +1,9 @@
-"""Finds addresses in a message that only work, or should only be known, inside a network.
+"""The links in a reply: which stay links, and which only work inside a network.
 
 It works on text alone, and never resolves a name or opens a connection.
 """
 
+import html
 import re
 import socket
 import unicodedata
@@ -25,6 +26,15 @@ _BARE_HOST = re.compile(
     r"\[[0-9a-f:.]*:[0-9a-f:.]*\]|(?<![a-z0-9-])[a-z0-9-]+(?:(?:\.[a-z0-9-]+)+|(?=:[0-9]))"
 )
 _PUNCTUATION = ".,;:!?'\"`)]}*_~"
+# A link, or a mention of one person or channel. `<!channel>` and its like call on everyone.
+_MARKUP = re.compile(r"<((?:https?://|mailto:)[^\s<>|]+(?:\|[^<>\n]+)?|[@#][UWCG][A-Z0-9]+)>")
+
+
+def escape(text: str) -> str:
+    """`text` as Slack takes it, so that readers see each `&`, `<` and `>` that is not markup."""
+    pieces = [html.escape(piece, quote=False) for piece in _MARKUP.split(text)]
+    pieces[1::2] = [f"<{markup}>" for markup in pieces[1::2]]
+    return "".join(pieces)
 
 
 def internal_host(text: str, private_hosts: Collection[str] = ()) -> str | None:

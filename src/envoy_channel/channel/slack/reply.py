@@ -37,7 +37,9 @@ async def post(env: Mapping[str, str], *, channel: str, thread_ts: str, text: st
         )
     reason = printable(one_line(f"Reply in Slack channel {channel}, thread {thread_ts}"))
     argv = [broker, api.TOKEN_NAME, "--reason", reason, "--wait", "0s", "--"]
-    message = json.dumps({"channel": channel, "thread_ts": thread_ts, "text": text}).encode()
+    message = json.dumps(
+        {"channel": channel, "thread_ts": thread_ts, "text": links.escape(text)}
+    ).encode()
     return _outcome(*await _run([*argv, *programs.command("slack")], env, message))
 
 

@@ -1,13 +1,28 @@
 """Which webhooks a hub takes, and under which secrets."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.webhooks.github import Policy
 from envoy_channel.settings.location import read_small_file
 
 SECRET_VARIABLES = {"github": "ENVOY_GITHUB_WEBHOOK_SECRET", "slack": "ENVOY_SLACK_SIGNING_SECRET"}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What counts as a mention on GitHub, and who else counts as a collaborator."""
+
+    mention: str = "@legion"
+    trusted: frozenset[str] = frozenset()
+    """Logins, in lower case. GitHub never calls a bot a collaborator."""
+
+    def is_mentioned(self, text: str) -> bool:
+        # A full stop ends the name unless more of a host name follows it.
+        pattern = rf"(?<![\w@.]){re.escape(self.mention)}(?![\w@-]|\.\w)"
+        return re.search(pattern, text, re.IGNORECASE) is not None
 
 
 def secret_file(env: Mapping[str, str], service: str) -> str:
@@ -19,7 +34,8 @@ class Config:
     """A service is on when it has a secret. No request is ever taken unsigned."""
 
     def __init__(self, env: Mapping[str, str], *, local: bool) -> None:
-        self._env, self._local = env, local
+        self._env = env
+        self._local = local
         self._listed = _names(env.get("ENVOY_WEBHOOKS", ""))
         self._given: dict[str, bytes] = {}
         self.policy = Policy(
@@ -46,7 +62,8 @@ class Config:
         return [secret for secret in found if secret]
 
     def _from_variables(self, service: str) -> bytes:
-        if not (variable := SECRET_VARIABLES.get(service)):
+        variable = SECRET_VARIABLES.get(service)
+        if variable is None:
             raise EnvoyError(f"ENVOY_WEBHOOKS names {service!r}; this hub takes github and slack")
         path = self._env.get(f"{variable}_FILE")
         try:

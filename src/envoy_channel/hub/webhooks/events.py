@@ -1,14 +1,15 @@
 """An event from outside, and the envelopes that carry it."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from envoy_channel.hub.services import Services
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util import clock, jsontext
 
 MAX_TEXT = 16_000
 """For each field. The event links to the rest."""
@@ -16,6 +17,8 @@ MAX_TEXT = 16_000
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """Something that happened on GitHub or in Slack, as sessions are told of it."""
+
     topics: Sequence[str]
     """The most specific first, since a session that follows several is shown the first copy."""
     summary: str
@@ -31,7 +34,7 @@ class Event:
 
 def topic(*names: str) -> str:
     """Each name becomes one word of the topic, whatever it holds."""
-    words = (re.sub(r"[\s\x00-\x1f\x7f\ud800-\udfff]", "_", subjects.segment(n)) for n in names)
+    words = (re.sub(r"[\s\x00-\x1f\x7f]", "_", subjects.segment(n)) for n in names)
     return subjects.ROOT + ".".join(word or "unknown" for word in words)
 
 
@@ -51,17 +54,18 @@ def envelopes(source: str, delivery: str, event: Event, *, now_ms: int) -> list[
         "source_event_id": delivery,
         "dedupe_key": key,
         "issued_at": now_ms,
-        "payload_summary": _encodable(summarise(label + one_line(event.summary[:1000]))),
-        "payload": _encodable(json.dumps(kept, ensure_ascii=False, separators=(",", ":"))),
+        "payload_summary": summarise(label + one_line(event.summary[:1000])),
+        "payload": jsontext.compact(kept),
     }
     if not event.wakes:
         shared["urgency"] = "low"
     return [{**shared, "topic": name} for name in event.topics]
 
 
+async def publish(services: Services, source: str, delivery: str, event: Event) -> None:
+    for envelope in envelopes(source, delivery, event, now_ms=clock.now_ms()):
+        await services.publish(envelope)
+
+
 def _capped(value: object) -> object:
     return head(value, MAX_TEXT) if isinstance(value, str) else value
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()

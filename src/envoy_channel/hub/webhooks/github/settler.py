@@ -5,21 +5,22 @@ a result after it has itself seen the record stay unchanged for a while. The rec
 until that is done, so that any hub can finish what a dead one began.
 """
 
-import asyncio
 import logging
 import time
 import uuid
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
+import anyio
+from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
 from envoy_channel.hub.services import Refusal, Services
 from envoy_channel.hub.tasks import persist
-from envoy_channel.hub.webhooks.checks import MAX_RUNS, Checks
 from envoy_channel.hub.webhooks.events import Event
-from envoy_channel.hub.webhooks.github import Delivery
-from envoy_channel.hub.webhooks.shared import Records
+from envoy_channel.hub.webhooks.github.checks import MAX_RUNS, Checks
+from envoy_channel.hub.webhooks.github.translate import Delivery
+from envoy_channel.hub.webhooks.records import Records
 
 SWEEP_SECONDS = 5.0
 POLL_SECONDS = 1.0
@@ -41,22 +42,17 @@ class Marks(BaseModel):
 
 
 class Settler:
-    """Works in the background until `aclose`."""
+    """Owns the stored checks of every commit, and watches those with something to announce."""
 
     def __init__(
-        self, services: Services, publish: Callable[[str, Event], Awaitable[None]]
+        self, services: Services, tasks: TaskGroup, publish: Callable[[str, Event], Awaitable[None]]
     ) -> None:
         self._checks = Records(services.bucket("checks"), Checks)
         self._marks = Records(services.bucket("settling"), Marks)
+        self._tasks = tasks
         self._publish = publish
-        self._watchers: dict[str, asyncio.Task[None]] = {}
-        self._sweeper = asyncio.create_task(persist("looking for settled checks", self._sweep))
-
-    async def aclose(self) -> None:
-        tasks = [self._sweeper, *self._watchers.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        self._watched: set[str] = set()
+        tasks.start_soon(persist, "looking for settled checks", self._sweep)
 
     async def observe(self, delivery: Delivery) -> None:
         """Store what an event says about the checks of `delivery.checked_commit`."""
@@ -84,29 +80,35 @@ class Settler:
         """Take up the marks that this hub left before a restart, or that another hub leaves."""
         for key in await self._stamps():
             self._watch(key)
-        await asyncio.sleep(SWEEP_SECONDS)
+        await anyio.sleep(SWEEP_SECONDS)
 
     def _watch(self, key: str) -> None:
-        if key not in self._watchers:
-            self._watchers[key] = asyncio.create_task(self._settle(key))
+        if key not in self._watched:
+            self._watched.add(key)
+            self._tasks.start_soon(self._settle, key)
 
     async def _settle(self, key: str) -> None:
-        seen, since = 0, 0.0
+        seen_revision = 0
+        unchanged_since = 0.0
         try:
             while stamp := (await self._stamps()).get(key):
                 checks, revision = await self._checks.get(key)
-                if revision != seen:
-                    seen, since = revision, time.monotonic()
-                if checks is None or (wait := checks.wait()) is None:
+                if revision != seen_revision:
+                    seen_revision = revision
+                    unchanged_since = time.monotonic()
+                wait = checks.wait() if checks else None
+                if checks is None or wait is None:
                     await self._marks.update(MARKS, Marks(), lambda it: it.remove(key, stamp))
-                elif (left := since + wait - time.monotonic()) > 0:
-                    await asyncio.sleep(min(left, POLL_SECONDS))
+                    continue
+                left = unchanged_since + wait - time.monotonic()
+                if left > 0:
+                    await anyio.sleep(min(left, POLL_SECONDS))
                 else:
                     await self._announce(checks, checks.due()[0])
         except Refusal as refusal:
             log.warning("the checks of %s are not announced yet: %s", key, refusal)
         finally:
-            del self._watchers[key]
+            self._watched.remove(key)
 
     async def _announce(self, checks: Checks, number: int) -> None:
         def note(latest: Checks) -> None:

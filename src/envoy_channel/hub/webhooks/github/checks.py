@@ -11,9 +11,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from envoy_channel.hub.webhooks import github
 from envoy_channel.hub.webhooks.events import Event
-from envoy_channel.hub.webhooks.fields import Fields
+from envoy_channel.hub.webhooks.github.payloads import Checked, CheckRun, CheckSuite, Status
+from envoy_channel.hub.webhooks.github.translate import OUTSIDER, Delivery, repo_topic
 
 QUIET_SECONDS = 5.0
 """Another app's checks may be about to start."""
@@ -38,7 +38,7 @@ _GROUP_OF = {
 
 
 class Run(BaseModel):
-    """Times are GitHub's, in UTC, and so sort as text."""
+    """One attempt at a check, or a commit status. Times are in UTC, and so sort as text."""
 
     id: int
     name: str
@@ -54,6 +54,8 @@ class Run(BaseModel):
 
 
 class Suite(BaseModel):
+    """The runs that one app, or one workflow, made for the commit."""
+
     app: str
     created_at: str
     updated_at: str
@@ -64,6 +66,8 @@ class Suite(BaseModel):
 
 
 class Pull(BaseModel):
+    """What one pull request of the commit has been told."""
+
     outsider: bool = False
     """It comes from the fork of an outsider, who can name its checks."""
     announcements: int = 0
@@ -72,6 +76,8 @@ class Pull(BaseModel):
 
 
 class Checks(BaseModel):
+    """All that is known of one commit's checks, as it is stored."""
+
     version: Literal[1] = 1
     repo: str
     sha: str
@@ -85,63 +91,68 @@ class Checks(BaseModel):
     def key(self) -> str:
         return f"{self.repo}/{self.sha}"
 
-    def observe(self, delivery: github.Delivery) -> None:
+    def observe(self, delivery: Delivery) -> None:
         """Take in a pull request, status or check event. A late or repeated check does nothing."""
+        body = delivery.body
         if delivery.name == "pull_request":
             self._observe_pull(delivery)
         elif delivery.name == "status":
-            self._observe_status(delivery.body)
+            self._observe_status(body)
         else:
-            self._observe_check(delivery.body)
-            # The list also has pull requests from this repository to others, with their numbers.
-            here = (0, delivery.body.number("repository.id"))
-            for pull in delivery.body.rows(f"{delivery.name}.pull_requests"):
-                if pull.number("base.repo.id") in here:
-                    self.pulls.setdefault(pull.number("number"), Pull())
+            self._observe_suite(body.check_run.check_suite or body.check_suite)
+            self._observe_run(body.check_run)
+            for number in (body.check_run or body.check_suite).pulls_into(body.repository):
+                self.pulls.setdefault(number, Pull())
 
-    def _observe_pull(self, delivery: github.Delivery) -> None:
-        pull = delivery.body.at("pull_request")
-        if pull.text("state") == "closed":  # Its commit may go on to be checked on other branches.
-            self.pulls.pop(pull.number("number"), None)
+    def _observe_pull(self, delivery: Delivery) -> None:
+        pull = delivery.body.pull_request
+        if pull.state == "closed":  # Its commit may go on to be checked on other branches.
+            self.pulls.pop(pull.number, None)
         else:
-            forked = pull.text("head.repo.full_name") != delivery.repo
-            known = self.pulls.setdefault(pull.number("number"), Pull())
+            forked = pull.head.repo.full_name != delivery.repo
+            known = self.pulls.setdefault(pull.number, Pull())
             known.outsider = forked and delivery.is_outsider(pull)
 
-    def _observe_status(self, body: Fields) -> None:
-        name, state = _name(body.text("context")), body.text("state") or "unknown"
+    def _observe_status(self, status: Status) -> None:
         run = Run(
-            id=body.number("id"),
-            name=name,
-            url=_name(body.text("target_url"), MAX_URL),
-            conclusion="" if state == "pending" else _name(state),
+            id=status.id,
+            name=status.context[:MAX_NAME],
+            url=status.target_url[:MAX_URL],
+            conclusion="" if status.state == "pending" else status.state[:MAX_NAME] or "unknown",
         )
-        if run.id >= self.statuses.get(name.lower(), run).id:
-            self.statuses[name.lower()] = run
+        context = run.name.lower()
+        if run.id >= self.statuses.get(context, run).id:
+            self.statuses[context] = run
 
-    def _observe_check(self, body: Fields) -> None:
-        given = body.at("check_run")
-        suite = given.at("check_suite") if given else body.at("check_suite")
-        if number := suite.number("id"):
-            seen = Suite(
-                app=_name(suite.text("app.slug") or suite.text("app.name")),
-                conclusion=_conclusion(suite),
-                **suite.pick(created_at="created_at", updated_at="updated_at"),
-            )
-            self.suites[number] = max(seen, self.suites.get(number, seen), key=Suite.recency)
-        if given.number("id"):
-            run = Run(
-                id=given.number("id"),
-                name=_name(given.text("name")),
-                suite=number,
-                conclusion=_conclusion(given),
-                **given.pick(url="html_url", started_at="started_at", ended_at="completed_at"),
-            )
-            self.runs[run.id] = max(run, self.runs.get(run.id, run), key=Run.recency)
+    def _observe_suite(self, given: CheckSuite) -> None:
+        if not given.id:
+            return
+        suite = Suite(
+            app=(given.app.slug or given.app.name)[:MAX_NAME],
+            created_at=given.created_at,
+            updated_at=given.updated_at,
+            conclusion=_conclusion(given),
+        )
+        self.suites[given.id] = max(suite, self.suites.get(given.id, suite), key=Suite.recency)
+
+    def _observe_run(self, given: CheckRun) -> None:
+        if not given.id:
+            return
+        run = Run(
+            id=given.id,
+            name=given.name[:MAX_NAME],
+            suite=given.check_suite.id,
+            url=given.html_url[:MAX_URL],
+            started_at=given.started_at,
+            ended_at=given.completed_at,
+            conclusion=_conclusion(given),
+        )
+        self.runs[run.id] = max(run, self.runs.get(run.id, run), key=Run.recency)
 
     def due(self) -> list[int]:
         """The pull requests that have yet to hear the present result."""
-        results, snapshot = self._results(), self.snapshot()
+        results = self._results()
+        snapshot = self.snapshot()
         if results and all(run.conclusion for run in results):
             return [number for number, pull in self.pulls.items() if pull.announced != snapshot]
         if any(run.conclusion not in _GROUP_OF for run in results):
@@ -162,6 +173,7 @@ class Checks(BaseModel):
         return QUIET_SECONDS if sure else UNSURE_SECONDS
 
     def snapshot(self) -> str:
+        """A digest of the result, which changes when it is worth announcing again."""
         outcomes = [(run.id, run.conclusion) for run in self._run_results()]
         # A status has a new id each time it is posted, even with the same state.
         states = sorted((name, run.conclusion) for name, run in self.statuses.items())
@@ -172,14 +184,15 @@ class Checks(BaseModel):
         return f"checks.{self.snapshot()}.{number}.{self.pulls[number].announcements}"
 
     def event(self, number: int) -> Event:
-        pull, results = self.pulls[number], self._results()
+        pull = self.pulls[number]
+        results = self._results()
         groups: dict[str, list[Run]] = {name: [] for name in _GROUPS}
         for run in results:
             groups[_GROUP_OF.get(run.conclusion, "failed")].append(run)
         counts = ", ".join(f"{len(runs)} {name}" for name, runs in groups.items() if runs)
         failing = ", ".join(run.name for run in groups["failed"])
         return Event(
-            topics=[github.repo_topic(self.repo, "pr", str(number), "checks")],
+            topics=[repo_topic(self.repo, "pr", str(number), "checks")],
             summary=f"checks on {self.repo}#{number} at {self.sha[:7]}: {counts}"
             + (f" ({failing} failed)" if failing else ""),
             payload={
@@ -197,7 +210,7 @@ class Checks(BaseModel):
                 "snapshot": self.snapshot(),
                 "superseded_settlement": "true" if pull.announcements else "",
             },
-            outsider=github.OUTSIDER if pull.outsider else "",
+            outsider=OUTSIDER if pull.outsider else "",
         )
 
     def _results(self) -> list[Run]:
@@ -223,7 +236,8 @@ class Checks(BaseModel):
         last_created: dict[tuple[str, str], str] = {}
         for _, run in sorted(self.runs.items(), reverse=True):
             suite = self.suites.get(run.suite)
-            app, created = (suite.app, suite.created_at) if suite else ("", "")
+            app = suite.app if suite else ""
+            created = suite.created_at if suite else ""
             later = last_created.get((run.name, app), "")
             if (run.name, run.suite) not in seen and not "" < run.ended_at <= later:
                 yield run
@@ -238,9 +252,5 @@ class Checks(BaseModel):
         return run.model_copy(update={"conclusion": suite.conclusion})
 
 
-def _name(text: str, limit: int = MAX_NAME) -> str:
-    return text[:limit].encode(errors="replace").decode()
-
-
-def _conclusion(part: Fields) -> str:
-    return (part.text("conclusion") or "unknown") if part.text("status") == "completed" else ""
+def _conclusion(part: Checked) -> str:
+    return (part.conclusion or "unknown") if part.status == "completed" else ""

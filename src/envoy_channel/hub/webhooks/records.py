@@ -1,9 +1,9 @@
 """Versioned records in a bucket that several hubs change at once."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+import anyio
 from pydantic import BaseModel, ValidationError
 
 from envoy_channel.hub.services import Bucket, Refusal
@@ -14,11 +14,13 @@ WRITE_ATTEMPTS = 50
 
 
 class Records(Generic[R]):
+    """The records of one kind, each under its key."""
+
     def __init__(self, bucket: Bucket, kind: type[R]) -> None:
         self._bucket = bucket
         self._kind = kind
         # A matrix reports hundreds of runs at once, and they would otherwise defeat each other.
-        self._turns = [asyncio.Lock() for _ in range(16)]
+        self._turns = [anyio.Lock() for _ in range(16)]
 
     async def get(self, key: str) -> tuple[R | None, int]:
         """The record and its revision. One of another version reads as None."""
@@ -42,8 +44,8 @@ class Records(Generic[R]):
                 before = record.model_dump_json()
                 change(record)
                 after = record.model_dump_json()
-                if after == before or await self._bucket.put(
-                    key, after.encode(), revision=revision
-                ):
+                if after == before:
+                    return record
+                if await self._bucket.put(key, after.encode(), revision=revision):
                     return record
         raise Refusal(503, "other hubs keep changing the same record")
