@@ -41,8 +41,18 @@ tell_server() {
     read -r server <"$folder/v1.server" && kill -s URG "$server"
 }
 
-fetch_mail() {
-    [ ! -e "$folder/v1.mail" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
+call_server_if() {
+    [ ! -e "$folder/v1.$1" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
+}
+
+server_is_gone() {
+    read -r server <"$folder/v1.server" && ! kill -0 "$server"
+}
+
+# Claude Code neither restarts a server that has ended nor says that it has.
+notice_dead_server() {
+    server_is_gone && rm -f "$folder/v1.server" "$folder/v1.mail" "$folder/v1.turn" &&
+        printf 'its server has ended. Reconnect envoy in /mcp.' >"$folder/v1.trouble"
 }
 
 show_trouble() {
@@ -58,20 +68,26 @@ start)
         cat >"$folder/start.$$" &&
         mv -f "$folder/start.$$" "$folder/v1.start" &&
         tell_server
+    # At a launch, a server that is gone was that of an earlier Claude Code with this pid.
+    if server_is_gone && ! grep -qE '"source": *"(clear|compact)"' "$folder/v1.start"; then
+        rm -f "$folder/v1.server"
+    fi
     ;;
 cwd) # What the hooks of this event return replaces every watched path.
     watch_bells CwdChanged
     ;;
 prompt)
-    fetch_mail
+    notice_dead_server
+    call_server_if mail
     # Inside a JSON string every quote is escaped, so no prompt can pass for one of these fields.
     # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
-    fields='"(session_id|session_title|transcript_path)": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
+    names='session_id|session_title|transcript_path|prompt_id'
+    fields='"('$names')": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
     LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt" && tell_server
     show_trouble
     ;;
 tools)
-    fetch_mail
+    call_server_if mail
     ;;
 read) # Mail belongs to the main conversation, and the server cannot tell who calls a tool.
     if grep -q '"agent_id": *"'; then
@@ -84,6 +100,7 @@ trouble) # Not a hook: the launcher, with no Python, leaves a line for `prompt` 
     ;;
 stop)
     echo >"$folder/v1.stop"
+    call_server_if turn
     ;;
 wake)
     if [ -e "$folder/v1.wake" ] && rm "$folder/v1.wake"; then

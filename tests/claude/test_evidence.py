@@ -38,10 +38,22 @@ NEXT_PROMPT = user("next", "earlier", turn="next")
 BLOCKED = row("system", "blocked", "earlier", preventContinuation=True)
 TIMED_OUT = attached("hook_cancelled", "failed", command="/p/hooks/envoy-hook.sh prompt")
 QUEUED = row("queue-operation", operation="enqueue", content="typed during a turn")
-COMPACTED = [
-    row("system", "boundary", logicalParentUuid="record"),
-    user("summary", "boundary", turn="next"),
-]
+POPPED = row("queue-operation", operation="popAll", content="typed during a turn")
+
+
+def compaction(*preserved):
+    kept = {"preservedMessages": {"uuids": preserved}}
+    return [
+        row(
+            "system",
+            "boundary",
+            subtype="compact_boundary",
+            logicalParentUuid="record",
+            compactMetadata=kept,
+        ),
+        user("summary", "boundary", f"It says {TOKEN}", turn="next") | {"isCompactSummary": True},
+    ]
+
 
 SOON = Signs(SINCE + 2)
 MUCH_LATER = Signs(SINCE + 600)
@@ -64,8 +76,8 @@ def fate(rows, signs=SOON):
     [
         [PROMPT, RECORD, ANSWER],
         [PROMPT, RECORD, ESC, user("next", "esc", turn="next"), ANSWER],
-        [PROMPT, RECORD, *COMPACTED, ANSWER],
-        [QUEUED, ANSWER, NEXT_PROMPT, RECORD, ANSWER],
+        [PROMPT, RECORD, *compaction("record"), ANSWER],
+        [QUEUED, ANSWER | {"uuid": "earlier"}, NEXT_PROMPT, RECORD, ANSWER],
         [user("record", "earlier", f"<channel>{TOKEN}</channel>"), ANSWER],
         [attached("queued_command", prompt=TOKEN), ANSWER],
         [row("never-seen-before", "record", "earlier", body=TOKEN), ANSWER],
@@ -93,6 +105,9 @@ def test_a_mention_that_the_model_never_reads_is_no_evidence(mention):
     ("rows", "signs"),
     [
         ([BLOCKED], SOON),
+        ([QUEUED, POPPED], SOON),
+        ([PROMPT, RECORD, API_ERROR, *compaction("error"), ANSWER], SOON),
+        ([PROMPT, RECORD, ESC, *compaction(), ANSWER], SOON),
         ([PROMPT, TIMED_OUT, ANSWER], SOON),
         ([NEXT_PROMPT, ANSWER], SOON),
         ([PROMPT, RECORD, NEXT_PROMPT, ANSWER], SOON),
@@ -109,6 +124,13 @@ def test_text_is_lost_on_a_sign_that_it_was_dropped(rows, signs):
 @pytest.mark.parametrize("ending", [ESC, API_ERROR])
 def test_text_in_a_request_that_was_cut_short_stays_for_the_next(ending):
     assert fate([PROMPT, RECORD, ending], AT_REST) is Fate.KEPT
+
+
+def test_a_transcript_that_is_read_again_from_its_start_proves_nothing_new():
+    old = row("assistant", "old", at=-5, message={"model": "claude"})
+    before = row("assistant", "before", message={"model": "claude"})
+    rows = [old, QUEUED, before, PROMPT, RECORD, API_ERROR]
+    assert fate(rows + rows) is Fate.KEPT
 
 
 def test_turns_after_an_api_error_come_ever_more_slowly_and_end_after_a_day():

@@ -92,12 +92,15 @@ def test_an_organisation_can_close_every_route(sandbox, post, managed, why):
     assert (claude.server.shown, post.state(event)) == ([], "stored")
 
 
-def test_a_bare_configuration_trusts_the_write_if_the_channel_may_be_loaded(sandbox, post):
+def test_a_bare_configuration_uses_the_channel_if_it_may_be_loaded_and_trusts_no_write(
+    sandbox, post
+):
     unknown = Server(
         sandbox, "unknown", env={"ENVOY_CHANNEL_LOADED": None, "CLAUDE_PID": os.getppid()}
     ).ready()
-    post.wait_delivered(post.send("unknown", "trusted news"))
-    assert unknown.wait_for("trusted news")
+    event = post.send("unknown", "written news")
+    assert unknown.wait_for("written news")
+    assert post.hub.receipt(event, wait=1)["state"] == "stored"
 
     unloaded = ClaudeStandin(sandbox, "unloaded", env={"CLAUDE_PLUGIN_ROOT": None}).server.ready()
     event = post.send("unloaded", "pending news")

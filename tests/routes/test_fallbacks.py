@@ -78,3 +78,20 @@ def test_mail_that_clear_cuts_off_comes_again_and_answered_mail_does_not(sandbox
     assert "answered news" not in context
     claude.answer(context)
     post.wait_delivered(answered, cut_off)
+
+
+def test_an_old_answer_in_a_transcript_that_has_moved_confirms_nothing(sandbox, post):
+    claude = ClaudeStandin(sandbox, "one").start()
+    claude.answer()
+    post.wait_for_session(route="hooks")
+    event = post.send("one", "some news")
+    attachment = {"type": "hook_additional_context", "content": [claude.wake()]}
+    claude.write("attachment", attachment=attachment)
+    claude.write("assistant", isApiErrorMessage=True)
+    eventually(lambda: "API error" in claude.server.call("envoy_status").get("note", ""))
+    elsewhere = sandbox.folder("home/.claude/projects/worktree") / "one.jsonl"
+    claude.transcript = claude.transcript.rename(elsewhere)
+    claude.hook("UserPromptSubmit", prompt="hello")
+    assert post.hub.receipt(event, wait=2)["state"] == "stored"
+    claude.answer()
+    post.wait_delivered(event)

@@ -1,6 +1,7 @@
 """A hook's answer is no proof: mail that the real Claude Code drops is offered again, once."""
 
 import sys
+from subprocess import DEVNULL, PIPE
 
 import pytest
 
@@ -108,3 +109,70 @@ def test_mail_that_a_killed_session_had_not_answered_comes_again(
     post.wait_delivered(event)
     assert event in claude.turns(session)[-1].new_text
     assert claude.context(session).count("earlier news") == 1
+
+
+@pytest.mark.parametrize("first_mail", [True, False])
+def test_mail_survives_a_prompt_that_is_typed_ahead_and_edited(
+    sandbox, claude, post, open_session, first_mail
+):
+    wait = Call("Bash", {"command": "touch running; until [ -e go ]; do sleep 0.05; done"})
+    claude.model.on("work", wait, Text("finished"))
+    terminal, session = open_session("--allowedTools", "Bash")
+    if not first_mail:
+        post.wait_delivered(post.send(session, "earlier news"))
+        post.wait_for_session(activity="idle")
+    terminal.submit("work")
+    eventually((sandbox.project / "running").exists)
+    event = post.send(session, "urgent news", urgency="blocking")
+    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    terminal.submit("typed ahead")
+    eventually(lambda: "typed ahead" in str(claude.transcript(session)))
+    terminal.press("Up")
+    eventually(lambda: "popAll" in str(claude.transcript(session)))
+    terminal.submit(", and edited")
+    eventually(lambda: "and edited" in str(claude.transcript(session)))
+    (sandbox.project / "go").touch()
+    with_the_result = claude.model.wait_for("and edited")
+    assert "urgent news" in with_the_result.new_text
+    post.wait_delivered(event)
+    assert claude.context(session).count("urgent news") == 1
+
+
+def test_mail_that_only_the_summariser_saw_comes_again(claude, post, open_session):
+    terminal, session = open_session(env={"CLAUDE_CODE_MAX_RETRIES": "0"})
+    post.wait_delivered(post.send(session, "earlier news"))
+    claude.model.fail_on = "unlucky news"
+    event = post.send(session, "unlucky news")
+    terminal.wait_for_screen("API Error")
+    claude.model.fail_on = None
+    terminal.submit("/compact")
+    terminal.wait_for_screen("Compacted")
+    terminal.submit("go on")
+    post.wait_delivered(event)
+    assert claude.context(session).count("unlucky news") == 1
+
+
+def test_receipts_follow_a_transcript_that_moves(sandbox, claude, post, open_session):
+    commit = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first"
+    sandbox.run(["sh", "-c", commit])
+    claude.model.on("move along", Call("EnterWorktree", {"name": "other"}), Text("moved"))
+    _, session = open_session("--allowedTools", "EnterWorktree")
+    event = post.send(session, "move along")
+    assert post.hub.receipt(event, wait=8)["state"] == "delivered"
+    eventually(lambda: list(claude.config.glob("projects/*other/*.jsonl")))
+    post.wait_delivered(post.send(session, "news in the worktree"))
+    assert claude.context(session).count("news in the worktree") == 1
+
+
+def test_mail_is_confirmed_where_no_transcript_is_kept(sandbox, claude, post):
+    formats = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+    argv = claude.argv("-p", "--no-session-persistence", *formats)
+    sandbox.start(argv, stdin=PIPE, stdout=DEVNULL, env={"CLAUDE_CODE_MAX_RETRIES": "0"})
+    session = post.wait_for_session(wakeable=True)["session_id"]
+    claude.model.fail_on = "unlucky news"
+    event = post.send(session, "unlucky news")
+    claude.model.wait_for("unlucky news")
+    assert post.hub.receipt(event, wait=1)["state"] == "stored"
+    claude.model.fail_on = None
+    post.wait_delivered(event)
+    assert not claude.transcript(session)

@@ -8,7 +8,7 @@ import threading
 CLIENT = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},
-    "clientInfo": {"name": "test", "version": "0"},
+    "clientInfo": {"name": "claude-code", "version": "0"},
 }
 
 
@@ -19,7 +19,7 @@ class ToolFailed(Exception):
 class Server:
     """By default a session that trusts the channel, on the sandbox's settings."""
 
-    def __init__(self, sandbox, session_id, *, env=None, argv=None, stderr=None):
+    def __init__(self, sandbox, session_id, *, env=None, argv=None, stderr=None, client=None):
         self.id = session_id
         self.log = sandbox.tmp / f"server-{next(_numbers)}.log"
         defaults = {
@@ -46,7 +46,8 @@ class Server:
         self._hanging_up = False
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
-        self.hello = self.request("initialize", CLIENT)["result"]
+        hello = CLIENT | ({"clientInfo": {"name": client, "version": "0"}} if client else {})
+        self.hello = self.request("initialize", hello)["result"]
         self.write({"method": "notifications/initialized"})
 
     def _read(self):

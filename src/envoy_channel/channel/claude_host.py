@@ -18,8 +18,7 @@ from envoy_channel.channel.routes import hook_door, trusted
 from envoy_channel.channel.routes.courier import Courier
 from envoy_channel.channel.routes.outage import Outage
 from envoy_channel.channel.stdio import Stdout
-from envoy_channel.claude import config, gate
-from envoy_channel.claude.arguments import Arguments
+from envoy_channel.claude import gate
 from envoy_channel.claude.hook_folder import HookInput
 from envoy_channel.claude.identity import Identity
 from envoy_channel.claude.trouble import Trouble
@@ -67,7 +66,7 @@ class ClaudeHost:
             while not identity.certain:
                 await anyio.sleep(HURRIED_SECONDS)
                 identity.refresh()
-        trusts = self._trusts_the_write()
+        trusts = bool(gate.forced(env))
         session = self._session = Session(
             env,
             session_id=identity.session_id,
@@ -102,14 +101,6 @@ class ClaudeHost:
     def tools(self) -> "Sequence[Tool[Any]]":
         return ()
 
-    def _trusts_the_write(self) -> bool:
-        """Either the person says so, or there are no hooks to try instead."""
-        launch = self._identity.launch
-        if (forced := gate.forced(self._env)) is not None or launch.as_plugin:
-            return bool(forced)
-        settings = config.read_settings(self._env, launch.arguments or Arguments(), self._project)
-        return gate.why_no_channel(launch, settings.managed) is None
-
     def _open_door(self) -> None:
         assert self._courier
         self._courier.stop()
@@ -137,24 +128,32 @@ class ClaudeHost:
                 self._serving.cancel()
 
     def _presence(self) -> Presence:
+        identity = self._identity
         if self._courier:
-            return self._courier.presence()
-        return Presence("channel", ("aside",), True, self._identity.status.activity)
+            presence = self._courier.presence()
+        else:
+            presence = Presence("channel", ("aside",), True, identity.status.activity)
+        if identity.suspended():
+            note = "Claude Code is suspended, as by Ctrl-Z, until `fg` in its terminal"
+            presence = presence._replace(activity="suspended", wakeable=False, note=note)
+        return presence._replace(resumable=identity.resumable())
 
     async def _poll_while_claude_lives(self, stdout: Stdout) -> None:
         claude, courier, changed = self._identity.claude, self._courier, self._changed
         session, outage, trouble = self._session, Outage(), Trouble(self._identity.folder.path)
         if courier:
             session.mailbox.on_change = changed.set
-        asyncio.get_running_loop().add_signal_handler(signal.SIGURG, changed.set)
+        # Ctrl-Z stops Claude Code's whole process group. The server runs on, to tell senders.
+        for number in (signal.SIGURG, signal.SIGTSTP, signal.SIGCONT):
+            asyncio.get_running_loop().add_signal_handler(number, changed.set)
         self._ask_for_signals()
         # Behind a launcher that did not exec, our parent outlives Claude Code.
         while not claude or pids.is_alive(claude.pid):
             changed.clear()
             if not self._identity.folder.is_intact():
                 self._mend_folder()
-            await self._follow(self._identity.refresh())
-            if courier:
+            await self._follow(self._refresh())
+            if courier and not self._identity.suspended():
                 await courier.step(stdout)
             session.set_presence(presence := self._presence())
             chosen = presence.refused or (session.off and not session.off_by_mistake)
@@ -167,6 +166,13 @@ class ClaudeHost:
         busy = self._identity.status.activity == "busy"
         working = busy or (self._courier and self._courier.working)
         return WORKING_SECONDS if working else RESTING_SECONDS
+
+    def _refresh(self) -> list[HookInput]:
+        news = self._identity.refresh()
+        if self._courier:
+            for heard in news:
+                self._courier.note_prompt(heard)
+        return news
 
     async def _follow(self, news: Sequence[HookInput]) -> None:
         identity, session = self._identity, self._session
@@ -186,7 +192,7 @@ class ClaudeHost:
 
     async def _answer(self, heard: HookInput) -> hook_door.Answer:
         assert self._courier
-        news = self._identity.refresh()
+        news = self._refresh()
         # A subagent's hooks carry its parent's session id.
         ours = not heard.agent_id and self._identity.hear(heard)
         await self._follow([*news, heard] if ours else news)

@@ -28,12 +28,12 @@ LAST_ANSWERS_SECONDS = 1.2
 """How long requests already read may take to finish after the end of stdin."""
 
 
-def serve(host: Host, greeter: Greeter, backlog: bytes) -> NoReturn:
-    """`backlog` is what was read from stdin before, and not answered."""
+def serve(host_for: Callable[[str], Host], greeter: Greeter, backlog: bytes) -> NoReturn:
+    """`host_for` is given the client's name. `backlog` was read from stdin, and not answered."""
     logging.basicConfig(handlers=[LogHandler("envoy-channel: ")], level=logging.WARNING)
     status = 0
     try:
-        anyio.run(_Server(host, greeter).run, backlog)
+        anyio.run(_Server(host_for, greeter).run, backlog)
     except Exception:
         log.exception("stopped by a fault")
         status = 1
@@ -42,8 +42,10 @@ def serve(host: Host, greeter: Greeter, backlog: bytes) -> NoReturn:
 
 
 class _Server:
-    def __init__(self, host: Host, greeter: Greeter) -> None:
-        self._host, self._greeter = host, greeter
+    def __init__(self, host_for: Callable[[str], Host], greeter: Greeter) -> None:
+        self._host_for = host_for
+        self._greeter = greeter
+        self._introduced = asyncio.Event()
         self._requests: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._ready, self._idle = asyncio.Event(), asyncio.Event()
         self._idle.set()
@@ -73,6 +75,8 @@ class _Server:
                     tasks.start_soon(until, partial(self._read, backlog))
                     tasks.start_soon(until, self._stdout.closed.wait)
                     tasks.start_soon(until, _orphaned)
+                    await self._introduced.wait()
+                    self._host = self._host_for(self._greeter.client)
                     session = await self._host.session()
                     outer.start_soon(receive, session)
                     tasks.start_soon(until, partial(self._deliver, session))
@@ -82,8 +86,7 @@ class _Server:
             receiving.cancel()
 
     async def _read(self, backlog: bytes) -> None:
-        if self._greeter.initialized:
-            self._ready.set()
+        self._note_progress()
         async for line in read_lines(backlog):
             if line is not None and not line.strip():
                 continue
@@ -92,10 +95,15 @@ class _Server:
                 self._requests.put_nowait(line)
             elif reply:
                 await self._stdout.write(reply)
-            if self._greeter.initialized:
-                self._ready.set()
+            self._note_progress()
         with anyio.move_on_after(LAST_ANSWERS_SECONDS):
             await self._idle.wait()
+
+    def _note_progress(self) -> None:
+        if self._greeter.revision or not self._idle.is_set():
+            self._introduced.set()
+        if self._greeter.initialized:
+            self._ready.set()
 
     async def _deliver(self, session: Session) -> None:
         await self._ready.wait()

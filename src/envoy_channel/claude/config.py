@@ -1,15 +1,19 @@
-"""Reads Claude Code's own settings. Whatever cannot be read counts as absent."""
+"""Reads Claude Code's own settings."""
 
+import contextlib
 import glob
+import hashlib
 import json
 import os
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from envoy_channel import files
 from envoy_channel.claude.arguments import Arguments
 from envoy_channel.settings.location import read_small_file
+from envoy_channel.util import jsontext
 
 Json = dict[str, Any]
 
@@ -17,6 +21,9 @@ MANAGED_FOLDER = (
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 )
 _ABOUT_SOURCES = {"managedSourcesBehavior", "wslInheritsWindowsSettings"}
+_INBOUND = "crossSessionInbound"
+_ABOUT_MAIL = (_INBOUND, "channelsEnabled", "allowedChannelPlugins")
+_CLOSED = re.compile(rb"crossSessionInbound\W{1,20}(refuse|hold)")
 
 
 class Settings(NamedTuple):
@@ -46,12 +53,52 @@ def read_object(path: str) -> Json:
         return {}
 
 
+class LastReadable:
+    """Remembers what each settings file last said about inbound mail, so a typo lifts no refusal.
+
+    It is kept on disk, in `inbound/v1.<hash of the path>.json`, for sessions that start later.
+    """
+
+    def __init__(self, data_dir: str) -> None:
+        self._folder = os.path.join(data_dir, "inbound")
+
+    def read(self, path: str) -> Json:
+        name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+        memo = os.path.join(self._folder, f"v1.{name}.json")
+        last = read_object(memo)
+        try:
+            text = read_small_file(path)
+        except (FileNotFoundError, NotADirectoryError):
+            text = b"{}"
+        except (OSError, ValueError):
+            return last
+        settings = jsontext.parse_object(text)
+        if settings is None:
+            # The edit that broke the file may be the one that added the refusal.
+            closed = _CLOSED.search(text)
+            return last | ({_INBOUND: closed[1].decode()} if closed else {})
+        if (
+            settings.get(_INBOUND, "accept") not in ("accept", "hold", "refuse")
+            and _INBOUND in last
+        ):
+            settings[_INBOUND] = last[_INBOUND]
+        choices = {key: settings[key] for key in _ABOUT_MAIL if key in settings}
+        if choices != last:
+            with contextlib.suppress(OSError):  # The next read tries again.
+                files.replace_file(memo, jsontext.encode(choices))
+        return settings
+
+
 def read_settings(
-    env: Mapping[str, str], arguments: Arguments, project: str, managed_folder: str = MANAGED_FOLDER
+    env: Mapping[str, str],
+    arguments: Arguments,
+    project: str,
+    managed_folder: str = MANAGED_FOLDER,
+    read: Callable[[str], Json] = read_object,
 ) -> Settings:
     def given(option: str) -> list[Json]:
         return [
-            parse_object(value) or read_object(os.path.join(project, value))
+            parse_object(value) or read(os.path.join(project, value))
             for value in reversed(arguments.values(option))
         ]
 
@@ -59,14 +106,14 @@ def read_settings(
     drop_ins = glob.glob(os.path.join(glob.escape(managed_folder), "managed-settings.d/*.json"))
     local = [os.path.join(managed_folder, "managed-settings.json"), *sorted(drop_ins)]
     managed = combine_managed(
-        read_object(os.path.join(config, "remote-settings.json")),
-        [*given("--managed-settings"), *map(read_object, local)],
+        read(os.path.join(config, "remote-settings.json")),
+        [*given("--managed-settings"), *map(read, local)],
     )
     return Settings(
         managed,
-        personal=[*given("--settings"), read_object(os.path.join(config, "settings.json"))],
+        personal=[*given("--settings"), read(os.path.join(config, "settings.json"))],
         project=[
-            read_object(os.path.join(project, ".claude", name))
+            read(os.path.join(project, ".claude", name))
             for name in ("settings.local.json", "settings.json")
         ],
     )

@@ -5,6 +5,8 @@ enough: Esc before the answer takes a prompt back, and the next prompt branches 
 
 Text is lost only on a sign that it was dropped, never because evidence is slow to come. Where the
 model answered and the rows show neither, it is unclear, and must not be shown again.
+
+Where Claude Code keeps no transcript, the hook at the end of the text's own turn is the evidence.
 """
 
 import enum
@@ -42,6 +44,8 @@ class Signs(NamedTuple):
     """When a hook last showed that the model had answered."""
     understood: bool = False
     """Whether earlier text on this route was found in this Claude Code's transcript."""
+    unrecorded: bool = False
+    """The conversation has no transcript, though by now it would have if one were kept."""
 
 
 class Trail:
@@ -59,6 +63,10 @@ class Trail:
         self._queued = queued
         self._record: set[str | None] = set()
         """The row that holds the text, and its descendants."""
+        self._holder: str | None = None
+        self._seen: set[str] = set()
+        """A transcript that was moved or cut is read again from its start."""
+        self._turn_answered = False
         self._passed_at = 0.0
         """When the model first answered with no such row."""
         self._stall: tuple[float, float] | None = None
@@ -66,23 +74,35 @@ class Trail:
         self._fate = Fate.IN_DOUBT
 
     def see(self, row: Row) -> None:
-        if self._fate is Fate.TAKEN:
+        if self._fate is Fate.TAKEN or row.uuid in self._seen:
             return
+        recent = row.time >= self.since - 0.001  # Rows are dated to the millisecond.
+        if recent and row.uuid:
+            self._seen.add(row.uuid)
         holds_text = self._needle in row.raw
         self.traced |= holds_text
         if holds_text and row.kind in (Kind.PROMPT, Kind.CONTENT):
-            self._record.add(row.uuid)
-            self._fate = Fate.IN_DOUBT
+            if row.uuid is None or row.uuid not in self._record:
+                self._record.add(row.uuid)
+                self._holder = row.uuid
+                self._fate = Fate.IN_DOUBT
         elif self._record:
-            self._see_after_record(row)
-        elif row.time >= self.since - 0.001:  # Rows are dated to the millisecond.
+            if recent or row.parent in self._record:
+                self._see_after_record(row)
+        elif recent:
             self._see_before_record(row)
+
+    def turn_answered(self, prompt_id: str) -> None:
+        """A hook says that the turn of `prompt_id` has ended with the model's answer."""
+        self._turn_answered |= bool(prompt_id) and prompt_id == self._prompt_id
 
     def _see_after_record(self, row: Row) -> None:
         if self._fate is Fate.LOST:
             return
         if row.kind is Kind.ANSWER:
             self._fate = Fate.TAKEN
+        elif row.kind is Kind.COMPACTED and self._holder not in row.preserved:
+            self._fate = Fate.LOST  # Only the summariser has read it.
         elif row.parent in self._record:
             self._record.add(row.uuid)
             if row.kind is Kind.CUT_SHORT:
@@ -99,6 +119,8 @@ class Trail:
         elif row.kind is Kind.QUEUED:
             # A prompt typed during a turn runs its hooks at once, and is recorded much later.
             self._queued = True
+        elif row.kind is Kind.UNQUEUED and self._queued and self._prompt_id:
+            self._fate = Fate.LOST
         elif not self._queued and not self._passed_at:
             turns = {self._prompt_id, row.prompt_id}
             overtaken = row.kind is Kind.PROMPT and len(turns) == 2 and all(turns)
@@ -125,6 +147,11 @@ class Trail:
         earliest = self.since - (0 if self._queued else HOOK_SECONDS)
         idle_since = signs.idle_since or 0.0
         at_rest = idle_since >= earliest and signs.now - max(idle_since, self.since) >= AT_REST
+        if signs.unrecorded and not self._record:
+            if self._turn_answered:
+                return Fate.TAKEN
+            if self._prompt_id:  # Esc or an error ended its turn.
+                return Fate.LOST if at_rest else Fate.IN_DOUBT
         answered_at = self._passed_at or signs.answered_at
         if answered_at < self.since - 0.001:
             return Fate.LOST if at_rest else Fate.IN_DOUBT

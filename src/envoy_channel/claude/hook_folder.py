@@ -10,6 +10,7 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 | `v1.pinned`   | hook       | The `ENVOY_SESSION_ID` that this Claude Code has          |
 | `v1.server`   | server     | The pid to which hooks send SIGURG after they write       |
 | `v1.mail`     | server     | Hooks should call the server                              |
+| `v1.turn`     | server     | So should the hook at the end of a turn                   |
 | `v1.socket`   | server     | Where they call it                                        |
 | `v1.wake`     | server     | Wake the session. The hook that does so removes it        |
 | `v1.trouble`  | server     | A line for the person. The hook that shows it removes it  |

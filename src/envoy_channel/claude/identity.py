@@ -37,6 +37,7 @@ class Identity:
         self.started = False
         """The SessionStart hook has run, so Claude Code watches our bells."""
         self.has_hooks = False
+        self._stored = False
         self._place = titles.place_name(env, project)
         self._names = titles.GivenNames(data_dir)
         self._given = self._names.get(self.conversation)
@@ -61,6 +62,20 @@ class Identity:
         forks = arguments and arguments.has("--fork-session")
         return not forks and bool(transcript.find(self._env, self.conversation))
 
+    def suspended(self) -> bool:
+        now = self.claude and processes.describe(self.claude.pid)
+        return bool(now and now.stopped)
+
+    def resumable(self) -> bool:
+        """Whether `claude --resume` would find the conversation, which its first prompt creates."""
+        arguments = self.launch.arguments
+        if arguments and arguments.has("--no-session-persistence"):
+            return False
+        if self.transcript_path and not self._stored:
+            self._stored = os.path.exists(self.transcript_path)
+        # With no hooks to go by, the hint that usually works is the better one.
+        return self._stored or not self.has_hooks or bool(arguments and arguments.one_shot)
+
     def refresh(self) -> list[HookInput]:
         """Take in what the hooks and Claude Code have written. Returns the hooks' part."""
         news = [heard for heard in self.folder.news() if self.hear(heard)]
@@ -79,6 +94,7 @@ class Identity:
             return False
         self.started |= heard.event == "SessionStart"
         self.has_hooks = True
+        self._stored |= heard.event == "UserPromptSubmit" or heard.source == "resume"
         self.transcript_path = heard.transcript_path or self.transcript_path
         if heard.event in ("SessionStart", "UserPromptSubmit"):
             self._name(heard.session_title)
@@ -92,6 +108,7 @@ class Identity:
     def _enter(self, conversation: str, *, cleared: bool) -> None:
         if conversation and conversation != self.conversation:
             self.conversation, self.cleared, self.transcript_path = conversation, cleared, None
+            self._stored = False
             self._given = self._names.get(conversation)
 
     def _name(self, given: str | None) -> None:

@@ -24,6 +24,8 @@ class Process(NamedTuple):
     """The program wrote its name over its arguments, so they are unknown."""
     cwd: str | None = None
     on_terminal: bool | None = None
+    stopped: bool = False
+    """Suspended, as by Ctrl-Z."""
 
 
 def from_proc(pid: int) -> Process | None:
@@ -45,6 +47,7 @@ def from_proc(pid: int) -> Process | None:
         retitled=_is_retitled(argv, _link(pid, "exe") or ""),
         cwd=_link(pid, "cwd"),
         on_terminal=None if stdout is None else bool(_TERMINAL.fullmatch(stdout)),
+        stopped=fields[0] == b"T",
     )
 
 
@@ -60,7 +63,8 @@ def from_psutil(pid: int) -> Process | None:
     import psutil
 
     try:
-        facts = psutil.Process(pid).as_dict(["ppid", "create_time", "cmdline", "exe", "cwd"])
+        wanted = ["ppid", "create_time", "cmdline", "exe", "cwd", "status"]
+        facts = psutil.Process(pid).as_dict(wanted)
     except psutil.Error:
         return None
     argv = facts["cmdline"] or [""]  # None for another user's process.
@@ -71,6 +75,7 @@ def from_psutil(pid: int) -> Process | None:
         argv=tuple(argv),
         retitled=_is_retitled(argv, facts["exe"] or ""),
         cwd=facts["cwd"],
+        stopped=facts["status"] == psutil.STATUS_STOPPED,
     )
 
 

@@ -3,7 +3,7 @@
 import enum
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -23,6 +23,10 @@ class Kind(enum.Enum):
     API_ERROR = enum.auto()
     """Cut short, and not by the person."""
     QUEUED = enum.auto()
+    UNQUEUED = enum.auto()
+    """The person took back what they had typed ahead, and with it what hooks had attached."""
+    COMPACTED = enum.auto()
+    """A summary replaces every row before this one, but for those in `Row.preserved`."""
     BLOCKED = enum.auto()
     """A hook refused a prompt."""
     HOOK_FAILED = enum.auto()
@@ -40,6 +44,7 @@ class Row(NamedTuple):
     parent: str | None = None
     time: float = 0.0
     prompt_id: str | None = None
+    preserved: Sequence[object] = ()
 
 
 def read_row(line: bytes) -> Row:
@@ -50,12 +55,16 @@ def read_row(line: bytes) -> Row:
     except (ValueError, OverflowError):
         time = 0.0
     parent = text.get("parentUuid") or text.get("logicalParentUuid")  # The second, at a compaction.
-    return Row(_kind(fields), line, text.get("uuid"), parent, time, text.get("promptId"))
+    row = Row(_kind(fields), line, text.get("uuid"), parent, time, text.get("promptId"))
+    match fields:
+        case {"compactMetadata": {"preservedMessages": {"uuids": list(preserved)}}}:
+            return row._replace(preserved=preserved)
+    return row
 
 
 def _kind(row: Json) -> Kind:
     match row:
-        case {"isSidechain": True}:
+        case {"isSidechain": True} | {"isCompactSummary": True}:  # A summary may quote a token.
             return Kind.BOOKKEEPING
         case {"type": "assistant", "isApiErrorMessage": True}:
             return Kind.API_ERROR
@@ -66,6 +75,10 @@ def _kind(row: Json) -> Kind:
             return _user_kind(_member(row, "message").get("content"))
         case {"type": "queue-operation", "operation": "enqueue"}:
             return Kind.QUEUED
+        case {"type": "queue-operation", "operation": "popAll" | "popOne"}:
+            return Kind.UNQUEUED
+        case {"type": "system", "subtype": "compact_boundary"}:
+            return Kind.COMPACTED
         case {"type": "system"}:
             return Kind.BLOCKED if row.get("preventContinuation") else Kind.BOOKKEEPING
         case {"type": "attachment"}:
@@ -97,7 +110,7 @@ def _member(row: Json, name: str) -> Json:
 
 
 def find(env: Mapping[str, str], session_id: str) -> str | None:
-    """The transcript's path, for when no hook has named it."""
+    """The transcript's path, for when no hook has named it or it has moved since."""
     projects = glob.escape(os.path.join(config_folder(env), "projects"))
     return next(glob.iglob(os.path.join(projects, "*", f"{glob.escape(session_id)}.jsonl")), None)
 

@@ -56,7 +56,7 @@ def send(session: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> N
     target = _target(listener, session)
     body = {**speaker, **message, "target_session": target["session_id"]}
     sent = _post(listener.send(body), body)
-    _report(listener, sent, _describe_sent(sent, target), patience, as_json)
+    _report(listener, sent, _describe_sent(sent, _row_of(listener, target)), patience, as_json)
 
 
 @click.command()
@@ -141,6 +141,17 @@ def _target(listener: Listener, given: str) -> Json:
     if targets.is_uuid(given):  # The listener knows best, and a long list takes time.
         return {"session_id": given}
     return targets.choose(given, sessions.fetch(listener))
+
+
+def _row_of(listener: Listener, target: Json) -> Json:
+    """What is known of a recipient that was named by its whole id, and so not looked up."""
+    if target.keys() != {"session_id"}:
+        return target
+    try:
+        rows = sessions.fetch(listener)
+    except ListenerError:  # The message is stored all the same.
+        return target
+    return next((row for row in rows if row["session_id"] == target["session_id"]), target)
 
 
 def _post(exchange: Exchange[Json], body: Json) -> Json:

@@ -51,7 +51,8 @@ class Conversation:
         import tempfile
 
         with tempfile.TemporaryFile() as file:
-            state = json.dumps([self.greeter.revision, self.greeter.initialized])
+            greeter = self.greeter
+            state = json.dumps([greeter.revision, greeter.client, greeter.initialized])
             file.write(state.encode() + b"\n" + self.backlog())
             file.seek(0)
             descriptor = os.dup(file.fileno())
@@ -60,5 +61,6 @@ class Conversation:
 
     def restore(self, descriptor: int) -> None:
         with open(descriptor, "rb") as file:
-            self.greeter.revision, self.greeter.initialized = json.loads(file.readline())
+            greeter = self.greeter
+            greeter.revision, greeter.client, greeter.initialized = json.loads(file.readline())
             self._receive(file.read())

@@ -18,4 +18,5 @@ def main(argv: list[str]) -> int:
 def take_over(greeter: Greeter, backlog: bytes) -> int:
     """Go on from a handshake that the launcher began."""
     open_log()
-    serve(PaneHost(os.environ, os.getppid()), greeter, backlog)
+    host = PaneHost(os.environ, os.getppid())
+    serve(lambda client: host, greeter, backlog)

@@ -31,6 +31,8 @@ class Greeter:
             }
         self.revision: str | None = None
         """What `initialize` settled on; None until then."""
+        self.client = ""
+        """The name that the client gave in `initialize`."""
         self.initialized = False
         """Whether the client has said that it is ready for notifications."""
 
@@ -51,6 +53,8 @@ class Greeter:
         elif method == "initialize":
             params = message.get("params")
             wanted = params.get("protocolVersion") if isinstance(params, dict) else None
+            client = params.get("clientInfo") if isinstance(params, dict) else None
+            self.client = str(client.get("name", "")) if isinstance(client, dict) else ""
             self.revision = wanted if wanted in REVISIONS else REVISIONS[0]
             reply = {"result": {"protocolVersion": self.revision, **self.catalog["initialize"]}}
         elif method == "tools/list":

@@ -25,14 +25,18 @@ class Presence(NamedTuple):
     capabilities: tuple[str, ...] = ()
     """The delivery modes that the route can honour: `aside`, `steer`."""
     wakeable: bool = False
-    activity: Literal["idle", "busy", "dialog"] | None = None
+    activity: Literal["idle", "busy", "dialog", "suspended"] | None = None
     note: str | None = None
     """Why mail is not reaching the model, or what else status should say."""
     refused: bool = False
     """The person or their organisation turned inbound messages off, so `envoy_read` is off too."""
+    resumable: bool = True
+    """False while the host has stored nothing that it could open again."""
 
     def report(self, held: int) -> Json:
         fields = {"route": self.route, "wakeable": self.wakeable, "held": held}
+        if not self.resumable:
+            fields["resumable"] = False
         return fields | {k: v for k, v in (("activity", self.activity), ("note", self.note)) if v}
 
 

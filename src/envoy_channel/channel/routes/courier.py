@@ -16,6 +16,7 @@ from functools import partial
 
 import anyio
 
+from envoy_channel import files
 from envoy_channel.channel.routes import trusted
 from envoy_channel.channel.routes.hook_door import Answer
 from envoy_channel.channel.routes.receipts import Receipts, Route
@@ -64,7 +65,10 @@ class Courier:
         self.receipts = Receipts(env, identity, mailbox, self._backoff)
         self._arguments = identity.launch.arguments or Arguments()
         self._began = self._settings_at = time.time()
-        self._calling_hooks = False
+        self._flags: set[str] = set()
+        self._turn = ""
+        """The id of the latest prompt."""
+        self._last_readable = config.LastReadable(files.data_dir(env))
         settings = self._settings()
         self._refusal = gate.why_no_inbound(identity.launch, settings)
         self._channel = gate.forced(env) is None and not (
@@ -147,12 +151,25 @@ class Courier:
             wanted |= bool(self.receipts.stalled(by=now))
         allowed = not self._refusal
         news = has_mail or wanted or self._waker.ringing or self._testing_channel()
-        self._call_hooks(allowed and bool(news))
+        self._set_flag("mail", allowed and bool(news))
+        self._set_flag("turn", self.receipts.unrecorded)
         self._waker.step(now, wanted=wanted and allowed)
+
+    def note_prompt(self, heard: HookInput) -> None:
+        self._turn = heard.prompt_id or self._turn
 
     async def answer(self, heard: HookInput) -> Answer:
         """What a prompt hook or a tool hook of the main conversation should add."""
         self.receipts.see_prompt(heard.prompt)
+        # A prompt typed during a turn bears that turn's id. The person may yet edit it, which
+        # drops what hooks attached, so mail waits for the next tool result instead.
+        typed_ahead = heard.from_person and bool(self._turn) and heard.prompt_id == self._turn
+        self.note_prompt(heard)
+        if heard.event in ("Stop", "StopFailure"):
+            if heard.event == "Stop":
+                self.receipts.turn_answered(heard.prompt_id)
+            await self.receipts.settle()
+            return Answer()
         if heard.is_wake_up:
             await self._wait_for_evidence()
             self._waker.arrived()
@@ -163,7 +180,7 @@ class Courier:
             await self.receipts.settle()
         else:
             await self.receipts.settle()
-        if self._refusal or self._blocked():
+        if self._refusal or typed_ahead or self._blocked():
             return Answer()
         stalled = self.receipts.stalled() if heard.is_wake_up else []
         for trail in stalled:
@@ -176,6 +193,7 @@ class Courier:
                 self._backoff.fail(time.time())
             return Answer(reminder or "No mail is waiting after all.")
         handover = self.receipts.expect(parcel, Route.HOOK, heard.prompt_id)
+        self._set_flag("turn", self.receipts.unrecorded)
         undo = partial(self.receipts.lose, handover)
         return Answer(reminder + PREFACE + _with_receipt(parcel), parcel, undo)
 
@@ -188,11 +206,13 @@ class Courier:
     def stop(self) -> None:
         """Lower the flags, which a server before this one may also have left up."""
         self._waker.arrived()
-        self._calling_hooks = False
-        self._identity.folder.lower_flag("mail")
+        self._flags.clear()
+        for flag in ("mail", "turn"):
+            self._identity.folder.lower_flag(flag)
 
     def _settings(self) -> config.Settings:
-        return config.read_settings(self._env, self._arguments, self._project)
+        read = self._last_readable.read
+        return config.read_settings(self._env, self._arguments, self._project, read=read)
 
     def _blocked(self) -> bool:
         # With no evidence to be had, waiting for it would only delay the mail.
@@ -211,7 +231,7 @@ class Courier:
     async def _write(self, stdout: Stdout) -> None:
         if parcel := self._take():
             self.receipts.expect(parcel, Route.CHANNEL)
-            self._call_hooks(self._calling_hooks or self._testing_channel())
+            self._set_flag("mail", "mail" in self._flags or self._testing_channel())
             await stdout.write(trusted.notification(_with_receipt(parcel), parcel.meta))
 
     async def _wait_for_evidence(self) -> None:
@@ -228,14 +248,15 @@ class Courier:
             self._channel, self._channel_failed = False, True
             self.receipts.take_back(*silent)
 
-    def _call_hooks(self, wanted: bool) -> None:
+    def _set_flag(self, flag: str, wanted: bool) -> None:
         # Raised anew each time: a server that this one replaces lowers it as it stops.
         if wanted:
             with contextlib.suppress(OSError):  # A full disk, say. The next step tries again.
-                self._identity.folder.raise_flag("mail")
-        elif self._calling_hooks:
-            self._identity.folder.lower_flag("mail")
-        self._calling_hooks = wanted
+                self._identity.folder.raise_flag(flag)
+            self._flags.add(flag)
+        elif flag in self._flags:
+            self._identity.folder.lower_flag(flag)
+            self._flags.remove(flag)
 
 
 def _with_receipt(parcel: Parcel) -> str:

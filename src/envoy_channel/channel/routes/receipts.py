@@ -2,6 +2,7 @@
 
 import enum
 import math
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from envoy_channel.session.mailbox import Mailbox
 LATE_SECONDS = 600.0
 """How long evidence is still looked for, once a parcel has been set aside."""
 _SEARCH_SECONDS = 0.5
+_UNRECORDED_SECONDS = 3.0
+"""How long after the end of a turn the lack of a transcript means that none is kept."""
 
 
 class Route(enum.Enum):
@@ -30,7 +33,8 @@ class _Conversation:
 
     def __init__(self, env: Mapping[str, str], conversation_id: str, path: str | None) -> None:
         self._env, self.id = env, conversation_id
-        path = path or transcript.find(env, conversation_id)
+        if not (path and os.path.exists(path)):
+            path = transcript.find(env, conversation_id)
         self._tail = transcript.Tail(path) if path else None
         self._searched_at = 0.0
         self.left_at: float | None = None
@@ -38,12 +42,19 @@ class _Conversation:
         """When its latest turn ended."""
 
     def rows(self, named_path: str | None, now: float) -> list[transcript.Row]:
-        path = named_path
-        if not (path or self._tail) and now - self._searched_at >= _SEARCH_SECONDS:
-            path, self._searched_at = transcript.find(self._env, self.id), now
-        if path and not (self._tail and self._tail.path == path):
-            self._tail = transcript.Tail(path, from_start=True)
+        """Claude Code moves the file when the session enters or leaves a worktree."""
+        if not self.recorded:
+            path = named_path if named_path and os.path.exists(named_path) else None
+            if not path and now - self._searched_at >= _SEARCH_SECONDS:
+                self._searched_at = now
+                path = transcript.find(self._env, self.id)
+            if path:
+                self._tail = transcript.Tail(path, from_start=True)
         return list(self._tail.rows()) if self._tail else []
+
+    @property
+    def recorded(self) -> bool:
+        return self._tail is not None and os.path.exists(self._tail.path)
 
 
 @dataclass(eq=False)
@@ -96,6 +107,15 @@ class Receipts:
 
     def see_prompt(self, prompt: str) -> None:
         self.channel_heard |= any(h.parcel.id in prompt for h in self.unheard())
+
+    def turn_answered(self, prompt_id: str) -> None:
+        for handover in self.out:
+            handover.trail.turn_answered(prompt_id)
+
+    @property
+    def unrecorded(self) -> bool:
+        """Something is out that no transcript will speak for, unless one appears."""
+        return any(not handover.conversation.recorded for handover in self.out)
 
     def take_back(self, *handovers: Handover) -> None:
         for handover in reversed(handovers):
@@ -154,9 +174,15 @@ class Receipts:
         idle_since = left_at or self._identity.status.idle_since
         if not self._identity.has_hooks:  # No hook says whether a turn finished, so suppose it did.
             stopped_at = idle_since or 0.0
-        fate = handover.trail.fate(
-            Signs(now, idle_since, stopped_at, understood=handover.route in self._understood)
+        arguments = self._identity.launch.arguments
+        unrecorded = not handover.conversation.recorded and (
+            now - stopped_at >= _UNRECORDED_SECONDS
+            or bool(arguments and arguments.has("--no-session-persistence"))
         )
+        understood = handover.route in self._understood
+        fate = handover.trail.fate(Signs(now, idle_since, stopped_at, understood, unrecorded))
+        if fate is Fate.UNCLEAR and unrecorded and handover.route is Route.READ:
+            return Fate.TAKEN  # The model asked for it, and its turn has ended.
         if fate is Fate.KEPT and left_at:  # The request that would have carried it never comes.
             return Fate.LOST
         if fate is Fate.UNCLEAR and self._identity.has_hooks and handover in self.unheard():
