@@ -94,6 +94,3 @@ def remove_file(path: str) -> None:
         os.unlink(path)
     except (FileNotFoundError, NotADirectoryError):
         pass
-
-
-process_alive = pids.is_alive

@@ -6,7 +6,6 @@ that cannot lock the file knows that it describes a live hub, whatever became of
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import time
@@ -14,11 +13,12 @@ import time
 from envoy_channel import __version__, files
 from envoy_channel.errors import EnvoyError
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util import locks, pids, sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import IO, Any
+    from typing import Any
 
 FORMAT = 1
 NOTICE = "hub.json"
@@ -27,6 +27,7 @@ PERSON_SOCKET = "person.sock"
 SESSION_SEED = "session.nk"
 LOG = "hub.log"
 RUN_LOCK = "run.lock"
+STOP_REQUEST = "stop"
 START_SECONDS = 60
 STOP_SECONDS = 15
 
@@ -45,11 +46,11 @@ def describe(env: Mapping[str, str]) -> dict[str, Any] | None:
     while True:
         try:
             with open(name, "rb") as file:
-                if not try_lock(file, fcntl.LOCK_SH):
+                if not locks.try_lock(file, shared=True):
                     notice: dict[str, Any] = json.load(file)
                     return notice
                 # The hub lets go of a notice once it has put a newer one in its place.
-                if os.path.samestat(os.fstat(file.fileno()), os.stat(name)):
+                if locks.is_at(file, name):
                     return None
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -66,13 +67,15 @@ def find(env: Mapping[str, str]) -> Deployment | None:
 def ensure(env: Mapping[str, str]) -> Deployment:
     """The hub, started if none is running and replaced if it is from an older release."""
     notice = describe(env)
-    if not notice or _outdated(notice):
+    if not notice or _replaceable(env, notice):
+        if why := sandbox.cut_off(env):  # A hub started in there could serve nobody else.
+            raise EnvoyError(f"the local hub was not started: {why}")
         try:
             with open(path(env, "start.lock"), "ab", opener=files.open_private) as turn:
-                if not wait_for_lock(turn, 2 * START_SECONDS):
+                if not locks.lock_within(turn, 2 * START_SECONDS):
                     raise EnvoyError(f"another start of the local hub hangs; see {path(env, LOG)}")
                 notice = describe(env)
-                if not notice or _outdated(notice):
+                if not notice or _replaceable(env, notice):
                     stop(env)
                     notice = _start(env)
         except OSError as error:
@@ -82,24 +85,41 @@ def ensure(env: Mapping[str, str]) -> Deployment:
 
 def stop(env: Mapping[str, str]) -> bool:
     """End the hub and its broker, and say whether it was running. Stored mail stays."""
-    import signal
-
     notice = describe(env)
     if not notice:
         return False
-    with open(path(env, RUN_LOCK), "ab", opener=files.open_private) as running:
-        try:
-            os.kill(notice["keeper_pid"], signal.SIGTERM)
-            os.kill(notice["keeper_pid"], signal.SIGCONT)
-        except ProcessLookupError:
-            return True
-        deadline = time.monotonic() + STOP_SECONDS
-        # A session may start the next hub at once, and that one then holds the lock.
-        while not try_lock(running, fcntl.LOCK_SH) and files.process_alive(notice["keeper_pid"]):
-            if time.monotonic() > deadline:
-                raise EnvoyError(f"the local hub (process {notice['keeper_pid']}) did not stop")
-            time.sleep(0.01)
+    keeper = notice["keeper_pid"]
+    deadline = time.monotonic() + STOP_SECONDS
+    try:
+        with open(path(env, RUN_LOCK), "ab", opener=files.open_private) as running:
+            _ask_to_stop(env, keeper)
+            while not locks.try_lock(running, shared=True):
+                # A session may start the next hub at once, and that one then holds the lock.
+                if (describe(env) or notice)["keeper_pid"] != keeper:
+                    break
+                if time.monotonic() > deadline:
+                    files.remove_file(path(env, STOP_REQUEST))
+                    raise EnvoyError(
+                        "the local hub did not stop; if it runs in another container, stop it there"
+                    )
+                time.sleep(0.01)
+    except OSError as error:
+        raise EnvoyError(f"cannot stop the local hub in {path(env)}: {error.strerror}") from error
     return True
+
+
+def _ask_to_stop(env: Mapping[str, str], keeper: int) -> None:
+    import signal
+
+    if not pids.holds(keeper, path(env, NOTICE)):
+        # In this container that number is some other process. The keeper also looks for a file.
+        os.close(files.open_private(path(env, STOP_REQUEST), os.O_CREAT))
+        return
+    try:
+        os.kill(keeper, signal.SIGTERM)
+        os.kill(keeper, signal.SIGCONT)
+    except ProcessLookupError:
+        pass
 
 
 def read_secret(env: Mapping[str, str], name: str) -> str:
@@ -112,23 +132,6 @@ def read_secret(env: Mapping[str, str], name: str) -> str:
         ) from error
 
 
-def try_lock(file: IO[bytes], kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def wait_for_lock(file: IO[bytes], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not try_lock(file):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
-
-
 def _deployment(env: Mapping[str, str], notice: dict[str, Any]) -> Deployment:
     return Deployment(
         url=notice["url"],
@@ -138,13 +141,16 @@ def _deployment(env: Mapping[str, str], notice: dict[str, Any]) -> Deployment:
     )
 
 
-def _outdated(notice: dict[str, Any]) -> bool:
-    """Only a newer release replaces a hub, so two installed releases cannot take turns at it."""
+def _replaceable(env: Mapping[str, str], notice: dict[str, Any]) -> bool:
+    """Only a newer release replaces a hub, so two installed releases cannot take turns at it.
+
+    A hub in another container is left to that container.
+    """
     theirs, ours = (
         [int(part) for part in release.split(".") if part.isdigit()]
         for release in (notice["release"], __version__)
     )
-    return theirs < ours
+    return theirs < ours and pids.holds(notice["keeper_pid"], path(env, NOTICE))
 
 
 def _start(env: Mapping[str, str]) -> dict[str, Any]:

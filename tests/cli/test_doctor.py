@@ -85,6 +85,15 @@ def test_settings_that_sessions_would_not_find_are_pointed_out(sandbox):
     assert f"Set ENVOY_CONFIG_FILE to {settings}." in printed
 
 
+def test_a_broken_file_that_only_commands_read_is_a_fault(sandbox):
+    settings = sandbox.folder("home/.config/legion") / "envoy.json"
+    settings.write_text("{,}")
+    findings, _ = doctor(sandbox, CLAUDE_CONFIG_DIR=sandbox.folder("elsewhere"))
+    faults = [finding["detail"] for finding in findings.values() if finding["level"] == "fault"]
+    assert len(faults) == 1
+    assert f"{settings}: not valid JSON" in faults[0]
+
+
 def plugin(marketplace="envoy", **changes):
     return {"id": f"claude-envoy@{marketplace}", "version": __version__, "enabled": True} | changes
 

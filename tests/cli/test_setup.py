@@ -58,9 +58,12 @@ def test_allowing_keeps_the_persons_choices_and_leaves_slack_asking(sandbox, set
 
 
 def test_asking_is_allowed_unless_the_person_has_a_rule_about_dispatch(settings):
-    assert allowance.ASKING in allowance.missing(str(settings))
+    assert "Bash(dispatch ask:*)" in allowance.missing(str(settings))
+    settings.write_text(json.dumps({"permissions": {"deny": ["Bash(dispatch comment *)"]}}))
+    assert "Bash(dispatch message:*)" in allowance.missing(str(settings))
+    assert "Bash(dispatch comment:*)" not in allowance.missing(str(settings))
     settings.write_text(json.dumps({"permissions": {"ask": ["Bash(dispatch *)"]}}))
-    assert allowance.ASKING not in allowance.missing(str(settings))
+    assert "dispatch" not in str(allowance.missing(str(settings)))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import signal
 
 from support.claude import Claude
+from support.hub import Hub
 from support.post import Post
 from support.sandbox import eventually
+from support.server import Server
 
-AS_USER = [] if os.getuid() == 0 else ["--map-current-user"]
+AS_USER = [] if os.getuid() == 0 else ["--map-current-user", "--keep-caps"]
 CONTAINER = ["unshare", *AS_USER, "--pid", "--kill-child", "--mount-proc"]
 
 
@@ -44,3 +47,42 @@ def test_a_session_whose_data_folder_is_deleted_is_still_woken(sandbox):
         eventually(lambda: list(claude.data.glob("sessions/*/v1.socket")), 10)
         assert post.hub.receipt(post.send(session, text), wait=10)["state"] == "delivered"
         assert claude.context(session).count(text) == 1
+
+
+def in_container_with_bystander(sandbox, pid, *arguments):
+    """Run a command beside an unrelated process that has `pid`. Says if that one survived."""
+    script = f"""
+        echo {pid - 1} >/proc/sys/kernel/ns_last_pid
+        sleep 60 &
+        "$@" >&2
+        kill -s USR1 $!; wait $!; echo $? $!"""
+    argv = [*CONTAINER, "sh", "-c", script, "sh", *sandbox.command("cli", *arguments)]
+    return sandbox.run(argv).stdout.split() == [str(128 + signal.SIGUSR1), str(pid)]
+
+
+def test_stop_in_another_container_ends_the_hub_and_not_whoever_has_its_number_there(sandbox):
+    hub = Hub(sandbox)
+    assert in_container_with_bystander(sandbox, hub.status["keeper_pid"], "hub", "stop")
+    assert hub.status is None
+
+
+def test_nor_is_a_process_with_the_number_of_a_leftover_broker_ended(sandbox):
+    status = Hub(sandbox).status
+    os.kill(status["pid"], signal.SIGSTOP)  # Or it would end the broker itself.
+    for part in ("keeper_pid", "pid"):
+        os.kill(status[part], signal.SIGKILL)
+    assert in_container_with_bystander(sandbox, status["broker_pid"], "hub", "start")
+
+
+def test_a_deleted_state_folder_leaves_one_hub_and_the_session_on_it(sandbox):
+    server = Server(sandbox, "only").ready()
+    shutil.rmtree(sandbox.state, ignore_errors=True)
+    post = Post(sandbox)  # As any command would, this starts another hub at once.
+    wanted = {
+        server.process.pid,
+        *(post.hub.status[p] for p in ("pid", "broker_pid", "keeper_pid")),
+    }
+    eventually(lambda: {process.pid for process in sandbox.processes()} == wanted, 10)
+    eventually(lambda: "only" in post.sessions(), 10)
+    post.send("only", "still there")
+    server.wait_for("still there")

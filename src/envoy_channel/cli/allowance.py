@@ -1,18 +1,24 @@
-"""Allowing the plugin's tools in the person's Claude Code settings."""
+"""What Claude Code's settings need so that a session can use Envoy without stopping for you."""
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from envoy_channel import files, programs
-from envoy_channel.claude.config import config_folder
+from envoy_channel.claude.arguments import Arguments
+from envoy_channel.claude.config import config_folder, read_settings
 from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import Greeter
+from envoy_channel.util import jsontext
 
 PREFIX = "mcp__plugin_claude-envoy_envoy__"
-ASKING = "Bash(dispatch ask:*)"
-"""A question that can wait is of no use if filing it stops the session for approval."""
+COMMANDS = ("ask", "message", "comment", "follow", "read", "doc-read", "answers", "open-asks")
+"""The `dispatch` commands that a card or a hook tells the model to run."""
+UNSANDBOXED = ("dispatch *", "claude-envoy *", "envoy-send *")
+
+_DISPATCH_RULE = re.compile(r"Bash\(dispatch ?([a-z-]*)")
 
 
 def settings_path(env: Mapping[str, str]) -> str:
@@ -20,37 +26,63 @@ def settings_path(env: Mapping[str, str]) -> str:
 
 
 def missing(path: str) -> list[str]:
-    """The rules for the tools about which the person has decided nothing."""
+    """The rules for the tools and commands about which the person has decided nothing."""
     permissions = _read(path).get("permissions", {})
-    decided = [rule for kind in ("allow", "ask", "deny") for rule in permissions.get(kind, ())]
-    asking = [] if any(str(rule).startswith("Bash(dispatch") for rule in decided) else [ASKING]
-    if PREFIX.removesuffix("__") in decided or PREFIX + "*" in decided:
-        return asking
-    catalog = Greeter(os.path.join(programs.PACKAGE, "channel", "catalog.json")).catalog
-    # One rule for the whole server would also let a session post to Slack unasked.
-    rules = [
-        PREFIX + tool["name"] for tool in catalog["tools"] if tool["name"].startswith("envoy_")
-    ]
-    return [rule for rule in rules if rule not in decided] + asking
+    decided = [str(rule) for kind in ("allow", "ask", "deny") for rule in permissions.get(kind, ())]
+    return _missing_tools(decided) + _missing_commands(decided)
 
 
 def grant(path: str) -> None:
     settings = _read(path)
     settings.setdefault("permissions", {}).setdefault("allow", []).extend(missing(path))
-    real = os.path.realpath(path)  # It may be a link into a repository of dotfiles.
-    text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
-    mode = os.stat(real).st_mode if os.path.exists(real) else 0o600
-    files.replace_file(real, text.encode(errors="backslashreplace"), durable=True)
-    os.chmod(real, mode)
+    _write(path, settings)
+
+
+def sandboxed(env: Mapping[str, str], project: str) -> list[str]:
+    """The patterns that `sandbox.excludedCommands` lacks, if the sandbox is on in `project`."""
+    found = read_settings(env, Arguments(), project)
+    strongest_first = [found.managed, *found.project, *found.personal]
+    sections = [s["sandbox"] for s in strongest_first if isinstance(s.get("sandbox"), dict)]
+    if not next((section["enabled"] for section in sections if "enabled" in section), False):
+        return []
+    lists = [section.get("excludedCommands") for section in sections]
+    excluded = {str(p).replace(":*", " *") for one in lists if isinstance(one, list) for p in one}
+    return [pattern for pattern in UNSANDBOXED if pattern not in excluded]
+
+
+def exempt(path: str, patterns: list[str]) -> None:
+    settings = _read(path)
+    sandbox = settings.setdefault("sandbox", {})
+    excluded = sandbox.setdefault("excludedCommands", []) if isinstance(sandbox, dict) else None
+    if not isinstance(excluded, list):
+        raise EnvoyError(f"{path}: sandbox.excludedCommands is not a list")
+    excluded.extend(patterns)
+    _write(path, settings)
+
+
+def _missing_tools(decided: list[str]) -> list[str]:
+    if PREFIX.removesuffix("__") in decided or PREFIX + "*" in decided:
+        return []
+    catalog = Greeter(os.path.join(programs.PACKAGE, "channel", "catalog.json")).catalog
+    # One rule for the whole server would also let a session post to Slack unasked.
+    names = [tool["name"] for tool in catalog["tools"] if tool["name"].startswith("envoy_")]
+    return [PREFIX + name for name in names if PREFIX + name not in decided]
+
+
+def _missing_commands(decided: list[str]) -> list[str]:
+    named = {match[1] for match in map(_DISPATCH_RULE.match, decided) if match}
+    if "" in named:  # A rule about every `dispatch` command.
+        return []
+    return [f"Bash(dispatch {command}:*)" for command in COMMANDS if command not in named]
 
 
 def _read(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
-            settings = json.loads(file.read().strip() or b"{}")
+            settings = jsontext.parse(file.read().strip() or b"{}")
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise EnvoyError(f"cannot read {path}: {error}") from error
     permissions = settings.get("permissions", {}) if isinstance(settings, dict) else None
     if not isinstance(permissions, dict) or not all(
@@ -58,3 +90,14 @@ def _read(path: str) -> dict[str, Any]:
     ):
         raise EnvoyError(f"{path} is not an object whose `permissions` holds lists")
     return dict(settings)
+
+
+def _write(path: str, settings: dict[str, Any]) -> None:
+    real = os.path.realpath(path)  # It may be a link into a repository of dotfiles.
+    text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+    try:
+        mode = os.stat(real).st_mode if os.path.exists(real) else 0o600
+        files.replace_file(real, text.encode(errors="backslashreplace"), durable=True)
+        os.chmod(real, mode)
+    except OSError as error:
+        raise EnvoyError(f"cannot write {path}: {error.strerror}") from error

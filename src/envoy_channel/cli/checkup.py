@@ -27,6 +27,7 @@ from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
 from envoy_channel.transport.blocking import run
+from envoy_channel.util import sandbox
 
 PATIENCE = 20.0
 
@@ -49,12 +50,14 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
             yield _round_trip(env, deployment, listener)
         yield from about_claude.result()
     yield _approvals(env)
+    yield from _bash_sandbox(env)
 
 
 def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | Local | Off]:
     """As a session started here would read them."""
     found, project = envoy.resolve(env), os.getcwd()
-    for check, section in (("Settings", found), ("Dispatch", dispatch.resolve(env, project))):
+    of_dispatch = dispatch.resolve(env, project)
+    for check, section in (("Settings", found), ("Dispatch", of_dispatch)):
         match section:
             case Off(why, error=True):
                 yield Finding(check, "fault", why, "Correct that setting; see docs/settings.md.")
@@ -72,7 +75,22 @@ def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | L
             detail = f"sessions read {theirs}, but commands in this shell read {ours}"
             wanted = theirs if os.path.exists(theirs) else ours
             yield Finding("Settings", "note", detail, f"Set ENVOY_CONFIG_FILE to {wanted}.")
+    yield from _settings_of_commands(env, project, known=[found, of_dispatch])
     return found
+
+
+def _settings_of_commands(
+    env: Mapping[str, str], project: str, known: list[object]
+) -> Iterator[Finding]:
+    """Commands typed in this shell may read another file than sessions do."""
+    for section in (
+        envoy.resolve(env, rule="command"),
+        dispatch.resolve(env, project, rule="dispatch"),
+    ):
+        if isinstance(section, Off) and section.error and section not in known:
+            known.append(section)
+            detail = f"commands in this shell fail: {section.why}"
+            yield Finding("Commands", "fault", detail, "Correct that; see docs/settings.md.")
 
 
 def _server(
@@ -94,6 +112,8 @@ def _server(
     except EnvoyError as error:
         if isinstance(error, ListenerError) and error.status in (401, 403) and check != "Hub":
             fix = "Give its token in envoy.token, ENVOY_TOKEN_FILE or ENVOY_TOKEN."
+        if sandbox.cut_off(env):
+            fix = "Run `claude-envoy setup` and `claude-envoy doctor` at your own terminal."
         yield Finding(check, "fault", str(error), fix)
         return None
     yield Finding(check, "ok" if status == "healthy" else "note", f"{settings.url} is {status}")
@@ -181,6 +201,12 @@ def _approvals(env: Mapping[str, str]) -> Finding:
         return Finding("Approvals", "note", str(error))
     detail = f"{path} lacks rules for the plugin's tools, so a session may stop for your approval"
     return Finding("Approvals", "note", detail, "Run `claude-envoy setup` at a terminal.")
+
+
+def _bash_sandbox(env: Mapping[str, str]) -> Iterator[Finding]:
+    if allowance.sandboxed(env, os.getcwd()):
+        detail = "Claude Code's Bash sandbox cuts `dispatch` and `claude-envoy` off from the hub"
+        yield Finding("Sandbox", "fault", detail, "Run `claude-envoy setup` here, at a terminal.")
 
 
 def judge_plugins(plugins: list[Json]) -> Finding:

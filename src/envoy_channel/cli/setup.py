@@ -33,7 +33,7 @@ def setup(driver: bool) -> None:
         output.say("Driver: installed")
     _provide_broker(at_terminal)
     if at_terminal:
-        _offer_allowance()
+        _offer_allowances()
     output.say("Ready.")
 
 
@@ -78,15 +78,18 @@ def _provide_broker(at_terminal: bool) -> None:
     output.say(f"Broker: {path} ({broker_program.checked_version(path)})")
 
 
-def _offer_allowance() -> None:
+def _offer_allowances() -> None:
     path = allowance.settings_path(os.environ)
     try:
-        if not (rules := allowance.missing(path)):
-            return
-        names = ", ".join(rule.removeprefix(allowance.PREFIX) for rule in rules)
-        output.say(f"Sessions stop for your approval each time they use: {names}")
-        if click.confirm(f"Allow these in {path}?", default=False):
-            allowance.grant(path)
-            output.say("Allowed. slack_post still asks.")
+        if rules := allowance.missing(path):
+            names = ", ".join(rule.removeprefix(allowance.PREFIX) for rule in rules)
+            output.say(f"Sessions stop for your approval each time they use: {names}")
+            if click.confirm(f"Allow these in {path}?", default=False):
+                allowance.grant(path)
+                output.say("Allowed. slack_post still asks.")
+        if patterns := allowance.sandboxed(os.environ, os.getcwd()):
+            output.say(f"Claude Code's Bash sandbox cuts these off: {', '.join(patterns)}")
+            if click.confirm(f"Add them to sandbox.excludedCommands in {path}?", default=False):
+                allowance.exempt(path, patterns)
     except EnvoyError as error:
         output.note(f"Claude Code's settings were left alone: {error}")

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from envoy_channel import files, local_hub
+from envoy_channel import files
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub import keys
 from envoy_channel.hub.access import Access, is_loopback
@@ -23,6 +23,7 @@ from envoy_channel.hub.store.bus import Bus
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.credentials import checked
 from envoy_channel.settings.location import read_small_file
+from envoy_channel.util import locks
 
 SHORTEST_TOKEN = 16
 
@@ -174,6 +175,6 @@ def _only_user(folder: str | None) -> Iterator[None]:
                 lock = stack.enter_context(open(path, "ab", opener=files.open_private))
             except OSError as error:
                 raise EnvoyError(f"cannot use --asks {folder}: {error.strerror}") from error
-            if not local_hub.try_lock(lock):
+            if not locks.try_lock(lock):
                 raise EnvoyError(f"another hub keeps its asks in {folder}")
         yield

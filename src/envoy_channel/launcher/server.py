@@ -17,6 +17,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
+UNSET = "(unset)"
+"""Claude Code can be set to give a server only the variables that `.mcp.json` names. It has no way
+to leave out one that is not set, so there each has this as its default."""
+
 
 def main(argv: list[str]) -> int:
     """The one argument, if any, is the descriptor of a conversation that began before an `exec`."""
@@ -25,6 +29,8 @@ def main(argv: list[str]) -> int:
 
 def launch(*, libraries: bool, saved: int | None = None) -> int:
     env = os.environ
+    for name in [name for name, value in env.items() if value == UNSET]:
+        del env[name]
     worker = bool(env.get("LEGION_BOOT_TOKEN") or env.get("LEGION_BOOT_TOKEN_FILE"))
     pane = worker or bool(env.get("LEGION_CLAUDE_INBOX"))
     # Under `run`, `chat` and `seat` the driver is the session, and serves the tools itself.

@@ -27,6 +27,7 @@ envoy_give_up() {
     exec /bin/sh "$envoy_package/launcher/no_python.sh" "$1"
 }
 
+[ "${ENVOY_PYTHON-}" != "(unset)" ] || unset ENVOY_PYTHON # See UNSET in server.py.
 if [ -n "${ENVOY_PYTHON-}" ]; then
     command -v "$ENVOY_PYTHON" >/dev/null || envoy_give_up "ENVOY_PYTHON names no program: $ENVOY_PYTHON"
     # Once the server has become that program, nobody is left to finish the handshake.

@@ -9,6 +9,7 @@ import time
 
 from envoy_channel.protocol.http import Exchange, NoAnswer, Pause, Request, Response, T
 from envoy_channel.transport.deferred import import_deferring
+from envoy_channel.util import sandbox
 
 import_deferring(
     "http.client",
@@ -121,6 +122,8 @@ class _Attempt:
             raise NoAnswer(f"timed out after {self._request.timeout:.3g} s", may_have_arrived=sent)
         # The text of a ValueError about a header quotes it, and it may hold a token.
         reason = "" if type(outcome) is ValueError else str(outcome)
+        if not sent and isinstance(outcome, OSError) and (why := sandbox.cut_off(os.environ)):
+            reason = f"{reason}: {why}"
         raise NoAnswer(reason or type(outcome).__name__, may_have_arrived=sent) from outcome
 
     def _work(self) -> None:

@@ -7,6 +7,8 @@ process id in a file, it cannot go stale, and it means the same in every contain
 from __future__ import annotations
 
 import fcntl
+import os
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,3 +27,21 @@ def try_lock(file: int | IO[Any], *, shared: bool = False) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def lock_within(file: int | IO[Any], seconds: float) -> bool:
+    """Lock `file`, unless that takes longer than `seconds`. Says whether it did."""
+    deadline = time.monotonic() + seconds
+    while not try_lock(file):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def is_at(file: IO[Any], path: str) -> bool:
+    """Whether `path` still names the open `file`. A lock on a deleted file keeps nobody out."""
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return False

@@ -1,7 +1,7 @@
 """The local hub's nats-server.
 
-It inherits a lock on a file that names its process id. While that lock is held the id is certainly
-the broker's, so one that outlived its keeper can be ended safely.
+It inherits a lock on a file that names its process id. A broker that outlived its keeper is
+ended by that id, once the process has shown that it holds the file.
 """
 
 import glob
@@ -14,15 +14,18 @@ from contextlib import suppress
 from envoy_channel import files, local_hub
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.local.setup import BROKER_CONFIG, HUB_KEY_VARIABLE
+from envoy_channel.util import locks, pids
 
 LOCK = "broker.lock"
+STOP_SIGNAL = signal.SIGINT
+"""The one on which every release of nats-server closes its files and exits."""
 
 
 def start(env: Mapping[str, str], program: str, hub_key: str) -> "subprocess.Popen[bytes]":
     end(env)
     drop_old_logs(env)
     with open(local_hub.path(env, LOCK), "r+b", buffering=0) as lock:
-        local_hub.wait_for_lock(lock, 3)
+        locks.lock_within(lock, 3)
         os.pwrite(lock.fileno(), b"%10d" % 0, 0)
         process = subprocess.Popen(
             [program, "-c", BROKER_CONFIG],
@@ -39,21 +42,24 @@ def start(env: Mapping[str, str], program: str, hub_key: str) -> "subprocess.Pop
 
 def end(env: Mapping[str, str]) -> None:
     """Return once no broker runs on this folder."""
-    # SIGINT is the signal on which every release of nats-server closes its files and exits.
-    for number in (signal.SIGINT, signal.SIGKILL):
+    for number in (STOP_SIGNAL, signal.SIGKILL):
         send_signal(env, number)
         with open(local_hub.path(env, LOCK), "rb") as lock:
-            if local_hub.wait_for_lock(lock, 3):
+            if locks.lock_within(lock, 3):
                 return
     raise EnvoyError(f"an earlier nats-server still uses {local_hub.path(env)}")
 
 
 def send_signal(env: Mapping[str, str], number: int) -> None:
-    with open(local_hub.path(env, LOCK), "a+b", opener=files.open_private) as lock:
+    path = local_hub.path(env, LOCK)
+    with open(path, "a+b", opener=files.open_private) as lock:
+        if locks.try_lock(lock):
+            return
         lock.seek(0)
-        if not local_hub.try_lock(lock) and (pid := int(lock.read() or 0)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        pid = int(lock.read() or 0)
+    if pid and pids.holds(pid, path):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def last_words(env: Mapping[str, str]) -> str:

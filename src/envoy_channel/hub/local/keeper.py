@@ -20,8 +20,10 @@ from envoy_channel.errors import EnvoyError
 from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.log import open_log
+from envoy_channel.util import locks
 
 READY = b"ready\n"
+LOOK_SECONDS = 1.0
 FAILURES = 3
 """Of starts in a row. The next session then starts a hub afresh, and is told what is wrong."""
 
@@ -35,13 +37,11 @@ def main(env: Mapping[str, str]) -> int:
     try:
         with ExitStack() as stack:
             lock = stack.enter_context(open(local_hub.path(env, local_hub.RUN_LOCK), "ab"))
-            if not local_hub.wait_for_lock(lock, local_hub.STOP_SECONDS):
+            if not locks.lock_within(lock, local_hub.STOP_SECONDS):
                 raise EnvoyError("an earlier hub has not finished stopping")
             open_log(env, "keeper.log")
-            stack.callback(broker.end, env)
-            keeper = Keeper(env, lock)
-            stack.callback(keeper.stop)
-            keeper.run()
+            files.remove_file(local_hub.path(env, local_hub.STOP_REQUEST))
+            Keeper(env, lock).run()
     except (EnvoyError, OSError) as error:
         if logging.root.handlers:
             log.error("%s", error)
@@ -60,6 +60,7 @@ class Keeper:
         # Whoever has this seed can store a message from a person, so it is never on disk.
         self._hub_seed = keys.new_seed()
         self._nats_url = f"nats://{setup.HOST}:{port}"
+        self._notice_path = local_hub.path(env, local_hub.NOTICE)
         self._notice: IO[bytes] | None = None
         self._stopping = False
         self._failures = {"broker": 0, "listener": 0}
@@ -69,33 +70,51 @@ class Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._ask_to_stop)
-        self._start_broker()
-        self._start_listener()
 
     def run(self) -> None:
-        while not self._stopping:
-            if self._broker.poll() is not None:
-                lasted = time.monotonic() - self._broker_started > 5
-                killed = self._broker.returncode < 0
-                self._count("broker", broker.last_words(self._env), failed=not (lasted or killed))
-                self._start_broker()
-                self._announce()
-            elif self._link in select.select([self._signals, self._link], [], [])[0]:
-                self._hear_listener()
-            else:
-                self._signals.recv(4096)
+        """Returns once the hub has stopped."""
+        with ExitStack() as stack:
+            self._start_broker()
+            stack.callback(self._stop_broker)
+            self._start_listener()
+            stack.callback(self._stop_listener)
+            while not self._stopping and not self._is_disowned():
+                self._attend()
 
-    def stop(self) -> None:
-        files.remove_file(local_hub.path(self._env, local_hub.NOTICE))
-        self._listener.terminate()
-        self._listener.send_signal(signal.SIGCONT)
-        try:
-            self._listener.wait(6)
-        except subprocess.TimeoutExpired:
+    def _attend(self) -> None:
+        if self._broker.poll() is not None:
+            lasted = time.monotonic() - self._broker_started > 5
+            killed = self._broker.returncode < 0
+            self._count("broker", broker.last_words(self._env), failed=not (lasted or killed))
+            self._start_broker()
+            self._announce()
+            return
+        readable, _, _ = select.select([self._signals, self._link], [], [], LOOK_SECONDS)
+        if self._is_disowned():
+            return
+        if self._link in readable:
+            self._hear_listener()
+        elif readable:
+            self._signals.recv(4096)
+        elif os.path.exists(local_hub.path(self._env, local_hub.STOP_REQUEST)):
+            self._stopping = True
+
+    def _is_disowned(self) -> bool:
+        """Whether our files were deleted. The folder may by now be another hub's."""
+        if self._notice and not locks.is_at(self._notice, self._notice_path):
+            return True
+        return not locks.is_at(self._lock, local_hub.path(self._env, local_hub.RUN_LOCK))
+
+    def _stop_listener(self) -> None:
+        if self._is_disowned():  # A clean stop would write in the folder.
+            self._broker.kill()
             self._listener.kill()
-        self._listener.wait()
-        broker.end(self._env)
-        self._broker.wait()
+        else:
+            files.remove_file(self._notice_path)
+        _end(self._listener, signal.SIGTERM, 6)
+
+    def _stop_broker(self) -> None:
+        _end(self._broker, broker.STOP_SIGNAL, 3)
 
     def _ask_to_stop(self, *_: object) -> None:
         self._stopping = True
@@ -155,10 +174,10 @@ class Keeper:
             "broker_pid": self._broker.pid,
             "keeper_pid": os.getpid(),
         }
-        path = local_hub.path(self._env, local_hub.NOTICE)
+        path = self._notice_path
         try:
             file = open(path + ".new", "wb", buffering=0)  # noqa: SIM115 - held as a lock
-            local_hub.try_lock(file)
+            locks.try_lock(file)
             file.write(json.dumps(notice).encode())
             os.replace(file.name, path)
         except OSError:
@@ -172,3 +191,13 @@ class Keeper:
                 os.dup2(nowhere.fileno(), 1)
                 os.dup2(nowhere.fileno(), 2)
         self._notice = file
+
+
+def _end(child: "subprocess.Popen[bytes]", number: int, seconds: float) -> None:
+    child.send_signal(number)
+    child.send_signal(signal.SIGCONT)
+    try:
+        child.wait(seconds)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()

@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import logging
-import os
 import signal
 from collections.abc import Mapping
 
-from envoy_channel import local_hub
 from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.core import Hub
 from envoy_channel.hub.local import broker, disk
@@ -54,7 +52,7 @@ async def wait_unneeded(hub: Hub, env: Mapping[str, str]) -> None:
     """It counts looks, not time, so that a machine's sleep is not idleness."""
     pause = min(10, hub.limits.idle_seconds / 4)
     idle = seen = 0
-    while os.path.exists(local_hub.path(env, local_hub.RUN_LOCK)):
+    while True:
         await asyncio.sleep(pause)
         broker.drop_old_logs(env)
         before, seen = seen, await hub.wait_for_change(0)
@@ -65,4 +63,3 @@ async def wait_unneeded(hub: Hub, env: Mapping[str, str]) -> None:
                 if not await hub.registry.live(hub.registry.records.values()):
                     log.info("no session for %d s", hub.limits.idle_seconds)
                     return
-    log.info("the hub's folder is gone")
