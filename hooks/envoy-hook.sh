@@ -3,7 +3,7 @@
 #
 # Claude Code waits for this on every prompt and after every tool call, and runs it before our
 # Python environment exists. So it is a shell script that starts Python only when mail waits, and
-# it never fails. The files are described in src/envoy_channel/claude/hook_folder.py.
+# it never fails. The files are described in src/envoy_channel/hosts/claude_code/hook_folder.py.
 
 # In a Legion pane and under the driver, another process is the Envoy session.
 [ -n "${CLAUDE_PLUGIN_DATA-}" ] && [ -z "${LEGION_CLAUDE_INBOX-}${ENVOY_DRIVEN-}" ] || exit 0

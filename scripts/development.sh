@@ -39,7 +39,8 @@ need_environment() {
 need_broker() {
     XDG_CACHE_HOME=$PWD/.cache PYTHONPATH=src python -c '
 import os
-from envoy_channel import broker_program, errors
+from envoy_channel.environment import broker_program
+from envoy_channel.util import errors
 try:
     broker_program.ensure(os.environ, print)
 except errors.EnvoyError as error:

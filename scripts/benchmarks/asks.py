@@ -11,7 +11,7 @@ from unittest import mock
 from benchmarks.harness import time_call, time_command
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.call import Roster
-from envoy_channel.hub.asks.store import Store, encode
+from envoy_channel.hub.asks.store import Tables, encode
 from support.hub import Hub, ok
 from support.installed import SHIM
 
@@ -45,13 +45,13 @@ def fill(hub, count):
 
     def post(path, **body):
         body["actor"] = {"kind": "session", "id": f"s{_random.randrange(100)}"}
-        request = requests.Request(None, "POST", path, body=encode(body).encode())
+        request = requests.ApiRequest(None, "POST", path, body=encode(body).encode())
         assert requests.carry_out(store, request, datetime.now(UTC), nobody).status == 201
 
     nobody = Roster(list, lambda session: [session])
     ok(hub.get("/api/v1/projects"))
     hub.stop()
-    store = Store(str(hub.sandbox.state / "hub" / "asks.db"))
+    store = Tables(str(hub.sandbox.state / "hub" / "asks.db"))
     unchecked = mock.patch("envoy_channel.hub.asks.index.suggestions", return_value={})
     with unchecked, store.transaction():
         for number in range(2, count + 2):

@@ -7,9 +7,8 @@ import pty
 import uuid
 
 from benchmarks.harness import time_call, time_command
-from envoy_channel import local_hub
-from envoy_channel.protocol.listener import Listener
-from envoy_channel.transport import blocking
+from envoy_channel.net import blocking, local_hub
+from envoy_channel.protocol.hub_api import HubApi
 from support.installed import SHIM
 from support.sandbox import ROOT
 from support.server import Server
@@ -46,7 +45,7 @@ def register(sandbox, count):
     hub = local_hub.ensure(sandbox.env)
     for number in range(count):
         session = {"session_id": f"other-{number}", "title": f"Other {number}", "dir": "/srv/app"}
-        blocking.run(Listener(hub.url, hub.token).register({**session, "self_subscribed": True}))
+        blocking.run(HubApi(hub.url, hub.token).register({**session, "self_subscribed": True}))
 
 
 def tools(ours, theirs, text, count):

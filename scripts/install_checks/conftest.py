@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from envoy_channel.broker_program import SYSTEM_FOLDERS
+from envoy_channel.environment.broker_program import SYSTEM_FOLDERS
 from support.marketplace import Marketplace
 from support.sandbox import Sandbox, program
 

@@ -20,14 +20,14 @@ ENTRY = os.path.join(PACKAGE, "__main__.py")
 MODULES = {
     "launch": "launcher.server",
     "bootstrap": "launcher.bootstrap",
-    "server": "channel.main",
-    "pane": "legion.main",
+    "server": "hosts.main",
+    "pane": "hosts.legion.main",
     "cli": "cli.main",
     "send": "cli.envoy_send",
     "dispatch": "dispatch.main",
-    "hook": "hooks.main",
+    "hook": "hosts.claude_code.hooks.main",
     "hub": "hub.main",
-    "slack": "channel.slack.poster",
+    "slack": "mcp_server.slack.poster",
 }
 STANDARD_LIBRARY_ONLY = ("launch", "bootstrap", "dispatch", "hook", "send", "slack")
 COMMANDS = ("cli", "dispatch", "hook", "send")

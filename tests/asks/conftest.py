@@ -9,7 +9,7 @@ from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
 from envoy_channel.hub.asks.call import Roster
 from envoy_channel.hub.asks.fields import stamp
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.store import Tables
 from support.hub import Hub
 from support.sandbox import Sandbox
 
@@ -33,7 +33,7 @@ class Api:
         self.sessions = []
         self.cleared = []
         """One session's ids, the present one first."""
-        self.store = Store(str(path))
+        self.store = Tables(str(path))
         self.store.run("PRAGMA synchronous = OFF")
         projects.provide_default(self.store, stamp(self.now))
 
@@ -47,7 +47,7 @@ class Api:
         if method != "GET" and not person:
             body.setdefault("actor", {"kind": "session", "id": by})
         data = json.dumps(body).encode() if raw is None else raw
-        request = requests.Request(person, method, path, parse_qsl(query), data, keys)
+        request = requests.ApiRequest(person, method, path, parse_qsl(query), data, keys)
         self.now += timedelta(seconds=1)
         reply = requests.carry_out(
             self.store, request, self.now, Roster(lambda: self.sessions, self.line)

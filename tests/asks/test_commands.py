@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from envoy_channel.cli.asks import chosen_options
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 from support.asks import api, ask, event, read_ask
 from support.installed import SHIM
 from support.person import at_terminal

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from envoy_channel import __version__, local_hub
+from envoy_channel import __version__
 from envoy_channel.cli import allowance
 from envoy_channel.cli.checkup import judge_plugins, judge_session
+from envoy_channel.net import local_hub
 from support.claude import Claude
 from support.marketplace import PLUGIN, manage
 from support.sandbox import ROOT, free_port

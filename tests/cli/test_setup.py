@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from envoy_channel import broker_program
 from envoy_channel.cli import allowance
-from envoy_channel.errors import EnvoyError
+from envoy_channel.environment import broker_program
+from envoy_channel.util.errors import EnvoyError
 from support.claude import TOOL, Claude, Terminal
 from support.installed import SHIM
 from support.installer_standin import Installer

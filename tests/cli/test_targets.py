@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.cli.targets import MOST_LISTED, choose, short_ids
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 
 def session(session_id, title="", activity="idle"):

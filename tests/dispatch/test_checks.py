@@ -11,7 +11,7 @@ from envoy_channel.dispatch import catalog, output, refs, summaries
 from envoy_channel.dispatch.command import Surroundings
 from envoy_channel.dispatch.grammar import CommandLine
 from envoy_channel.dispatch.refs import Ref
-from envoy_channel.protocol.text import age, head, printable, utf16_length
+from envoy_channel.util.text import age, head, printable, utf16_length
 from support.dispatch_standin.world import World
 
 ID = "5f0c1a7e-3b52-4c8d-9e61-2a7d4b9c0e13"

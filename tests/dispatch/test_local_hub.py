@@ -1,6 +1,6 @@
 import re
 
-from envoy_channel import local_hub
+from envoy_channel.net import local_hub
 
 
 def test_with_no_settings_a_first_ask_needs_only_its_question(shell, sandbox):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from envoy_channel.driver import conversation, live
+from envoy_channel.driver import conversation, running
 from envoy_channel.driver.conversation import Conversation
 from envoy_channel.driver.errors import DriverError, NotReady
 from envoy_channel.driver.permissions import allow_all
@@ -66,7 +66,7 @@ async def test_context_fill_is_the_last_calls_input_and_not_the_sum(desk, monkey
 
 async def test_a_steer_joins_the_running_turn_once_and_there_is_one_answer(desk, monkeypatch):
     monkeypatch.setattr(conversation, "PARK_SECONDS", 60)
-    monkeypatch.setattr(live, "PULSE_SECONDS", 0.05)
+    monkeypatch.setattr(running, "PULSE_SECONDS", 0.05)
     gate = Gate(desk.sandbox)
     desk.model.on("GO!", gate.call, write("first"), write("second"), Text("both"))
     history = [user("GO!")]
@@ -314,7 +314,7 @@ async def test_a_missing_folder_is_named(desk):
 
 
 async def test_a_call_that_waits_for_approval_is_not_said_to_be_running(desk, monkeypatch):
-    monkeypatch.setattr(live, "PULSE_SECONDS", 0.05)
+    monkeypatch.setattr(running, "PULSE_SECONDS", 0.05)
     desk.model.on("GO!", bash("git tag wanted"))
     events = []
 

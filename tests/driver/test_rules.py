@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envoy_channel.driver import guard, history, permissions, steps
 from envoy_channel.driver.errors import DriverError
-from envoy_channel.driver.history import Position
+from envoy_channel.driver.history import HistoryPosition
 from envoy_channel.driver.options import Options, child_environment, model_argument
 from envoy_channel.driver.records import Answer, Message, Question, Step
 from envoy_channel.driver.turns import Settled, Turns
@@ -130,14 +130,14 @@ def test_long_output_keeps_both_ends_and_counts_the_rest(unit, times):
 
 @given(st.lists(st.tuples(st.integers(1, 3), st.booleans(), st.booleans()), max_size=8))
 def test_the_session_hears_every_message_once_whoever_answers(rounds):
-    messages, position, heard, expected = [], Position(), "", []
+    messages, position, heard, expected = [], HistoryPosition(), "", []
     for asks, is_ours, is_kept in [*rounds, (1, True, True)]:
         for role in ("user", "note", "user")[:asks]:
             expected.append(f"<{len(expected)}>")
             messages.append(Message(role, expected[-1]))
         if is_ours:
             heard += history.compose(history.unseen(messages, position), "host").text
-            position = Position(len(messages), answered=True)
+            position = HistoryPosition(len(messages), answered=True)
             messages += [Message("assistant", "<own>")] * is_kept
         else:
             expected.append(f"<{len(expected)}>")

@@ -5,12 +5,11 @@ import uuid
 
 import pytest
 
-from envoy_channel import local_hub
 from envoy_channel.dispatch.client import Dispatch
-from envoy_channel.driver import orders
+from envoy_channel.driver import task_messages
 from envoy_channel.driver.journal import Job, Journal, key_of
-from envoy_channel.driver.orders import Kind
-from envoy_channel.transport import blocking
+from envoy_channel.driver.task_messages import MailKind
+from envoy_channel.net import blocking, local_hub
 from support.driving import ALLOWING_HOOK, Gate, outside, write
 from support.model_standin import Text
 from support.sandbox import eventually
@@ -170,25 +169,25 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
 @pytest.mark.parametrize(
     ("fields", "kind"),
     [
-        ({"source_session": "lead"}, Kind.TASK),
-        ({"source": "human"}, Kind.TASK),
-        ({"source_session": "x", "sender": {"roles": ["planner"]}}, Kind.TASK),
-        ({"source_session": "x", "sender": {"title": "Lead"}}, Kind.TASK),
-        ({"source_session": "x", "sender": {"title": "human"}}, Kind.STRANGER),
-        ({"source_session": "human"}, Kind.STRANGER),
-        ({"source_session": "role:planner"}, Kind.STRANGER),
-        ({}, Kind.NAMELESS),
-        ({"source_session": "lead", "payload": " "}, Kind.EMPTY),
-        ({"source_session": "lead", "topic": "notifications.team.builds"}, Kind.EVENT),
-        *(({"source_session": "lead", "source": s}, Kind.EVENT) for s in ("github", "slack")),
+        ({"source_session": "lead"}, MailKind.TASK),
+        ({"source": "human"}, MailKind.TASK),
+        ({"source_session": "x", "sender": {"roles": ["planner"]}}, MailKind.TASK),
+        ({"source_session": "x", "sender": {"title": "Lead"}}, MailKind.TASK),
+        ({"source_session": "x", "sender": {"title": "human"}}, MailKind.STRANGER),
+        ({"source_session": "human"}, MailKind.STRANGER),
+        ({"source_session": "role:planner"}, MailKind.STRANGER),
+        ({}, MailKind.NAMELESS),
+        ({"source_session": "lead", "payload": " "}, MailKind.EMPTY),
+        ({"source_session": "lead", "topic": "notifications.team.builds"}, MailKind.EVENT),
+        *(({"source_session": "lead", "source": s}, MailKind.EVENT) for s in ("github", "slack")),
     ],
 )
 def test_who_may_give_work(fields, kind):
     envelope = {"source": "agent", "topic": ROLE, "payload": "work", **fields}
     senders = ["lead", "human", "role:planner"]
-    assert orders.classify(envelope, senders, role="builder", seat="s", busy=False) is kind
+    assert task_messages.classify(envelope, senders, role="builder", seat="s", busy=False) is kind
 
 
 def test_a_seats_own_last_word_is_never_answered_by_another():
     refusal = {"source_session": "seat-a", "in_reply_to": "1", "expects_reply": "none"}
-    assert not orders.is_told(refusal, Kind.STRANGER)
+    assert not task_messages.is_told(refusal, MailKind.STRANGER)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from envoy_channel.protocol.text import utf16_length
+from envoy_channel.util.text import utf16_length
 from support.dispatch_standin import DRIP, HANG, NO_ROUTE, Answer, DispatchStandin, Page
 from support.hub import Hub
 from support.sandbox import ROOT, eventually

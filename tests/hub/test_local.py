@@ -16,14 +16,15 @@ import nats
 import psutil
 import pytest
 
-from envoy_channel import __version__, local_hub
-from envoy_channel.errors import EnvoyError
+from envoy_channel import __version__
+from envoy_channel.net import local_hub
+from envoy_channel.util.errors import EnvoyError
 from support.hub import Hub
 from support.sandbox import ENTRY, eventually
 from support.server import Server
 
 ENSURE = (
-    "import os, sys; sys.path.insert(0, sys.argv[1]); from envoy_channel import local_hub; "
+    "import os, sys; sys.path.insert(0, sys.argv[1]); from envoy_channel.net import local_hub; "
     "print(local_hub.ensure(os.environ).url)"
 )
 

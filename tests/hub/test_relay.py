@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-from envoy_channel.hub.rules.window import FRAMES
+from envoy_channel.hub.mail.window import FRAMES
 from support.hub import new_id, ok
 from support.sandbox import eventually
 

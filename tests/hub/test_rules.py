@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.hub.clock import Leases
+from envoy_channel.hub.directory.followers import Followers
+from envoy_channel.hub.directory.leases import Leases
+from envoy_channel.hub.directory.record import RegistrationRequest
 from envoy_channel.hub.limits import BURST_SECONDS, HOUR_MS, LEASE_MS
-from envoy_channel.hub.rules import messages, window
-from envoy_channel.hub.rules.followers import Followers
-from envoy_channel.hub.rules.position import Position
-from envoy_channel.hub.rules.rate import Rate
-from envoy_channel.hub.rules.record import Registration
-from envoy_channel.hub.rules.window import Frame, Window
-from envoy_channel.hub.services import Refusal
+from envoy_channel.hub.mail import messages, window
+from envoy_channel.hub.mail.position import Position
+from envoy_channel.hub.mail.rate import Rate
+from envoy_channel.hub.mail.window import SentFrame, Window
 from envoy_channel.protocol import subjects
+from envoy_channel.util.errors import Refusal
 
 OPEN, HELD, SETTLED = range(3)
 fates = st.lists(st.sampled_from([OPEN, HELD, SETTLED]), max_size=12)
@@ -87,14 +87,14 @@ def test_the_index_of_followers_agrees_with_matching_each_pattern(follows, subje
 def test_any_body_is_read_or_refused(body):
     body = {"session_id": "a", "message": "m", **body}
     try:
-        assert Registration(body).id == "a"
+        assert RegistrationRequest(body).id == "a"
         assert None not in messages.for_send(body, "a", "session", 1).values()
     except Refusal as refusal:
         assert refusal.status == 400
 
 
 def test_silence_pauses_for_longer_each_time_until_an_answer():
-    frames, frame, now, pauses = Window(), Frame(1, "a"), 0, []
+    frames, frame, now, pauses = Window(), SentFrame(1, "a"), 0, []
     for _ in range(6):
         frames.sent(frame, 10, now)
         now += window.ANSWER_SECONDS
@@ -110,7 +110,7 @@ def test_silence_pauses_for_longer_each_time_until_an_answer():
 
 
 def test_progress_keeps_a_frame_for_as_long_as_it_comes():
-    frames, frame = Window(), Frame(1, "a")
+    frames, frame = Window(), SentFrame(1, "a")
     frames.sent(frame, 10, 0)
     for now in range(0, 3600, 20):
         assert frames.due(now) == []
@@ -121,7 +121,7 @@ def test_progress_keeps_a_frame_for_as_long_as_it_comes():
 
 
 def test_large_frames_wait_until_the_earlier_ones_are_received():
-    frames, frame = Window(), Frame(1, "a")
+    frames, frame = Window(), SentFrame(1, "a")
     frames.sent(frame, window.UNANSWERED_BYTES, 0)
     assert not frames.may_send
     frames.answered(frame, 0)

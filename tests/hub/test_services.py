@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from envoy_channel.hub import sweeper
-from envoy_channel.hub.access import Access
-from envoy_channel.hub.core import Hub
+from envoy_channel.hub.app import Hub
+from envoy_channel.hub.auth import Access
 from envoy_channel.hub.local import disk
-from envoy_channel.hub.services import Refusal, Site
-from envoy_channel.hub.store.bus import Bus
+from envoy_channel.hub.mail import sweeper
+from envoy_channel.hub.services import Site
+from envoy_channel.hub.store.bus import HubBus
+from envoy_channel.util.errors import Refusal
 from support.broker import Broker
 
 pytestmark = pytest.mark.anyio
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.anyio
 async def hub(sandbox):
     broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.data}" }}')
     site = Site(url="", data_dir=str(sandbox.data), local=True, serves_asks=False, env={})
-    hub = Hub(site, Access((), ()), Bus([broker.url]))
+    hub = Hub(site, Access((), ()), HubBus([broker.url]))
     async with hub.running():
         await hub.directory.register({"session_id": "a", "self_subscribed": True})
         yield hub

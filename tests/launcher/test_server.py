@@ -15,7 +15,7 @@ from support.installer_standin import Installer
 from support.sandbox import ROOT, eventually, free_port
 from support.server import CLIENT, Server, ToolFailed
 
-CATALOG = ROOT / "src" / "envoy_channel" / "channel" / "catalog.json"
+CATALOG = ROOT / "src" / "envoy_channel" / "mcp_server" / "catalog.json"
 
 
 @pytest.fixture

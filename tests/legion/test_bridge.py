@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from envoy_channel.legion.bridge import BridgeError, BridgeInbox
+from envoy_channel.hosts.legion.bridge import BridgeError, BridgeInbox
 from support.legion_bridge import InboxStandin
 
 pytestmark = pytest.mark.anyio

@@ -1,7 +1,7 @@
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.legion.environment import read_launch
+from envoy_channel.hosts.legion.environment import read_launch
+from envoy_channel.util.errors import EnvoyError
 
 GOOD = {
     "LEGION_BOOT_TOKEN": "from-the-variable",

@@ -5,13 +5,13 @@ from functools import partial
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.legion import handoffs
-from envoy_channel.legion.daemon import Daemon
-from envoy_channel.legion.ops import Ops
-from envoy_channel.legion.stall import Input
-from envoy_channel.legion.workspace import Workspace
+from envoy_channel.hosts.legion import handoffs
+from envoy_channel.hosts.legion.daemon import Daemon
+from envoy_channel.hosts.legion.ops import Ops
+from envoy_channel.hosts.legion.stall import Input
+from envoy_channel.hosts.legion.workspace import Workspace
 from envoy_channel.session.session import Session
+from envoy_channel.util.errors import EnvoyError
 from support.dispatch_standin import Answer, DispatchStandin
 from support.jj_standin import JjStandin
 from support.legion_daemon import (

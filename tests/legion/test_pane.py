@@ -275,4 +275,4 @@ def test_an_ordinary_session_has_none_of_this(sandbox):
     }
     imports = server.log.read_text()
     assert "import 'envoy_channel.session'" in imports
-    assert "envoy_channel.legion" not in imports
+    assert "envoy_channel.hosts.legion" not in imports

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.legion.boot import Boot
-from envoy_channel.legion.claim import Claim
-from envoy_channel.legion.daemon import Daemon, DaemonError
-from envoy_channel.legion.ops import Ops
-from envoy_channel.legion.workspace import Workspace
+from envoy_channel.hosts.legion.boot import Boot
+from envoy_channel.hosts.legion.claim import Claim
+from envoy_channel.hosts.legion.daemon import Daemon, DaemonError
+from envoy_channel.hosts.legion.ops import Ops
+from envoy_channel.hosts.legion.workspace import Workspace
+from envoy_channel.net.pooled import Http
 from envoy_channel.protocol.http import NoAnswer, Response
 from envoy_channel.session.roles import RoleHeld
-from envoy_channel.transport.pooled import Http
+from envoy_channel.util.errors import EnvoyError
 from support import virtual_time
 
 pytestmark = pytest.mark.anyio

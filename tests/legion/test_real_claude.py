@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from envoy_channel.legion import notices, staging
+from envoy_channel.hosts.legion import notices, staging
 from support.claude import Claude
 from support.dispatch_standin import DispatchStandin
 from support.legion_bridge import BridgeStandin

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.legion import notices, phase_hook
-from envoy_channel.legion.claim import Claim
-from envoy_channel.legion.environment import Limits
-from envoy_channel.legion.reminder import Reminder
-from envoy_channel.legion.stall import Input, Stall, State
-from envoy_channel.legion.stall_file import StallFile
-from envoy_channel.protocol.listener import ListenerError
+from envoy_channel.hosts.legion import notices, phase_hook
+from envoy_channel.hosts.legion.claim import Claim
+from envoy_channel.hosts.legion.environment import PaneLimits
+from envoy_channel.hosts.legion.reminder import Reminder
+from envoy_channel.hosts.legion.stall import Input, Stall, StallState
+from envoy_channel.hosts.legion.stall_file import StallFile
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.util.errors import EnvoyError
 from support import virtual_time
 
 pytestmark = pytest.mark.anyio
@@ -40,7 +40,7 @@ class Pane:
 
     def __init__(self, file, claim):
         self.file = file
-        self.reminder = Reminder(file, Limits(), self)
+        self.reminder = Reminder(file, PaneLimits(), self)
         self.reminder.claim = claim
         self.record = {"phase": "testing"}
         self.record_seconds = 0
@@ -143,7 +143,7 @@ SETTLE_TIMERS = {"settle-waiting": [[], [900], [900], []], "settle-other": [[], 
 @pytest.mark.parametrize("happened", TABLE)
 async def test_every_cell_of_the_machine(start, happened, state):
     pane, column = start(), STATES.index(state)
-    pane.reminder.stall = Stall(State(state), 2, True, "key")
+    pane.reminder.stall = Stall(StallState(state), 2, True, "key")
     pane.reminder.note_line("a delivery")
     match happened:
         case "assignment":
@@ -205,7 +205,7 @@ async def test_a_turn_that_failed_is_never_blocked(start):
 
 
 async def test_a_subagents_calls_leave_the_count(start):
-    pane = start(Stall(State.OPEN, 2))
+    pane = start(Stall(StallState.OPEN, 2))
     await pane.hook("PostToolUse", toolName="Bash", agentId="a-1")
     assert pane.cell == ("open", 2)
 
@@ -221,7 +221,7 @@ async def test_waiting_buys_quiet_time_but_the_count_still_climbs(start):
 
 
 async def test_a_timed_reminder_points_out_a_call_written_as_text(start):
-    pane = start(Stall(State.OPEN, 1))
+    pane = start(Stall(StallState.OPEN, 1))
     await pane.stop("x" * 600 + '<invoke name="legion">')
     await asyncio.sleep(301)
     assert "did not run" in pane.told[0][1]
@@ -302,12 +302,12 @@ async def test_with_no_inbox_a_timed_reminder_only_warns(start, caplog):
 
 
 async def test_a_failed_report_is_repeated_under_its_key_until_the_count_resets(start, caplog):
-    caplog.set_level(logging.DEBUG, "envoy_channel.legion")
+    caplog.set_level(logging.DEBUG, "envoy_channel.hosts.legion")
     pane = start()
     pane.reply = "Hm."
     pane.listener_faults = [
-        raising(ListenerError("nobody", status=404, body={"reason": "holder_lapsed"})),
-        raising(ListenerError("down")),
+        raising(HubError("nobody", status=404, body={"reason": "holder_lapsed"})),
+        raising(HubError("down")),
     ]
     await pane.stall()
     await asyncio.sleep(1801)
@@ -321,7 +321,7 @@ async def test_a_failed_report_is_repeated_under_its_key_until_the_count_resets(
 
 
 async def test_a_report_accepted_after_the_count_reset_marks_nothing(start):
-    pane = start(Stall(State.OPEN, 2))
+    pane = start(Stall(StallState.OPEN, 2))
     pane.listener_faults = [pane.prompt]
     await pane.stop()
     await asyncio.sleep(301)
@@ -339,7 +339,7 @@ async def test_a_report_accepted_after_the_count_reset_marks_nothing(start):
     ],
 )
 def test_the_report_goes_to_the_issues_own_architect_while_it_has_one(record, key, phase):
-    report = notices.stalled("acme", CLAIM, record, Stall(State.OPEN, 3))
+    report = notices.stalled("acme", CLAIM, record, Stall(StallState.OPEN, 3))
     assert report.topic == f"notifications.role.legion-acme-{key}-architect"
     assert json.loads(report.payload)["phase"] == phase
 
@@ -356,7 +356,7 @@ async def test_a_line_of_ours_is_recognised_once_and_only_among_the_newest_32(st
 
 @pytest.mark.parametrize("claim", [None, replace(CLAIM, role="architect")])
 async def test_hooks_change_nothing_before_the_claim_or_for_an_architect(start, claim):
-    pane = start(saved := Stall(State.OPEN, 1), claim)
+    pane = start(saved := Stall(StallState.OPEN, 1), claim)
     await pane.reminder.booted(None)
     await pane.prompt()
     await pane.hook("PostToolUse")
@@ -370,14 +370,14 @@ async def test_hooks_change_nothing_before_the_claim_or_for_an_architect(start, 
     [{}, {"event": "SessionEnd"}, {"event": "Stop", "prompt": 1}, {"event": "Stop", "x": ""}],
 )
 async def test_arguments_that_fail_the_schema_get_the_description(start, given):
-    pane = start(saved := Stall(State.OPEN))
+    pane = start(saved := Stall(StallState.OPEN))
     assert await phase_hook.answer(given, pane.reminder) == {"error": phase_hook.DESCRIPTION}
     assert pane.reminder.stall == saved
 
 
 @pytest.mark.parametrize(("state", "times"), [("closed", []), ("open", [120]), ("waiting", [120])])
 async def test_a_phase_left_open_by_the_last_launch_gets_a_plain_reminder(start, state, times):
-    pane = start(Stall(State(state), last_message="<function_calls>"))
+    pane = start(Stall(StallState(state), last_message="<function_calls>"))
     await pane.reminder.booted(None)
     await asyncio.sleep(A_DAY)
     assert pane.told == [(at, notices.REMINDER) for at in times]

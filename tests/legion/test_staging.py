@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.legion import agents, phase_hook, staging
+from envoy_channel.hosts.legion import agents, phase_hook, staging
+from envoy_channel.util.errors import EnvoyError
 from support.sandbox import ROOT
 
 AGENT = """\

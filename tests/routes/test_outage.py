@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from envoy_channel.channel.routes.outage import PATIENCE_SECONDS, Outage
-from envoy_channel.claude.trouble import Trouble
+from envoy_channel.hosts.claude_code.routes.outage import PATIENCE_SECONDS, Outage
+from envoy_channel.hosts.claude_code.warning import SessionWarning
 from support.claude_standin import hook_folder, run_hook
 from support.sandbox import eventually, free_port
 
@@ -14,7 +14,7 @@ def next_prompt_shows(sandbox):
 
 
 def test_each_lasting_outage_is_told_once_and_a_short_one_never(sandbox):
-    outage, trouble = Outage(), Trouble(str(hook_folder(sandbox.data, 7)))
+    outage, trouble = Outage(), SessionWarning(str(hook_folder(sandbox.data, 7)))
 
     def warnings(*problems):
         told = []
@@ -29,13 +29,15 @@ def test_each_lasting_outage_is_told_once_and_a_short_one_never(sandbox):
 
 
 def test_a_problem_that_has_passed_is_not_shown_even_if_another_server_met_it(sandbox):
-    Trouble(str(hook_folder(sandbox.data, 7))).show("down")
-    Trouble(str(hook_folder(sandbox.data, 7))).show(None)
+    SessionWarning(str(hook_folder(sandbox.data, 7))).show("down")
+    SessionWarning(str(hook_folder(sandbox.data, 7))).show(None)
     assert next_prompt_shows(sandbox) == ""
 
 
 def test_a_problem_stays_one_line_of_text(sandbox):
-    Trouble(str(hook_folder(sandbox.data, 7))).show('é %s\\n", "continue": false\n\x1b[2J $(id)\\')
+    SessionWarning(str(hook_folder(sandbox.data, 7))).show(
+        'é %s\\n", "continue": false\n\x1b[2J $(id)\\'
+    )
     assert next_prompt_shows(sandbox) == r'é %s\n", "continue": false \x1b[2J $(id)' + "\\"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.post import Post
 from support.sessions import Hosted

@@ -5,11 +5,11 @@ import sqlite3
 
 import pytest
 
-from envoy_channel.delivery.brakes import FloodBrake, LoopBrake
-from envoy_channel.delivery.digest import BUDGET
-from envoy_channel.errors import EnvoyError
-from envoy_channel.session import spool, spool_file
+from envoy_channel.cards.digest import BUDGET
+from envoy_channel.session.mailbox import spool, spool_file
+from envoy_channel.session.mailbox.brakes import FloodBrake, LoopBrake
 from envoy_channel.session.profile import Presence
+from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.sandbox import eventually
 
@@ -23,9 +23,9 @@ def paced(start):
 
 
 def take(session):
-    parcel = eventually(lambda: session.do(session.mailbox.take, ROOM))
-    session.do(session.mailbox.confirm, parcel)
-    return parcel.text
+    batch = eventually(lambda: session.do(session.mailbox.take, ROOM))
+    session.do(session.mailbox.confirm, batch)
+    return batch.text
 
 
 def wakes(session):

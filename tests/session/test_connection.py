@@ -32,7 +32,7 @@ def proxied(start, path, monkeypatch):
 def test_a_frozen_path_is_left_even_with_a_full_send_buffer(listener, path, proxied):
     path.freeze()
     for _ in range(30):
-        proxied.do(proxied.session.tenure._bus.publish, "x", b"x" * 1_000_000)
+        proxied.do(proxied.session.connection._bus.publish, "x", b"x" * 1_000_000)
     listener.send("s", "sent into the freeze")
     proxied.wait_for("sent into the freeze")
 
@@ -50,7 +50,7 @@ def test_a_client_that_has_stopped_is_replaced(listener, path, proxied, data):
 
 
 def test_messages_dropped_as_a_slow_consumer_come_again(listener, path, proxied):
-    for subscription in proxied.session.tenure._bus._subscriptions.values():
+    for subscription in proxied.session.connection._bus._subscriptions.values():
         subscription._pending_bytes_limit = 1
     listener.send("s", "dropped at first")
     proxied.wait_for("dropped at first")

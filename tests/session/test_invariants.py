@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from envoy_channel.session import relay
+from envoy_channel.session import frame_receiver
 from support.listener_standin import envelope
 from support.proxy import Proxy
 from support.sandbox import eventually
@@ -67,8 +67,8 @@ def test_received_leaves_while_stdout_is_blocked(listener, spawn):
 
 
 def test_progress_follows_until_the_frame_is_settled(listener, start, monkeypatch):
-    assert relay.PROGRESS_SECONDS == 20
-    monkeypatch.setattr(relay, "PROGRESS_SECONDS", 0.05)
+    assert frame_receiver.PROGRESS_SECONDS == 20
+    monkeypatch.setattr(frame_receiver, "PROGRESS_SECONDS", 0.05)
     session = start(deliver=False)
     seq = listener.send("s", "slow")
     eventually(lambda: listener.answers[seq].count("progress") >= 3)

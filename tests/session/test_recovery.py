@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.session import live, mailbox
+from envoy_channel.session import subscriptions
+from envoy_channel.session.mailbox import mailbox
+from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.sandbox import eventually
 
@@ -38,7 +39,7 @@ def test_a_message_appends_to_the_journal_and_leaves_the_state_file_alone(sandbo
 
 
 def test_a_large_journal_is_folded_into_the_state_file(sandbox, listener, start, monkeypatch):
-    monkeypatch.setattr("envoy_channel.session.store.FOLD_AT_BYTES", 1000)
+    monkeypatch.setattr("envoy_channel.session.state.store.FOLD_AT_BYTES", 1000)
     start()
     for n in range(20):
         listener.send("s", f"n{n}")
@@ -341,7 +342,7 @@ def test_a_send_with_no_clear_answer_names_the_key_to_resend_with(listener, star
 
 
 def test_live_copies_are_shown_when_the_listener_has_died(listener, start, monkeypatch):
-    monkeypatch.setattr(live, "STANDBY_SECONDS", 0.1)
+    monkeypatch.setattr(subscriptions, "STANDBY_SECONDS", 0.1)
     session = start()
     listener.relaying, listener.broken["/"] = False, 503
     seq = listener.send("s", "round the listener")

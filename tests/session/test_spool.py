@@ -8,12 +8,12 @@ import tracemalloc
 
 import pytest
 
-from envoy_channel.delivery.letters import Lane, Letter
-from envoy_channel.errors import EnvoyError
-from envoy_channel.session import mailbox
-from envoy_channel.session.clock import now_ms
-from envoy_channel.session.spool import Spool
-from envoy_channel.session.store import Store
+from envoy_channel.session.mailbox import mailbox
+from envoy_channel.session.mailbox.messages import PendingMessage, Priority
+from envoy_channel.session.mailbox.spool import Spool
+from envoy_channel.session.state.store import StateStore
+from envoy_channel.util.clock import now_ms
+from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.post import Post
 from support.sandbox import eventually
@@ -27,7 +27,7 @@ ROOM = 9000
 @pytest.fixture(autouse=True)
 def _small_and_quick(monkeypatch):
     monkeypatch.setattr(mailbox, "RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(mailbox, "OVERFLOW_LETTERS", 1)
+    monkeypatch.setattr(mailbox, "OVERFLOW_MESSAGES", 1)
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_spool_deleted_while_open_is_put_back(holding, start, path):
     start(paced=True).wait_for("mail 2.")
 
 
-def test_taking_one_parcel_reads_no_more_than_it_needs(holding):
+def test_taking_one_batch_reads_no_more_than_it_needs(holding):
     session = holding(30, payload="x" * 200_000)
     tracemalloc.start()
     try:
@@ -155,15 +155,15 @@ def test_reading_past_the_end_of_an_item_does_not_count_as_reading_it(holding):
 
 def test_late_evidence_cannot_settle_a_row_of_the_next_spool(listener, holding):
     session = holding(1)
-    parcel = session.do(session.mailbox.take, ROOM)
-    session.do(session.mailbox.set_aside, parcel)
+    batch = session.do(session.mailbox.take, ROOM)
+    session.do(session.mailbox.set_aside, batch)
     session.call("envoy_read")
     eventually(lambda: not session.do(session.mailbox.backlog.spool.fates))
     session.do(session.session.switch, "t", cleared=True)
     session.ready()
     seq = listener.send("t", "after the clear")
     eventually(lambda: "held" in listener.answers[seq])
-    session.do(session.mailbox.confirm, parcel)
+    session.do(session.mailbox.confirm, batch)
     assert "after the clear" in session.call("envoy_read")["mail"]
 
 
@@ -192,26 +192,26 @@ def test_the_hub_hears_of_held_mail_that_was_taken_just_before_the_stop(sandbox)
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("seed", range(4))
-async def test_whatever_routes_and_the_disk_do_each_letter_is_shown_once(sandbox, seed):
+async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbox, seed):
     chance, box = random.Random(seed), mailbox.Mailbox(paced=True)
-    store, spool = Store(str(sandbox.data), "s"), Spool(str(sandbox.tmp / "s.sqlite"))
+    store, spool = StateStore(str(sandbox.data), "s"), Spool(str(sandbox.tmp / "s.sqlite"))
     box.open(store, spool, same_file=False)
     out, shown, count = [], [], 0
 
     def disk(*, full):
         spool.file.ask(f"PRAGMA query_only = {full}")
 
-    async def confirm(parcel):
-        shown.extend(letter.event_id for letter in parcel.letters)
-        await box.confirm(parcel)
+    async def confirm(batch):
+        shown.extend(message.event_id for message in batch.messages)
+        await box.confirm(batch)
 
     for _ in range(400):
         step = chance.choice(
             ["put", "put", "put", "hold", "take", "read", "confirm", "back", "aside", "disk"]
         )
         if step == "put":
-            text, lane = "x" * chance.choice((10, 10, 400, 2000)), chance.choice(list(Lane))
-            box.put(Letter(text, {}, {}, f"e{count}", None, lane, (now_ms(), count)))
+            text, priority = "x" * chance.choice((10, 10, 400, 2000)), chance.choice(list(Priority))
+            box.put(PendingMessage(text, {}, {}, f"e{count}", None, priority, (now_ms(), count)))
             count += 1
         elif step == "hold":
             box.backlog.hold(list(box.backlog.memory))
@@ -220,21 +220,21 @@ async def test_whatever_routes_and_the_disk_do_each_letter_is_shown_once(sandbox
         elif step == "disk":
             disk(full=chance.random() < 0.3)
         elif out:
-            parcel = out.pop(chance.randrange(len(out)))
+            batch = out.pop(chance.randrange(len(out)))
             if step == "confirm":
-                await confirm(parcel)
+                await confirm(batch)
                 continue
             if step == "aside":
-                await box.set_aside(parcel)
-            box.give_back(parcel)
+                await box.set_aside(batch)
+            box.give_back(batch)
         backlog = box.backlog
         assert (
             backlog.unread() == len(backlog.memory) + spool.tally(backlog.out, others=True).total()
         )
     disk(full=False)
     box.backlog.tend()
-    while parcel := (out.pop() if out else box.take_for_reading(5000)):
-        await confirm(parcel)
+    while batch := (out.pop() if out else box.take_for_reading(5000)):
+        await confirm(batch)
     assert sorted(shown) == sorted(f"e{n}" for n in range(count))
     assert (box.pending, spool.file.ask("SELECT 1 FROM letters")) == (0, [])
     spool.close()

@@ -104,10 +104,10 @@ def test_a_fault_while_receiving_starts_it_again_and_loses_nothing(listener, sta
     session = start(deliver=False)
     seq = listener.send("s", "open at the fault")
     session.wait_pending(1)
-    first = session.session.tenure
+    first = session.session.connection
     first.registry.register = lambda: 1 / 0
     session.do(first.register_soon)
-    eventually(lambda: session.session.tenure not in (None, first))
+    eventually(lambda: session.session.connection not in (None, first))
     session.start_delivering()
     eventually(lambda: "done" in listener.answers[seq])
     assert len(session.shown) == 1
@@ -194,7 +194,7 @@ def test_a_recreated_stream_is_read_from_its_start_though_a_frame_shows_it_first
         session.wait_for("ahead of the answer")
 
     listener.before["answer"] = frame_first
-    session.do(session.session.tenure.register_soon)
+    session.do(session.session.connection.register_soon)
     session.wait_for("before the consumer")
 
 

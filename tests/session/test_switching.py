@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.session import mailbox, replay
+from envoy_channel.session.legacy import catch_up
+from envoy_channel.session.mailbox import mailbox
+from envoy_channel.util.errors import EnvoyError
 from support.sandbox import eventually
 
 PR = "notifications.github.acme.app.pr.7"
@@ -24,7 +25,7 @@ def switch(session, *steps):
 
 
 def test_mail_left_by_a_resume_is_not_inherited_through_a_later_clear(listener, start, monkeypatch):
-    monkeypatch.setattr(mailbox, "OVERFLOW_LETTERS", 1)
+    monkeypatch.setattr(mailbox, "OVERFLOW_MESSAGES", 1)
     start("busy")
     session = start(paced=True, deliver=False)
     session.call("envoy_subscribe", topics=[PR])
@@ -54,14 +55,14 @@ def test_mail_of_a_cleared_id_reaches_its_successor_after_a_stop(listener, start
     switch(session, ("t", True)).stop()
     again = start("t")
     again.wait_for("open at the clear")
-    eventually(lambda: not again.session.tenure.store.state.predecessors)
+    eventually(lambda: not again.session.connection.store.state.predecessors)
     again.stop()
     start("t")
     assert "previous_session_id" not in listener.registrations[-1]
 
 
 def test_mail_of_a_cleared_id_is_asked_for_until_the_listener_answers(listener, start, monkeypatch):
-    monkeypatch.setattr(replay, "REST_SECONDS", 0.02)
+    monkeypatch.setattr(catch_up, "REST_SECONDS", 0.02)
     session = start()
     listener.relaying = listener.live = False
     listener.send("s", "never relayed")
@@ -81,7 +82,7 @@ def test_a_refused_deregistration_does_not_keep_the_new_id_from_registering(list
 
 def test_a_call_that_outlives_its_id_does_not_register_that_id_again(listener, start):
     session = start()
-    old = session.session.tenure
+    old = session.session.connection
     switch(session, ("t", True))
     with pytest.raises(EnvoyError, match="call it again"):
         session.do(old.topics.follow, [PR])
@@ -108,13 +109,13 @@ def test_mail_that_comes_as_a_conversation_is_left_is_not_shown_in_the_next(list
 
 
 @pytest.mark.parametrize("cleared", [True, False])
-def test_there_and_back_with_a_parcel_out_loses_nothing(listener, start, cleared):
+def test_there_and_back_with_a_batch_out_loses_nothing(listener, start, cleared):
     session = start(deliver=False)
     seqs = [listener.send("s", text) for text in ("out", "waiting")]
     session.wait_pending(2)
-    parcel = session.do(session.mailbox.take_one)
+    batch = session.do(session.mailbox.take_one)
     switch(session, ("t", cleared), ("s", cleared))
-    session.do(session.mailbox.give_back, parcel)
+    session.do(session.mailbox.give_back, batch)
     session.start_delivering()
     eventually(lambda: all("done" in listener.answers[seq] for seq in seqs))
     assert [card.count("summary: out") for card in session.shown] == [1, 0]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.channel.slack.links import internal_host
+from envoy_channel.mcp_server.slack.links import internal_host
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from envoy_channel.channel.slack import reply
-from envoy_channel.errors import EnvoyError
+from envoy_channel.mcp_server.slack import reply
+from envoy_channel.util.errors import EnvoyError
 from support.sandbox import eventually
 from support.server import Server, ToolFailed
 

@@ -10,7 +10,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from envoy_channel import files
+from envoy_channel.util import files
 from support.sandbox import ROOT, eventually
 from support.server import Server
 

@@ -13,7 +13,7 @@ import uuid
 import httpx
 import nats
 
-from envoy_channel import local_hub
+from envoy_channel.net import local_hub
 from support.person import hub_secret
 from support.sandbox import eventually
 

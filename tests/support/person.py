@@ -6,7 +6,7 @@ import pty
 import subprocess
 from pathlib import Path
 
-from envoy_channel import local_hub
+from envoy_channel.net import local_hub
 from support.installed import SHIM
 
 # A window's shell is no child of whatever runs the tests, which may be an agent. So the shell that

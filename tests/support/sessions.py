@@ -45,15 +45,15 @@ class Hosted:
         async def deliver():
             while True:
                 await self.mailbox.wait_for_waking_mail()
-                parcel = self.mailbox.take(9000) if self.mailbox.paced else self.mailbox.take_one()
-                if parcel:
-                    self.shown.append(parcel.text)
-                    await self.mailbox.confirm(parcel)
+                batch = self.mailbox.take(9000) if self.mailbox.paced else self.mailbox.take_one()
+                if batch:
+                    self.shown.append(batch.text)
+                    await self.mailbox.confirm(batch)
 
         self._portal.start_task_soon(deliver)
 
     def call(self, name, /, **arguments):
-        from envoy_channel.channel.tools import TOOLS
+        from envoy_channel.mcp_server.tools import TOOLS
 
         tool = next(tool for tool in TOOLS if tool.name == name)
         return json.loads(self.do(tool.call, self.session, arguments))
@@ -71,7 +71,7 @@ class Hosted:
         """Have it register now, and wait until it has."""
         before = len(listener.registrations)
         for count in (1, 2):  # The second starts only when the first is wholly done.
-            self.do(self.session.tenure.register_soon)
+            self.do(self.session.connection.register_soon)
             eventually(lambda count=count: len(listener.registrations) >= before + count)
 
     def stop(self):

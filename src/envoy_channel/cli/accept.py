@@ -5,11 +5,11 @@ import os
 import click
 
 from envoy_channel.cli import output
-from envoy_channel.errors import EnvoyError
 from envoy_channel.person import presence
 from envoy_channel.settings import accepted
 from envoy_channel.settings.location import checkout_path
 from envoy_channel.settings.sources import File
+from envoy_channel.util.errors import EnvoyError
 
 
 @click.command()

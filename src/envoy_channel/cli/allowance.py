@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from envoy_channel import files, programs
-from envoy_channel.claude.arguments import Arguments
-from envoy_channel.claude.config import config_folder, read_settings
-from envoy_channel.errors import EnvoyError
-from envoy_channel.protocol.handshake import Greeter
-from envoy_channel.util import jsontext
+from envoy_channel import programs
+from envoy_channel.hosts.claude_code.arguments import ClaudeArguments
+from envoy_channel.hosts.claude_code.config import config_folder, read_settings
+from envoy_channel.protocol.handshake import Handshake
+from envoy_channel.util import files, jsontext
+from envoy_channel.util.errors import EnvoyError
 
 PREFIX = "mcp__plugin_claude-envoy_envoy__"
 COMMANDS = ("ask", "message", "comment", "follow", "read", "doc-read", "answers", "open-asks")
@@ -40,7 +40,7 @@ def grant(path: str) -> None:
 
 def sandboxed(env: Mapping[str, str], project: str) -> list[str]:
     """The patterns that `sandbox.excludedCommands` lacks, if the sandbox is on in `project`."""
-    found = read_settings(env, Arguments(), project)
+    found = read_settings(env, ClaudeArguments(), project)
     strongest_first = [found.managed, *found.project, *found.personal]
     sections = [s["sandbox"] for s in strongest_first if isinstance(s.get("sandbox"), dict)]
     if not next((section["enabled"] for section in sections if "enabled" in section), False):
@@ -63,7 +63,7 @@ def exempt(path: str, patterns: list[str]) -> None:
 def _missing_tools(decided: list[str]) -> list[str]:
     if PREFIX.removesuffix("__") in decided or PREFIX + "*" in decided:
         return []
-    catalog = Greeter(os.path.join(programs.PACKAGE, "channel", "catalog.json")).catalog
+    catalog = Handshake(os.path.join(programs.PACKAGE, "mcp_server", "catalog.json")).catalog
     # One rule for the whole server would also let a session post to Slack unasked.
     names = [tool["name"] for tool in catalog["tools"] if tool["name"].startswith("envoy_")]
     return [PREFIX + name for name in names if PREFIX + name not in decided]

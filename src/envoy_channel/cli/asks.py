@@ -9,18 +9,17 @@ from datetime import datetime
 
 import click
 
-from envoy_channel import local_hub
 from envoy_channel.cli import connect, output
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import parsed, refusal
-from envoy_channel.errors import EnvoyError
+from envoy_channel.net import blocking, local_hub
 from envoy_channel.person import presence
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Exchange, Json, Request
-from envoy_channel.protocol.text import age, counted, head, one_line
 from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
-from envoy_channel.transport import blocking
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import age, counted, head, one_line
 
 _SHORT_ID = 8
 _LISTED = 100

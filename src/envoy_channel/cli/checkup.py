@@ -14,20 +14,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from envoy_channel import __version__, broker_program, local_hub
-from envoy_channel.claude.gate import PLUGIN
+from envoy_channel import __version__
 from envoy_channel.cli import allowance, sessions, targets
 from envoy_channel.cli.stdio_session import StdioSession
 from envoy_channel.driver import readiness
-from envoy_channel.errors import EnvoyError
+from envoy_channel.environment import broker_program
+from envoy_channel.hosts.claude_code.gate import PLUGIN
+from envoy_channel.net import local_hub
+from envoy_channel.net.blocking import run
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener, ListenerError
+from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.settings import dispatch, envoy
 from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
-from envoy_channel.transport.blocking import run
 from envoy_channel.util import sandbox
+from envoy_channel.util.errors import EnvoyError
 
 PATIENCE = 20.0
 
@@ -45,7 +47,7 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding("Python", "ok", f"{sys.version.split()[0]}, with libraries in {sys.prefix}")
         settings = yield from _settings(env)
         if not isinstance(settings, Off) and (deployment := (yield from _server(env, settings))):
-            listener = Listener(deployment.url, deployment.token)
+            listener = HubApi(deployment.url, deployment.token)
             yield from _sessions(env, listener)
             yield _round_trip(env, deployment, listener)
         yield from about_claude.result()
@@ -106,11 +108,11 @@ def _server(
             check = "Hub"
             fix = f"Run `claude-envoy hub stop`, then read {local_hub.path(env, local_hub.LOG)}."
             settings = local_hub.ensure(env)
-        listener = Listener(settings.url, settings.token)
+        listener = HubApi(settings.url, settings.token)
         status = run(listener.health()).get("status")
         run(listener.sessions(title=_probe_id()))  # /healthz asks for no token.
     except EnvoyError as error:
-        if isinstance(error, ListenerError) and error.status in (401, 403) and check != "Hub":
+        if isinstance(error, HubError) and error.status in (401, 403) and check != "Hub":
             fix = "Give its token in envoy.token, ENVOY_TOKEN_FILE or ENVOY_TOKEN."
         if sandbox.cut_off(env):
             fix = "Run `claude-envoy setup` and `claude-envoy doctor` at your own terminal."
@@ -120,7 +122,7 @@ def _server(
     return settings
 
 
-def _sessions(env: Mapping[str, str], listener: Listener) -> Iterator[Finding]:
+def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:
     here = env.get("ENVOY_MACHINE_ID") or socket.gethostname()
     live = [row for row in run(listener.sessions()) if row.get("host", here) == here]
     if not live:
@@ -148,7 +150,7 @@ def judge_session(row: Json) -> Finding:
     return Finding("Session", "note" if note else "ok", detail)
 
 
-def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: Listener) -> Finding:
+def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: HubApi) -> Finding:
     fix = "Check envoy.natsUrls or ENVOY_NATS_URL, and the NATS seed."
     if deployment.inbound_off:
         return Finding("Round trip", "fault", f"no mail can arrive: {deployment.inbound_off}", fix)

@@ -4,13 +4,13 @@ import contextlib
 import os
 from collections.abc import Mapping
 
-from envoy_channel import local_hub
-from envoy_channel.errors import EnvoyError
+from envoy_channel.net import local_hub
 from envoy_channel.person import presence, secret_socket
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener
+from envoy_channel.protocol.hub_api import HubApi
 from envoy_channel.settings import credentials, envoy
 from envoy_channel.settings.outcomes import Deployment, Local, Off
+from envoy_channel.util.errors import EnvoyError
 
 PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
 
@@ -23,22 +23,22 @@ def deployment(*, inbound: bool = False) -> Deployment:
     return local_hub.ensure(os.environ) if isinstance(found, Local) else found
 
 
-def listener() -> Listener:
+def listener() -> HubApi:
     """Its calls are exchanges, for `transport.blocking.run`."""
     found = deployment()
-    return Listener(found.url, found.token)
+    return HubApi(found.url, found.token)
 
 
-def speaker() -> tuple[Listener, Json]:
+def speaker() -> tuple[HubApi, Json]:
     """The listener to send through, and the fields that say who sends."""
     env, found = os.environ, deployment()
     with contextlib.suppress(presence.NotThePerson):
         if token := person_token(env, local=found == local_hub.find(env)):
-            return Listener(found.url, token), {"source": "human"}
+            return HubApi(found.url, token), {"source": "human"}
     fields = {"source": "agent"}
     if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):
         fields["source_session"] = session_id
-    return Listener(found.url, found.token), fields
+    return HubApi(found.url, found.token), fields
 
 
 def local_secret(env: Mapping[str, str], word: str) -> str:

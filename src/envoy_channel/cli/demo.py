@@ -10,12 +10,13 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from envoy_channel import broker_program, local_hub
 from envoy_channel.cli import output
 from envoy_channel.cli.stdio_session import StdioSession
-from envoy_channel.errors import EnvoyError
-from envoy_channel.protocol.listener import Listener
-from envoy_channel.transport.blocking import run
+from envoy_channel.environment import broker_program
+from envoy_channel.net import local_hub
+from envoy_channel.net.blocking import run
+from envoy_channel.protocol.hub_api import HubApi
+from envoy_channel.util.errors import EnvoyError
 
 PATIENCE = 30.0
 IDS = {"builder": "session-1", "reviewer": "session-2"}
@@ -62,7 +63,7 @@ def _perform(env: Mapping[str, str], scratch: str, cleanup: ExitStack) -> None:
     builder.wait_connected()
     reviewer.wait_connected()
     hub = local_hub.ensure(env)
-    listener = Listener(hub.url, hub.token)
+    listener = HubApi(hub.url, hub.token)
     _detail(f"builder and reviewer have registered at {hub.url}")
 
     _step("2. builder calls envoy_send. This is what reviewer's model is shown:")
@@ -87,7 +88,7 @@ def _send(sender: StdioSession, recipient: StdioSession, text: str) -> str:
     return str(sender.call("envoy_send", session_id=recipient.id, message=text)["event_id"])
 
 
-def _expect(listener: Listener, event_id: str, state: str, remark: str = "") -> None:
+def _expect(listener: HubApi, event_id: str, state: str, remark: str = "") -> None:
     wait = 0 if state == "stored" else PATIENCE
     if (found := run(listener.receipt(event_id, wait=wait))["state"]) != state:
         raise EnvoyError(f"the receipt for {event_id} should say {state}, and says {found}")

@@ -5,7 +5,7 @@ import os
 import click
 
 from envoy_channel.cli import checkup, output
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.util.text import counted, one_line
 
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 

@@ -5,8 +5,8 @@ import re
 import sys
 from getopt import GetoptError, getopt
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.protocol.text import one_line, printable
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import one_line, printable
 
 USAGE = "envoy-send [--from SESSION] [--idempotency-key KEY] <session-id> <word>..."
 HELP = f"""\
@@ -38,8 +38,8 @@ def main(argv: list[str]) -> int:
 
 def _send(target: str, message: str, options: dict[str, str]) -> None:
     from envoy_channel.cli import connect
-    from envoy_channel.protocol.listener import ListenerError
-    from envoy_channel.transport import blocking
+    from envoy_channel.net import blocking
+    from envoy_channel.protocol.hub_api import HubError
 
     key = _wire_key(options.get("--idempotency-key"))
     body = {"target_session": target, "message": message, "idempotency_key": key}
@@ -48,7 +48,7 @@ def _send(target: str, message: str, options: dict[str, str]) -> None:
         body["source_session"] = sender
     try:
         answer = blocking.run(connect.listener().send(body))
-    except ListenerError as error:
+    except HubError as error:
         if error.status == 404:
             raise EnvoyError(f"{error}; `claude-envoy sessions` lists the ids") from error
         if not error.uncertain:

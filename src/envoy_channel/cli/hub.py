@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 import click
 
-from envoy_channel import broker_program, files, local_hub
 from envoy_channel.cli import connect
 from envoy_channel.cli.output import json_option, note, say, show_json, table
-from envoy_channel.errors import EnvoyError
+from envoy_channel.environment import broker_program
+from envoy_channel.net import blocking, local_hub
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener
-from envoy_channel.protocol.text import counted
-from envoy_channel.transport import blocking
+from envoy_channel.protocol.hub_api import HubApi
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import counted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -135,14 +136,14 @@ def serve(**options: Any) -> None:
     """Run a team's hub in the foreground, on an existing NATS server or cluster."""
     from envoy_channel.hub import team
 
-    team.serve(team.Options(**options), os.environ)
+    team.serve(team.ServeOptions(**options), os.environ)
 
 
 def _running_sessions() -> int:
     """0 for a hub that does not answer, which must still be stopped."""
     with contextlib.suppress(EnvoyError):
         if found := local_hub.find(os.environ):
-            asking = Listener(found.url, found.token).call(
+            asking = HubApi(found.url, found.token).call(
                 "GET", "/v1/sessions", answer=list, attempts=1, timeout=2
             )
             return len(blocking.run(asking))

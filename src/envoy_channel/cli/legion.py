@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from envoy_channel.cli import output
-from envoy_channel.legion import staging
-from envoy_channel.protocol.text import counted
+from envoy_channel.hosts.legion import staging
+from envoy_channel.util.text import counted
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 

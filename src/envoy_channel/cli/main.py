@@ -8,7 +8,7 @@ import click
 
 from envoy_channel import __version__
 from envoy_channel.cli import output
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 # A command's module is imported only when it runs, so the list in --help has its own summaries.
 COMMANDS = {

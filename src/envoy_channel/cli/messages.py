@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import click
 
 from envoy_channel.cli import connect, output, sessions, targets, waiting
-from envoy_channel.errors import EnvoyError
+from envoy_channel.net.blocking import run
 from envoy_channel.protocol import envelope, subjects
 from envoy_channel.protocol.http import Exchange, Json
-from envoy_channel.protocol.listener import Listener, ListenerError
-from envoy_channel.transport.blocking import run
+from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.util.errors import EnvoyError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -88,16 +88,14 @@ def _patience(wait: bool, timeout: float | None) -> float | None:
     return math.inf if wait and timeout is None else timeout
 
 
-def _connect(patience: float | None) -> tuple[Listener, Json]:
+def _connect(patience: float | None) -> tuple[HubApi, Json]:
     listener, speaker = connect.speaker()
     if patience is not None and "hub" not in run(listener.health()):
         raise EnvoyError(f"{listener.url} keeps no receipts to wait for; nothing was sent")
     return listener, speaker
 
 
-def _report(
-    listener: Listener, sent: Json, line: str, patience: float | None, as_json: bool
-) -> None:
+def _report(listener: HubApi, sent: Json, line: str, patience: float | None, as_json: bool) -> None:
     if not as_json:
         output.say(line)
     receipt = None if patience is None else waiting.for_receipt(listener, sent, patience)
@@ -137,19 +135,19 @@ def _decoded(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="replace")
 
 
-def _target(listener: Listener, given: str) -> Json:
+def _target(listener: HubApi, given: str) -> Json:
     if targets.is_uuid(given):  # The listener knows best, and a long list takes time.
         return {"session_id": given}
     return targets.choose(given, sessions.fetch(listener))
 
 
-def _row_of(listener: Listener, target: Json) -> Json:
+def _row_of(listener: HubApi, target: Json) -> Json:
     """What is known of a recipient that was named by its whole id, and so not looked up."""
     if target.keys() != {"session_id"}:
         return target
     try:
         rows = sessions.fetch(listener)
-    except ListenerError:  # The message is stored all the same.
+    except HubError:  # The message is stored all the same.
         return target
     return next((row for row in rows if row["session_id"] == target["session_id"]), target)
 
@@ -158,8 +156,8 @@ def _post(exchange: Exchange[Json], body: Json) -> Json:
     try:
         answer = run(exchange)
         if "event_id" not in answer:
-            raise ListenerError("the listener's answer names no message", uncertain=True)
-    except ListenerError as error:
+            raise HubError("the listener's answer names no message", uncertain=True)
+    except HubError as error:
         if not error.uncertain:
             raise
         again = f"to repeat it without a second copy, add --key {body['idempotency_key']}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from envoy_channel.protocol.text import one_line, printable
+from envoy_channel.util.text import one_line, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 WIDEST = 40

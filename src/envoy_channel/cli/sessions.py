@@ -6,10 +6,10 @@ import time
 import click
 
 from envoy_channel.cli import connect, output, targets
+from envoy_channel.net.blocking import run
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener, ListenerError
-from envoy_channel.protocol.text import age, counted
-from envoy_channel.transport.blocking import run
+from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.util.text import age, counted
 
 HEADINGS = ("SESSION", "TITLE", "STATE", "WAKEABLE", "PENDING", "ROLES", "FOLDER")
 
@@ -37,11 +37,11 @@ def sessions(everything: bool, as_json: bool) -> None:
         output.note(f"--all adds {counted(hidden, 'stopped session')}.")
 
 
-def fetch(listener: Listener) -> list[Json]:
+def fetch(listener: HubApi) -> list[Json]:
     """Stopped sessions too, where the listener keeps them."""
     try:
         rows = run(listener.sessions(include="stopped"))
-    except ListenerError as error:
+    except HubError as error:
         if error.status != 400:  # Legion's listener has no such filter, and may say so.
             raise
         rows = run(listener.sessions())

@@ -9,13 +9,12 @@ import sys
 
 import click
 
-from envoy_channel import broker_program
 from envoy_channel.cli import allowance, output
-from envoy_channel.environment import build, pruning
+from envoy_channel.environment import broker_program, build, pruning
 from envoy_channel.environment.layout import Layout
-from envoy_channel.errors import EnvoyError
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util.errors import EnvoyError
 
 
 @click.command()

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any, Self
 
 from envoy_channel import __version__, programs
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.handshake import REVISIONS
 from envoy_channel.protocol.http import Json
+from envoy_channel.util.errors import EnvoyError
 
 # From a shell inside a session these would lend it that session's identity.
 _NOT_INHERITED = ("CLAUDE", "LEGION_", "ENVOY_SESSION_", "ENVOY_DRIVEN")

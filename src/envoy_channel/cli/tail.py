@@ -11,12 +11,12 @@ import click
 from nats.aio.msg import Msg
 
 from envoy_channel.cli import connect, output
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import envelope, subjects
-from envoy_channel.protocol.text import head, one_line
-from envoy_channel.session.bus import Bus
-from envoy_channel.session.link import Link
+from envoy_channel.session.bus import SessionBus
+from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import head, one_line
 
 
 @click.command()
@@ -35,7 +35,7 @@ def tail(topics: tuple[str, ...], count: int | None, as_json: bool) -> None:
     asyncio.run(_Watch(patterns, count, as_json).run())
 
 
-class _CommandLink(Link):
+class _CommandLink(HubClient):
     """A command may read another settings file than a session does."""
 
     async def deployment(self, *, failed: Deployment | None = None) -> Deployment:
@@ -51,7 +51,7 @@ class _Watch:
 
     async def run(self) -> None:
         self._finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        bus = Bus(_CommandLink(os.environ), "claude-envoy-tail")
+        bus = SessionBus(_CommandLink(os.environ), "claude-envoy-tail")
 
         def never_connected() -> None:
             self._finish(EnvoyError(bus.problem))

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import head, one_line
 
 MOST_LISTED = 10
 

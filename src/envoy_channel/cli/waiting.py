@@ -3,16 +3,16 @@
 import time
 
 from envoy_channel.cli import connect, output, sessions, targets
+from envoy_channel.net.blocking import run
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener, ListenerError
-from envoy_channel.transport.blocking import run
+from envoy_channel.protocol.hub_api import HubApi, HubError
 
 FIRST_POLL = 2.0
 """Longer than an idle session takes, so that the usual wait prints nothing."""
 LONGEST_POLL = 30.0
 
 
-def for_receipt(listener: Listener, sent: Json, seconds: float) -> Json:
+def for_receipt(listener: HubApi, sent: Json, seconds: float) -> Json:
     """Still `stored` if the time runs out."""
     deadline, poll, said = time.monotonic() + seconds, FIRST_POLL, None
     receipt: Json = {"event_id": sent["event_id"], "state": "stored"}
@@ -24,7 +24,7 @@ def for_receipt(listener: Listener, sent: Json, seconds: float) -> Json:
                 return receipt
             rows = (r for r in sessions.fetch(listener) if r["session_id"] == receipt["recipient"])
             why, poll = obstacle(next(rows, None), sent), min(2 * poll, LONGEST_POLL)
-        except ListenerError as error:
+        except HubError as error:
             if 0 < error.status < 500:
                 raise
             time.sleep(min(wait, 1.0))

@@ -9,14 +9,15 @@ from shlex import quote
 import click
 import uvicorn
 
-from envoy_channel import files, local_hub
 from envoy_channel.cli import output
-from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.webhooks import proxy
 from envoy_channel.hub.webhooks.config import secret_file
-from envoy_channel.protocol.text import one_line
+from envoy_channel.net import local_hub
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Local
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import one_line
 
 EVENTS = (
     "pull_request,pull_request_review,pull_request_review_comment,issues,issue_comment,"

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.refs import Ref
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import Listener, ListenerError
-from envoy_channel.protocol.text import counted, head, one_line
+from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import counted, head, one_line
 
 _LISTENER_SECONDS = 1.5
 _MANY_WRITES, _TOO_MANY_WRITES = 3, 6
@@ -123,7 +123,7 @@ def _followed_topics(call: Call) -> list[str] | None:
     """None when that cannot be learned."""
     try:
         if call.local:
-            from envoy_channel import local_hub
+            from envoy_channel.net import local_hub
 
             found: object = local_hub.find(call.env)
         else:
@@ -133,8 +133,8 @@ def _followed_topics(call: Call) -> list[str] | None:
             )
         if not isinstance(found, Deployment):
             return None
-        listener, path = Listener(found.url, found.token), f"/v1/interests/{call.session_id}"
+        listener, path = HubApi(found.url, found.token), f"/v1/interests/{call.session_id}"
         answer = call.run(listener.call("GET", path, attempts=1, timeout=_LISTENER_SECONDS))
     except EnvoyError as error:
-        return [] if isinstance(error, ListenerError) and error.status == 404 else None
+        return [] if isinstance(error, HubError) and error.status == 404 else None
     return [str(topic) for topic in answer.get("topics") or []]

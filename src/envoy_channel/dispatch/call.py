@@ -9,9 +9,9 @@ from envoy_channel.dispatch import machine
 from envoy_channel.dispatch.client import Dispatch, actor
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.state import SessionFolder, Shown
+from envoy_channel.net.blocking import Connections
 from envoy_channel.protocol.http import Exchange, Json, T
 from envoy_channel.settings.outcomes import DispatchServer
-from envoy_channel.transport.blocking import Connections
 
 
 class Call:

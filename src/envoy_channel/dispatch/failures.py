@@ -3,9 +3,9 @@
 import json
 import re
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.http import Json, Request, Response
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import head, one_line
 
 _EXCERPT = 300
 _SECRET_RUN = 8

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from envoy_channel.protocol.text import counted, head, utf16_length
+from envoy_channel.util.text import counted, head, utf16_length
 
 _MAX_DEPTH = 32
 

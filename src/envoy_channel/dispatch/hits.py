@@ -4,7 +4,7 @@ import re
 from shlex import quote
 
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, head, one_line
+from envoy_channel.util.text import counted, head, one_line
 
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&#39;": "'", "&#34;": '"', "&quot;": '"', "&amp;": "&"}
 

@@ -8,7 +8,7 @@ from envoy_channel.dispatch.item_text import approval, hanging, section, words
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.dispatch.summaries import actor_name
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, head, one_line
+from envoy_channel.util.text import counted, head, one_line
 
 _EVENT_LENGTH = 1500
 _EVENT_FACTS = ("name", "child_key", "from", "to", "status", "reason", "verdict")

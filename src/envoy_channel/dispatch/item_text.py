@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.dispatch.summaries import actor_name
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 
 def section(title: str, rows: Iterable[str] | None) -> list[str]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 
 # First, so that what it defers is not loaded through another module.
-from envoy_channel.transport.blocking import Connections
+from envoy_channel.net.blocking import Connections
 
 # isort: split
 from envoy_channel.dispatch import catalog, machine, output
@@ -20,11 +20,11 @@ from envoy_channel.dispatch.fields import shown
 from envoy_channel.dispatch.grammar import CommandLine, closest
 from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.state import SessionFolder, now_iso
-from envoy_channel.errors import EnvoyError
-from envoy_channel.protocol.text import head, one_line
 from envoy_channel.settings import dispatch as settings
 from envoy_channel.settings.old_places import checkout_warning
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import head, one_line
 
 HOSTS = ("claude", "omp", "opencode")
 REFUSED, UNUSABLE, INTERRUPTED = 1, 2, 130
@@ -129,7 +129,7 @@ def _surroundings(env: Mapping[str, str], server: DispatchServer | Local | Off) 
     if isinstance(server, DispatchServer):
         dashboards = [server.url, server.public_url or server.url]
     elif isinstance(server, Local):
-        from envoy_channel import local_hub
+        from envoy_channel.net import local_hub
 
         dashboards = [hub.url] if (hub := local_hub.find(env)) else None
     return Surroundings(
@@ -141,7 +141,7 @@ def _surroundings(env: Mapping[str, str], server: DispatchServer | Local | Off) 
 
 
 def _local_hub(env: Mapping[str, str]) -> DispatchServer:
-    from envoy_channel import local_hub
+    from envoy_channel.net import local_hub
 
     hub = local_hub.ensure(env)
     return DispatchServer(hub.url, hub.token or "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from envoy_channel.dispatch import catalog
 from envoy_channel.dispatch.fields import Field
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.util.text import counted, one_line
 
 _WIDTH = 100
 _MOST_PROBLEMS = 50

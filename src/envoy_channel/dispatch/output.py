@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from envoy_channel.protocol.text import counted, head, printable, utf16_length
+from envoy_channel.util.text import counted, head, printable, utf16_length
 
 CLAUDE_LIMIT = 25_000
 
@@ -16,7 +16,7 @@ def harmless(text: str) -> str:
     text = printable(text)
     if "<" not in text:
         return text
-    from envoy_channel.delivery.framing import defuse
+    from envoy_channel.cards.framing import defuse
 
     return defuse(text)
 

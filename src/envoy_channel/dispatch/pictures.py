@@ -12,7 +12,7 @@ from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Many, Text, too_long
 from envoy_channel.dispatch.grammar import read_whole
 from envoy_channel.dispatch.refs import Ref
-from envoy_channel.protocol.text import one_line, utf16_length
+from envoy_channel.util.text import one_line, utf16_length
 
 IMAGES = Many(
     Text("images", "The path of a PNG, JPEG, GIF or WebP picture to attach, up to 25 MiB")

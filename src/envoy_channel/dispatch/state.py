@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Mapping
 
-from envoy_channel import files
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 _ID_CHARACTERS = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-")
 _DAY = 86400

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import age, counted, head, one_line, printable, utf16_length
+from envoy_channel.util.text import age, counted, head, one_line, printable, utf16_length
 
 # Hosts recognise a hook's output by how it starts, so these two are fixed.
 ANSWERS_HEADER = (

@@ -6,19 +6,19 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from envoy_channel import local_hub
 from envoy_channel.dispatch.client import Dispatch, actor
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.driver import permissions
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.records import Question
-from envoy_channel.errors import EnvoyError
+from envoy_channel.net import local_hub
+from envoy_channel.net.pooled import Http
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import printable, utf16_length
 from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import DispatchServer, Off
-from envoy_channel.transport.pooled import Http
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import printable, utf16_length
 
 ALLOW, DENY = "Allow", "Deny"
 QUESTION_LENGTH = 2000

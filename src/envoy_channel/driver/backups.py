@@ -7,7 +7,7 @@ with it whatever the person, or a shell command, has done to those files since.
 from collections.abc import Iterable
 from pathlib import Path
 
-from envoy_channel import files
+from envoy_channel.util import files
 
 
 def save(paths: Iterable[str], folder: str) -> None:

@@ -18,8 +18,7 @@ from envoy_channel.driver import backups, checkpoints, readiness, steps, stored
 from envoy_channel.driver import history as rules
 from envoy_channel.driver.checkpoints import Checkpoint, Rewound
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
-from envoy_channel.driver.history import Position
-from envoy_channel.driver.live import Live, Sent
+from envoy_channel.driver.history import HistoryPosition
 from envoy_channel.driver.options import TOOL_SERVER, Options
 from envoy_channel.driver.records import (
     Answer,
@@ -32,7 +31,8 @@ from envoy_channel.driver.records import (
     Started,
     Step,
 )
-from envoy_channel.protocol.text import counted
+from envoy_channel.driver.running import RunningClaude, Sent
+from envoy_channel.util.text import counted
 
 PARK_SECONDS = 3.0
 
@@ -50,10 +50,10 @@ class Conversation:
         self.options = options or Options()
         self.state_folder = stored.folder(self.options.env, "conversations", self.id)
         self._lock: IO[str] | None = None
-        self._live: Live | None = None
-        self._starting: asyncio.Task[Live] | None = None
+        self._live: RunningClaude | None = None
+        self._starting: asyncio.Task[RunningClaude] | None = None
         self._session: str | None = None
-        self._sent = self._taken = Position()
+        self._sent = self._taken = HistoryPosition()
         self._checkpoints: list[Checkpoint] = []
         self._opener: str | None = None
         """The message that began the turn, unless another has joined it."""
@@ -72,7 +72,7 @@ class Conversation:
         self._lock = stored.lock(self.state_folder, f"the conversation {self.id}")
         if state := stored.load(os.path.join(self.state_folder, "session.json")):
             self._session = state["session"]
-            self._sent = self._taken = Position(state["seen"], state["answered"])
+            self._sent = self._taken = HistoryPosition(state["seen"], state["answered"])
             self._checkpoints = [Checkpoint(**fields) for fields in state["checkpoints"]]
             self._edited = set(state["edited"])
         return self
@@ -180,7 +180,7 @@ class Conversation:
             listener(event)
         if adopting and not self._prompt(messages):
             if not rules.unseen(messages, self._sent):
-                self._sent = self._taken = Position(len(messages))
+                self._sent = self._taken = HistoryPosition(len(messages))
             return
         live = await self._running()
         if not (prompt := self._prompt(messages)):
@@ -190,13 +190,15 @@ class Conversation:
             text = "\n\n".join([*(rules.note(n, self.options.host) for n in self._notes), text])
             self._notes.clear()
         sent = self._send(live, text, prompt.pictures, verbatim=prompt.verbatim)
-        self._sent = position = Position(len(messages))
+        self._sent = position = HistoryPosition(len(messages))
         sent.taken.add_done_callback(lambda taken: self._settled(position, taken.result()))
 
     def _prompt(self, messages: list[Message]) -> rules.Prompt | None:
         return rules.compose(rules.unseen(messages, self._sent), self.options.host)
 
-    def _send(self, live: Live, text: str, pictures: Sequence[str] = (), *, verbatim: bool) -> Sent:
+    def _send(
+        self, live: RunningClaude, text: str, pictures: Sequence[str] = (), *, verbatim: bool
+    ) -> Sent:
         if early := self._take_answer():  # One answer goes out, and it is the last.
             self._hear(Said(early.text))
         opens_turn = not live.busy
@@ -213,7 +215,7 @@ class Conversation:
         if not unless:
             self._checkpoints = [turn for turn in self._checkpoints if turn.id != message_id]
 
-    def _settled(self, position: Position, taken: bool) -> None:
+    def _settled(self, position: HistoryPosition, taken: bool) -> None:
         if taken:
             self._taken = position
             self._save()
@@ -257,7 +259,7 @@ class Conversation:
             self._park_timer.cancel()
             self._park_timer = None
 
-    async def _running(self) -> Live:
+    async def _running(self) -> RunningClaude:
         if self._lock is None or self._lock.closed:
             raise DriverError("the conversation is not open: use it in `async with`")
         if self._live and self._live.alive:
@@ -267,7 +269,7 @@ class Conversation:
             self._starting = asyncio.create_task(self._start())
         return await asyncio.shield(self._starting)
 
-    async def _start(self) -> Live:
+    async def _start(self) -> RunningClaude:
         if self._live:
             await self._live.close()
         if not (reading := await readiness.check(self.options.env, self.options.folder)).ready:
@@ -280,11 +282,11 @@ class Conversation:
         self._forget_session()
         return self._live
 
-    async def _launch(self, session_id: str, *, resume: bool) -> Live:
+    async def _launch(self, session_id: str, *, resume: bool) -> RunningClaude:
         names = ", ".join(f"mcp__{TOOL_SERVER}__{t.name}" for t in self.options.offered_tools)
         tools = names and f"You run inside {self.options.host}, whose own tools are: {names}."
         instructions = "\n\n".join(filter(None, (tools, _OUTWARD, self.options.instructions)))
-        return await Live.start(
+        return await RunningClaude.start(
             replace(self.options, instructions=instructions),
             self._hear,
             session_id=session_id,
@@ -295,7 +297,7 @@ class Conversation:
 
     def _forget_session(self) -> None:
         self._session, self._checkpoints, self._edited = None, [], set()
-        self._sent = self._taken = Position()
+        self._sent = self._taken = HistoryPosition()
 
     async def _close_child(self) -> None:
         if self._starting:

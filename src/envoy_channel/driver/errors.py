@@ -1,6 +1,6 @@
 """What the driver raises. Each is an `EnvoyError`, so its text is fit to show."""
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 
 class DriverError(EnvoyError):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envoy_channel.delivery import framing
+from envoy_channel.cards import framing
 from envoy_channel.driver.records import OWN, History, Message
 
 _PICTURE = re.compile(r"data:(image/[\w.+-]+);base64,")
@@ -16,7 +16,7 @@ _NOTE = "A note from {host}, the program you run in. These are not the person's 
 
 
 @dataclass(frozen=True)
-class Position:
+class HistoryPosition:
     """How far into the spoken messages a session has come."""
 
     seen: int = 0
@@ -43,7 +43,7 @@ def spoken(history: History) -> list[Message]:
     ]
 
 
-def unseen(messages: Sequence[Message], position: Position) -> Sequence[Message]:
+def unseen(messages: Sequence[Message], position: HistoryPosition) -> Sequence[Message]:
     rest = messages[position.seen :]
     return rest[1:] if position.answered and rest and rest[0].role == "assistant" else rest
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from envoy_channel.driver import stored
-from envoy_channel.driver.worktree import Place
+from envoy_channel.driver.worktree import Worktree
 from envoy_channel.protocol.envelope import Envelope
 
 KEPT_SECONDS = 31 * 86400
@@ -19,7 +19,7 @@ class Job:
     key: str
     envelope: Envelope
     task_id: str
-    place: Place | None = None
+    place: Worktree | None = None
     attempts: int = 0
     answer: str | None = None
     """Set once the task is finished. All that is left is to send it."""
@@ -43,7 +43,7 @@ class Journal:
         for path in sorted(self._folder.glob("*.json"), key=os.path.getmtime):
             if fields := stored.load(str(path)):
                 place = fields.pop("place")
-                jobs.append(Job(**fields, place=place and Place(**place)))
+                jobs.append(Job(**fields, place=place and Worktree(**place)))
         return jobs
 
     def save(self, job: Job) -> None:

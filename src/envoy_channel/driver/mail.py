@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 import anyio
 
-from envoy_channel.channel.catalog import INSTRUCTIONS
-from envoy_channel.channel.tools import TOOLS
-from envoy_channel.channel.tools.tool import Tool
-from envoy_channel.delivery.letters import Parcel
 from envoy_channel.driver import stored
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import Options
 from envoy_channel.driver.records import HostTool, ToolCall
+from envoy_channel.mcp_server.catalog import INSTRUCTIONS
+from envoy_channel.mcp_server.tools import TOOLS
+from envoy_channel.mcp_server.tools.tool import Tool
+from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 
@@ -78,16 +78,16 @@ def with_tools(options: Options, session: Session, only: Collection[str] = ()) -
 
 
 class Courier:
-    """Carries a session's mail into turns. A parcel is confirmed once Claude Code has taken it.
+    """Carries a session's mail into turns. A batch is confirmed once Claude Code has taken it.
 
-    Leave the `async with` after Claude Code has ended, so that the last parcels can settle.
+    Leave the `async with` after Claude Code has ended, so that the last batches can settle.
     """
 
     def __init__(self, session: Session, deliver: Deliver) -> None:
         self._session, self._mailbox, self._deliver = session, session.mailbox, deliver
         self._busy = False
         self._changed = asyncio.Event()
-        self._out: dict[Parcel, bool] = {}
+        self._out: dict[Batch, bool] = {}
         """Oldest first, each with whether it has come back untaken."""
         self._carrying: set[asyncio.Task[None]] = set()
         self._taking: asyncio.Task[None]
@@ -120,9 +120,9 @@ class Courier:
                 while self._out:
                     mailbox.give_back(self._out.popitem()[0])
                 await asyncio.sleep(RETRY_SECONDS)
-            elif due and self._has_room() and (parcel := mailbox.take(ROOM)):
-                self._out[parcel] = False
-                task = asyncio.create_task(self._carry(parcel))
+            elif due and self._has_room() and (batch := mailbox.take(ROOM)):
+                self._out[batch] = False
+                task = asyncio.create_task(self._carry(batch))
                 self._carrying.add(task)
                 task.add_done_callback(self._carrying.discard)
             else:
@@ -131,13 +131,13 @@ class Courier:
     def _has_room(self) -> bool:
         return len(self._out) < MOST_OUT and not any(self._out.values())
 
-    async def _carry(self, parcel: Parcel) -> None:
+    async def _carry(self, batch: Batch) -> None:
         taken = False
         with contextlib.suppress(DriverError):  # The host meets the same error at its next turn.
-            taken = await self._deliver(f"{HEADING}\n\n{parcel.text}")
+            taken = await self._deliver(f"{HEADING}\n\n{batch.text}")
         if taken:
-            del self._out[parcel]
-            await self._mailbox.confirm(parcel)
+            del self._out[batch]
+            await self._mailbox.confirm(batch)
         else:
-            self._out[parcel] = True
+            self._out[batch] = True
         self._changed.set()

@@ -14,7 +14,7 @@ from envoy_channel.driver import guard, sandbox, steps
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import SHELL_TOOLS, TOOL_SERVER, Options
 from envoy_channel.driver.records import Question
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 EDITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 

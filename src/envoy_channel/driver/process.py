@@ -14,7 +14,7 @@ from typing import Any, Self, cast
 
 from envoy_channel.driver import spawning
 from envoy_channel.driver.errors import Crashed, NotReady
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 LINE_LIMIT = 32 * 2**20
 DRAIN_SECONDS = 0.5

@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from envoy_channel import files
 from envoy_channel.driver import spawning
 from envoy_channel.driver.errors import NotReady
+from envoy_channel.util import files
 
 OVERRIDE = "ENVOY_CLAUDE_BIN"
 CHECK_SECONDS = 20.0

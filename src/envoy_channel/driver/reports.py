@@ -1,7 +1,7 @@
 """A task's result in words, for a terminal or for whoever sent the task."""
 
 from envoy_channel.driver.task import TaskResult
-from envoy_channel.protocol.text import counted
+from envoy_channel.util.text import counted
 
 FILES_NAMED = 50
 CALLS_NAMED = 10

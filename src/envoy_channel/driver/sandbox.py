@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envoy_channel.driver import spawning
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 INSTRUCTIONS = """\
 Your shell is in a sandbox: it writes only in the worktree and $TMPDIR, and git can read but not \

@@ -14,21 +14,21 @@ import uuid
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from envoy_channel.delivery import cards
-from envoy_channel.delivery.letters import Parcel
-from envoy_channel.driver import mail, orders, readiness, reports, stored, trust, worktree
+from envoy_channel.cards import cards
+from envoy_channel.driver import mail, readiness, reports, stored, task_messages, trust, worktree
 from envoy_channel.driver.errors import DriverError, NotReady
 from envoy_channel.driver.journal import Job, Journal, key_of
 from envoy_channel.driver.options import Options
-from envoy_channel.driver.orders import Kind
 from envoy_channel.driver.records import OnEvent
 from envoy_channel.driver.task import MAX_SECONDS, Task, TaskResult
-from envoy_channel.errors import EnvoyError
+from envoy_channel.driver.task_messages import MailKind
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, whole_text
-from envoy_channel.protocol.listener import ListenerError
-from envoy_channel.protocol.text import head
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import head
 
 MOST_ATTEMPTS = 3
 ANSWER_LENGTH = 30_000
@@ -74,7 +74,7 @@ class Seat:
         self._journal = Journal(self._folder)
         self._session: Session
         self._jobs: asyncio.Queue[Job] = asyncio.Queue()
-        self._unconfirmed: dict[str, Parcel | None] = {}
+        self._unconfirmed: dict[str, Batch | None] = {}
         """The jobs that Claude Code has yet to take, each with its message once that has come."""
         self._task: Task | None = None
         self._errands: asyncio.TaskGroup
@@ -112,57 +112,57 @@ class Seat:
             mailbox = self._session.mailbox
             while True:
                 await mailbox.wait_for_waking_mail()
-                if parcel := mailbox.take_one():
-                    await self._sort(parcel)
+                if batch := mailbox.take_one():
+                    await self._sort(batch)
 
-    def _queue(self, job: Job, parcel: Parcel | None) -> None:
-        self._unconfirmed[job.key] = parcel
+    def _queue(self, job: Job, batch: Batch | None) -> None:
+        self._unconfirmed[job.key] = batch
         self._jobs.put_nowait(job)
 
-    async def _sort(self, parcel: Parcel, *, may_steer: bool = True) -> None:
-        envelope = parcel.letters[0].envelope
-        key = key_of(envelope.get("event_id") or parcel.id)
+    async def _sort(self, batch: Batch, *, may_steer: bool = True) -> None:
+        envelope = batch.messages[0].envelope
+        key = key_of(envelope.get("event_id") or batch.id)
         task = self._task if may_steer else None
-        kind = orders.classify(
+        kind = task_messages.classify(
             envelope, self._senders, role=self._role, seat=self.id, busy=task is not None
         )
         if key in self._unconfirmed:
-            self._unconfirmed[key] = parcel
+            self._unconfirmed[key] = batch
         elif self._journal.has(key):
-            await self._session.mailbox.confirm(parcel)
-        elif kind is Kind.TASK:
-            self._queue(Job(key, envelope, str(uuid.uuid4())), parcel)
-        elif kind is Kind.STEER and task:
-            self._errands.create_task(self._steer(task, parcel))
+            await self._session.mailbox.confirm(batch)
+        elif kind is MailKind.TASK:
+            self._queue(Job(key, envelope, str(uuid.uuid4())), batch)
+        elif kind is MailKind.STEER and task:
+            self._errands.create_task(self._steer(task, batch))
         else:
-            self._errands.create_task(self._decline(parcel, kind))
+            self._errands.create_task(self._decline(batch, kind))
 
-    async def _steer(self, task: Task, parcel: Parcel) -> None:
-        if await task.deliver(f"{mail.HEADING}\n\n{parcel.text}"):
-            await self._session.mailbox.confirm(parcel)
+    async def _steer(self, task: Task, batch: Batch) -> None:
+        if await task.deliver(f"{mail.HEADING}\n\n{batch.text}"):
+            await self._session.mailbox.confirm(batch)
         else:
-            await self._sort(parcel, may_steer=False)
+            await self._sort(batch, may_steer=False)
 
-    async def _decline(self, parcel: Parcel, kind: Kind) -> None:
-        envelope = parcel.letters[0].envelope
-        sender, summary = cards.sender_name(envelope), envelope.get("payload_summary", parcel.text)
+    async def _decline(self, batch: Batch, kind: MailKind) -> None:
+        envelope = batch.messages[0].envelope
+        sender, summary = cards.sender_name(envelope), envelope.get("payload_summary", batch.text)
         self._say(f"Not run, as {kind.value}. From {sender}: {head(summary, 200)}")
-        if orders.is_told(envelope, kind):
+        if task_messages.is_told(envelope, kind):
             await self._reply(envelope, f"Not run: {kind.value}.")
-        await self._refuse(parcel, kind.value)
+        await self._refuse(batch, kind.value)
 
-    async def _refuse(self, parcel: Parcel, reason: str) -> None:
+    async def _refuse(self, batch: Batch, reason: str) -> None:
         """Settle a message that no model was given, with a receipt that says so."""
-        report = {"refused": [parcel.letters[0].envelope.get("event_id", "")], "reason": reason}
+        report = {"refused": [batch.messages[0].envelope.get("event_id", "")], "reason": reason}
         while True:
             try:
                 await self._session.link.call(lambda hub: hub.report(self.id, report))
                 break
-            except ListenerError as error:
+            except HubError as error:
                 if 0 < error.status < 500:  # Legion's listener keeps no receipts.
                     break
             await asyncio.sleep(RETRY_SECONDS)
-        await self._session.mailbox.confirm(parcel)
+        await self._session.mailbox.confirm(batch)
 
     async def _work(self) -> None:
         while True:
@@ -174,8 +174,8 @@ class Seat:
                 raise  # Every other task would fail too, so they all stay pending.
             except DriverError as error:
                 job.answer = await self._give_up(job, str(error))
-                if not job.attempts and (parcel := self._unconfirmed.pop(job.key, None)):
-                    await self._refuse(parcel, head(str(error), 200))
+                if not job.attempts and (batch := self._unconfirmed.pop(job.key, None)):
+                    await self._refuse(batch, head(str(error), 200))
             finally:
                 self._task = None
             self._journal.save(job)
@@ -189,7 +189,7 @@ class Seat:
             raise DriverError(f"the seat was killed during it {job.attempts} times")
         resumed = job.place is not None
         self._task = task = Task(
-            orders.brief(job.envelope),
+            task_messages.brief(job.envelope),
             self._options,
             max_seconds=self._max_seconds,
             title=whole_text(job.envelope),
@@ -224,8 +224,8 @@ class Seat:
         return text
 
     async def _confirm(self, job: Job) -> None:
-        if parcel := self._unconfirmed.pop(job.key, None):
-            await self._session.mailbox.confirm(parcel)
+        if batch := self._unconfirmed.pop(job.key, None):
+            await self._session.mailbox.confirm(batch)
 
     async def _answer(self, job: Job) -> None:
         await self._reply(job.envelope, job.answer or "", job.task_id)
@@ -246,7 +246,7 @@ class Seat:
                     await self._session.publish(f"{subjects.ROOT}seat.{self._role}", text, **fields)
                 return
             except EnvoyError as error:
-                if isinstance(error, ListenerError) and error.status in (400, 403, 404, 410, 413):
+                if isinstance(error, HubError) and error.status in (400, 403, 404, 410, 413):
                     self._say(f"The answer to {cards.sender_name(to)} was refused: {error}")
                     return
             await asyncio.sleep(RETRY_SECONDS)

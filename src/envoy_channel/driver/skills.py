@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from envoy_channel import __version__, files
+from envoy_channel import __version__
+from envoy_channel.util import files
 
 FOLDERS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".goose")
 

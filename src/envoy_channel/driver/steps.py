@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envoy_channel.driver.records import OWN, Step
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 HEAD_BYTES = 12 * 1024
 TAIL_BYTES = 4 * 1024

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import IO, Any
 
-from envoy_channel import files
 from envoy_channel.driver.errors import DriverError
+from envoy_channel.util import files
 
 VERSION = 1
 

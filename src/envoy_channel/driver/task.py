@@ -9,13 +9,13 @@ from typing import Literal, TypeAlias
 
 from envoy_channel.driver import history, readiness, sandbox, trust, worktree
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
-from envoy_channel.driver.live import Live
 from envoy_channel.driver.options import Options
 from envoy_channel.driver.permissions import allow_all
 from envoy_channel.driver.process import end_marked
 from envoy_channel.driver.records import Answer, Ending, Event, OnEvent, Progress
-from envoy_channel.driver.worktree import Change, Place
-from envoy_channel.protocol.text import age, head, one_line
+from envoy_channel.driver.running import RunningClaude
+from envoy_channel.driver.worktree import Change, Worktree
+from envoy_channel.util.text import age, head, one_line
 
 MAX_COST_USD = 10.0
 MAX_SECONDS = 2 * 3600.0
@@ -85,7 +85,7 @@ class Task:
         identity: str | None = None,
         verbatim: bool = False,
         id: str | None = None,
-        place: Place | None = None,
+        place: Worktree | None = None,
     ) -> None:
         if not brief.strip():
             raise DriverError("the brief is empty: say what the task is")
@@ -101,14 +101,14 @@ class Task:
         self._identity = identity or self.id
         self._verbatim = verbatim
         self._resumed = place is not None
-        self._live: Live | None = None
+        self._live: RunningClaude | None = None
         self._open = asyncio.Event()
         self._over = asyncio.Event()
         self._stop_reason: str | None = None
         self._answer: Answer | None = None
         self._on_event: OnEvent = lambda _: None
 
-    async def prepare(self) -> Place:
+    async def prepare(self) -> Worktree:
         """Check what can fail early, and name the place. `run` does so if the host has not."""
         if self.place is None:
             env, folder = self.options.env, self.options.folder
@@ -170,7 +170,7 @@ class Task:
             self._over.set()
             self._open.set()
 
-    async def _start(self, place: Place) -> tuple[Live, str]:
+    async def _start(self, place: Worktree) -> tuple[RunningClaude, str]:
         given = self.options
         confined = given.approve is not allow_all and not given.ask_for_shell
         obstacle = await sandbox.obstacle(given.env) if confined else None
@@ -191,8 +191,8 @@ class Task:
             max_cost_usd=MAX_COST_USD if given.max_cost_usd is None else given.max_cost_usd,
         )
 
-        async def start(*, resume: bool) -> Live:
-            return await Live.start(
+        async def start(*, resume: bool) -> RunningClaude:
+            return await RunningClaude.start(
                 options,
                 self._hear,
                 session_id=self.id,
@@ -217,7 +217,9 @@ class Task:
         else:
             self._on_event(event)
 
-    async def _work(self, live: Live, prompt: str, on_taken: Callable[[], object] | None) -> None:
+    async def _work(
+        self, live: RunningClaude, prompt: str, on_taken: Callable[[], object] | None
+    ) -> None:
         if self._over.is_set():
             return
         taken = live.send(prompt, verbatim=self._verbatim).taken
@@ -229,7 +231,7 @@ class Task:
         except TimeoutError:
             self.stop(f"The time ceiling of {age(self._max_seconds)} was reached.")
 
-    async def _finish(self, live: Live, place: Place) -> TaskResult:
+    async def _finish(self, live: RunningClaude, place: Worktree) -> TaskResult:
         self._over.set()
         stopped = self._answer is None
         await live.stop()

@@ -6,10 +6,9 @@ A project's hooks and MCP servers are programs, which start with no approval and
 from collections.abc import Iterator
 from pathlib import Path
 
-from envoy_channel import files
 from envoy_channel.driver.errors import NotReady
 from envoy_channel.driver.options import Options
-from envoy_channel.util import jsontext
+from envoy_channel.util import files, jsontext
 
 
 def require(options: Options) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envoy_channel import files
 from envoy_channel.driver import sandbox, spawning
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import own_environment
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util import files
+from envoy_channel.util.text import head, one_line
 
 # A hook that fails would leave half a worktree, or the work uncommitted. The task could also have
 # edited one.
@@ -37,7 +37,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Place:
+class Worktree:
     """Where a task works. It is plain data, so a host can store it and resume the task."""
 
     checkout: str
@@ -79,7 +79,7 @@ async def _succeeds(env: Mapping[str, str], folder: str, *arguments: str) -> boo
     return True
 
 
-async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) -> Place:
+async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) -> Worktree:
     """Names only: nothing is created yet. The branch will start at the checkout's HEAD."""
     try:
         found = await git(env, folder, "rev-parse", "--show-toplevel", "--show-prefix", "HEAD")
@@ -93,10 +93,10 @@ async def plan(env: Mapping[str, str], folder: str, task_id: str, title: str) ->
     words = "-".join(re.findall("[a-z0-9]+", title[:200].lower()))[:32].strip("-")
     name = f"{words or 'task'}-{task_id[:8]}"
     worktree = os.path.join(files.state_home(env), "driver", "worktrees", name)
-    return Place(checkout, subfolder, base, f"envoy/{name}", worktree)
+    return Worktree(checkout, subfolder, base, f"envoy/{name}", worktree)
 
 
-async def git_folder(env: Mapping[str, str], place: Place) -> str:
+async def git_folder(env: Mapping[str, str], place: Worktree) -> str:
     """The repository's own folder, which all of its worktrees share."""
     found = await git(env, place.checkout, "rev-parse", "--git-common-dir")
     return os.path.realpath(os.path.join(place.checkout, found.rstrip("\n")))
@@ -110,7 +110,7 @@ async def has_uncommitted(env: Mapping[str, str], checkout: str) -> bool:
         return False
 
 
-async def enter(env: Mapping[str, str], place: Place) -> None:
+async def enter(env: Mapping[str, str], place: Worktree) -> None:
     """Create the worktree, or take up what an earlier attempt at the task left."""
     if not os.path.exists(os.path.join(place.worktree, ".git")):
         files.private_dir(os.path.dirname(place.worktree))
@@ -126,7 +126,7 @@ async def enter(env: Mapping[str, str], place: Place) -> None:
     await _remove_mount_points(env, place)
 
 
-async def _remove_mount_points(env: Mapping[str, str], place: Place) -> None:
+async def _remove_mount_points(env: Mapping[str, str], place: Worktree) -> None:
     """Clear away what the sandbox of a Claude Code that was cut off has left in the worktree."""
     listed = await git(env, place.worktree, "ls-files", "-z", "--others", "--", ".*", "*/.*")
     for name in listed.split("\0")[:-1]:
@@ -135,7 +135,7 @@ async def _remove_mount_points(env: Mapping[str, str], place: Place) -> None:
             path.unlink()
 
 
-async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
+async def leave(env: Mapping[str, str], place: Worktree, message: str) -> Kept:
     """Commit what is left, and remove the worktree if the branch then holds all of it."""
     branch, tree = place.branch, place.worktree
     try:
@@ -162,7 +162,7 @@ async def leave(env: Mapping[str, str], place: Place, message: str) -> Kept:
     return Kept(branch, changes, tree)
 
 
-async def _return_to_branch(env: Mapping[str, str], place: Place) -> str:
+async def _return_to_branch(env: Mapping[str, str], place: Worktree) -> str:
     """The task may have moved to another branch, which is not ours to commit on."""
     tree, branch = place.worktree, place.branch
     if (await git(env, tree, "branch", "--show-current")).strip() != branch:
@@ -173,7 +173,7 @@ async def _return_to_branch(env: Mapping[str, str], place: Place) -> str:
     return branch
 
 
-async def discard(env: Mapping[str, str], place: Place) -> None:
+async def discard(env: Mapping[str, str], place: Worktree) -> None:
     """Undo `enter` for a task that never began. Git refuses if there is any work to lose."""
     await _succeeds(env, place.checkout, "worktree", "remove", place.worktree)
     if not os.path.exists(place.worktree):

@@ -10,10 +10,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from envoy_channel import files, programs
+from envoy_channel import programs
 from envoy_channel.environment import failures
 from envoy_channel.environment.layout import DRIVER_REQUIREMENTS, REQUIREMENTS, Layout
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 STEP_SECONDS = 1200
 # Importing these shows that the environment works, and compiles the part of it that we use.

@@ -5,7 +5,7 @@ import re
 import sys
 
 from envoy_channel import programs
-from envoy_channel.protocol.text import head, one_line, printable
+from envoy_channel.util.text import head, one_line, printable
 
 SETUP = os.path.join(os.path.dirname(os.path.dirname(programs.PACKAGE)), "bin", "claude-envoy")
 

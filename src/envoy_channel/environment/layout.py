@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from envoy_channel import files, programs
+from envoy_channel import programs
+from envoy_channel.util import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from envoy_channel import files
+from envoy_channel.util import files
 
 _MOST = 1000
 

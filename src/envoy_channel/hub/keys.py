@@ -6,11 +6,11 @@ import secrets
 
 import nkeys
 
-from envoy_channel import files
 from envoy_channel.hub.limits import ANSWERS
-from envoy_channel.local_hub import SESSION_SEED, TOKEN
+from envoy_channel.net.local_hub import SESSION_SEED, TOKEN
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import files
 
 HUB_SEED = "hub.nk"
 PERSON_TOKEN = "person-token"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import Response
 
-from envoy_channel.hub.core import Hub
+from envoy_channel.hub.app import Hub
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

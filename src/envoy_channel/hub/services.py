@@ -8,25 +8,14 @@ listener's error format.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from starlette.requests import HTTPConnection
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 
 Caller: TypeAlias = Literal["session", "person"]
-
-
-class Refusal(EnvoyError):
-    """A request that the hub turns down. A `status` of 500 or more is worth another try."""
-
-    def __init__(self, status: int, text: str, **details: Any) -> None:
-        super().__init__(text)
-        self.status = status
-        self.details = details
-        """Further keys of the error's JSON body."""
 
 
 @dataclass(frozen=True, kw_only=True)

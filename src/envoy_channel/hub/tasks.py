@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from envoy_channel.hub.services import Refusal
+from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 R = TypeVar("R")

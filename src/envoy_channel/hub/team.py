@@ -12,18 +12,17 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from envoy_channel import files
-from envoy_channel.errors import EnvoyError
 from envoy_channel.hub import keys
-from envoy_channel.hub.access import Access, is_loopback
-from envoy_channel.hub.core import Hub
-from envoy_channel.hub.server import serving, stop_on_signals
+from envoy_channel.hub.app import Hub
+from envoy_channel.hub.auth import Access, is_loopback
+from envoy_channel.hub.http.server import serving, stop_on_signals
 from envoy_channel.hub.services import Site
-from envoy_channel.hub.store.bus import Bus
+from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.credentials import checked
 from envoy_channel.settings.location import read_small_file
-from envoy_channel.util import locks
+from envoy_channel.util import files, locks
+from envoy_channel.util.errors import EnvoyError
 
 SHORTEST_TOKEN = 16
 
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ServeOptions:
     """Those of `claude-envoy hub serve`."""
 
     listen: str
@@ -48,7 +47,7 @@ class Options:
     asks: str | None
 
 
-def serve(options: Options, env: Mapping[str, str]) -> None:
+def serve(options: ServeOptions, env: Mapping[str, str]) -> None:
     """Runs until SIGINT or SIGTERM. Every option is checked before anything listens."""
     host, port = _address(options.listen)
     access = Access(
@@ -57,7 +56,7 @@ def serve(options: Options, env: Mapping[str, str]) -> None:
     )
     _check_access(access, host, options)
     tls = _tls(options)
-    bus = Bus(_nats_urls(options.nats), **_nats_credentials(options, env))
+    bus = HubBus(_nats_urls(options.nats), **_nats_credentials(options, env))
     data_dir = options.asks or ""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -90,7 +89,7 @@ def _address(text: str) -> tuple[str, int]:
     raise EnvoyError(f"--listen takes a host and a port, such as 127.0.0.1:9020, not {text!r}")
 
 
-def _check_access(access: Access, host: str, options: Options) -> None:
+def _check_access(access: Access, host: str, options: ServeOptions) -> None:
     tokens = [*access.session_tokens, *access.person_tokens]
     if any(len(token) < SHORTEST_TOKEN for token in tokens):
         raise EnvoyError(
@@ -124,7 +123,7 @@ def _secrets(path: str | None, option: str, env: Mapping[str, str], name: str) -
     return [checked(line, f"{option} {path}") for line in written]
 
 
-def _tls(options: Options) -> dict[str, Any]:
+def _tls(options: ServeOptions) -> dict[str, Any]:
     if not options.tls_cert:
         if options.tls_key:
             raise EnvoyError("--tls-key needs --tls-cert")
@@ -151,7 +150,7 @@ def _nats_urls(text: str) -> list[str]:
     raise EnvoyError("--nats takes nats:// or tls:// addresses with commas between them")
 
 
-def _nats_credentials(options: Options, env: Mapping[str, str]) -> dict[str, Any]:
+def _nats_credentials(options: ServeOptions, env: Mapping[str, str]) -> dict[str, Any]:
     credentials: dict[str, Any] = {}
     if seeds := _secrets(options.nats_seed_file, "--nats-seed-file", env, "NATS_NKEY_SEED"):
         if not keys.is_seed(seeds[0]):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from envoy_channel import files, programs
-from envoy_channel.errors import EnvoyError
+from envoy_channel import programs
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 BUILD_ONLY = "--build"
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 
 from envoy_channel import programs
-from envoy_channel.launcher.conversation import Conversation
-from envoy_channel.protocol.handshake import Greeter
+from envoy_channel.launcher.stdio import LauncherStdio
+from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.settings.switch import switched_off
 
 TYPE_CHECKING = False
@@ -36,12 +36,16 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
     # Under `run`, `chat` and `seat` the driver is the session, and serves the tools itself.
     driven = not pane and env.get("ENVOY_DRIVEN") == "1"
     off = driven or (not pane and switched_off(env))
-    catalog = os.path.join(programs.PACKAGE, "legion" if worker else "channel", "catalog.json")
-    conversation = Conversation(Greeter(catalog, off=off))
+    catalog = os.path.join(
+        programs.PACKAGE, "hosts/legion" if worker else "mcp_server", "catalog.json"
+    )
+    conversation = LauncherStdio(Handshake(catalog, off=off))
     try:
         if saved is not None:
             conversation.restore(saved)
-        while not (conversation.greeter.revision or conversation.unanswered or conversation.ended):
+        while not (
+            conversation.handshake.revision or conversation.unanswered or conversation.ended
+        ):
             conversation.read()
 
         never = "it is switched off for this session." if off else None
@@ -51,7 +55,7 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
             except Exception as error:
                 never = never or _beyond_repair(error, rebuilt=saved is not None)
             else:
-                status: int = server.take_over(conversation.greeter, conversation.backlog())
+                status: int = server.take_over(conversation.handshake, conversation.backlog())
                 return status
 
         from envoy_channel.launcher import stand_in
@@ -61,7 +65,7 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
         return 0
 
 
-def _load_while_greeting(program: str, conversation: Conversation) -> ModuleType:
+def _load_while_greeting(program: str, conversation: LauncherStdio) -> ModuleType:
     """Loading the SDK takes many times as long as the rest of the greeting, which goes on."""
     import gc
     import select

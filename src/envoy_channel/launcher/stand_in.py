@@ -8,22 +8,23 @@ import subprocess
 import sys
 import time
 
-from envoy_channel import files, programs
-from envoy_channel.claude.trouble import Trouble
+from envoy_channel import programs
 from envoy_channel.environment.layout import Layout
+from envoy_channel.hosts.claude_code.warning import SessionWarning
 from envoy_channel.launcher.bootstrap import BUILD_ONLY
-from envoy_channel.launcher.conversation import Conversation
 from envoy_channel.launcher.excuses import excuse
+from envoy_channel.launcher.stdio import LauncherStdio
+from envoy_channel.util import files
 
 LOOK_SECONDS = 1.0
 FIRST_RETRY_SECONDS = 15.0
 LAST_RETRY_SECONDS = 900.0
 
 
-def serve(conversation: Conversation, *, patient: bool, never: str | None, off: bool) -> int:
+def serve(conversation: LauncherStdio, *, patient: bool, never: str | None, off: bool) -> int:
     """Returns when stdin ends. `never` is why no real server will come; nothing is built then."""
     build = None if never else Build()
-    trouble = Trouble(files.hook_folder(files.data_dir(os.environ), os.getppid()))
+    trouble = SessionWarning(files.hook_folder(files.data_dir(os.environ), os.getppid()))
     arrivals: list[float] = []
     while True:
         if build and build.done():

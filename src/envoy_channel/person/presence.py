@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 # What Claude Code, Codex, Gemini CLI and OpenCode set in the shells that they run.
 _SHELL_VARIABLES = (

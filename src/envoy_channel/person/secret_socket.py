@@ -11,10 +11,9 @@ import struct
 import sys
 from collections.abc import Callable, Mapping
 
-from envoy_channel import files
-from envoy_channel.errors import EnvoyError
 from envoy_channel.person import presence
-from envoy_channel.util import jsontext
+from envoy_channel.util import files, jsontext
+from envoy_channel.util.errors import EnvoyError
 
 _SECONDS = 10
 _SOL_LOCAL = 0

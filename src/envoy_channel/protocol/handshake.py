@@ -17,7 +17,7 @@ REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _METHOD_NOT_FOUND = {"code": -32601, "message": "Method not found"}
 
 
-class Greeter:
+class Handshake:
     """The catalog holds `initialize` (its result) and `tools`. With `off`, nothing is offered."""
 
     def __init__(self, catalog_path: str, *, off: bool = False) -> None:

@@ -8,7 +8,7 @@ and the reading of its answer are written once, and either runner in `transport`
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]

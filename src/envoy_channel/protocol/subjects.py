@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 ROOT = "notifications."
 INBOXES = "notifications.agent."

@@ -18,10 +18,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.session.clock import wait_at_most
-from envoy_channel.session.link import Link
+from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,10 @@ RENEW_SECONDS = 60
 """How often a refused seed is fetched again. Its `!command` may ask a person each time."""
 
 
-class Bus:
+class SessionBus:
     """Subscriptions outlast connections. What is published while there is none is dropped."""
 
-    def __init__(self, link: Link, name: str) -> None:
+    def __init__(self, link: HubClient, name: str) -> None:
         self.on_dialled: Callable[[], None] = lambda: None
         """Called for each new connection, before anything can arrive on it."""
         self.on_connected: Callable[[], None] = lambda: None

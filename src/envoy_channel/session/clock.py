@@ -1,13 +1,8 @@
-"""Time, for the parts that the rules in `delivery` leave to their caller."""
+"""Waiting, with a limit."""
 
 import asyncio
-import time
 
 import anyio
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 async def wait_at_most(event: asyncio.Event, seconds: float | None) -> bool:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from envoy_channel import files
+from envoy_channel.util import files
 
 log = logging.getLogger(__name__)
 

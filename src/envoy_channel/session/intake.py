@@ -1,4 +1,4 @@
-"""The one way in. Live, relayed and replayed messages all become letters here."""
+"""The one way in. Live, relayed and replayed messages all become messages here."""
 
 import logging
 from collections import deque
@@ -6,16 +6,16 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
-from envoy_channel.delivery import cards, notices
-from envoy_channel.delivery.brakes import LoopBrake, Verdict
-from envoy_channel.delivery.dispatch_events import Rejection, read_event
-from envoy_channel.delivery.ledger import Ledger
-from envoy_channel.delivery.letters import Letter, Origin, lane_of
-from envoy_channel.delivery.notices import Notice
+from envoy_channel.cards import cards, notices
+from envoy_channel.cards.dispatch_events import Rejection, read_event
+from envoy_channel.cards.notices import Notice
 from envoy_channel.protocol.envelope import Envelope, Reading, event_key
-from envoy_channel.session.clock import now_ms
-from envoy_channel.session.mailbox import Mailbox
-from envoy_channel.session.store import Store
+from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
+from envoy_channel.session.mailbox.mailbox import Mailbox
+from envoy_channel.session.mailbox.messages import Origin, PendingMessage, priority_of
+from envoy_channel.session.state.ledger import Ledger
+from envoy_channel.session.state.store import StateStore
+from envoy_channel.util.clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Intake:
     def __init__(
         self,
         session_id: str,
-        store: Store,
+        store: StateStore,
         mailbox: Mailbox,
         recent: deque[Envelope],
         reactions: Reactions,
@@ -92,16 +92,16 @@ class Intake:
         text = card.text + arrival.footer
         if event_id in self._store.state.handed:
             text += REPEAT_LINE
-        lane, order = lane_of(envelope, arrival.subject), self._order(arrival)
-        letter = Letter(text, card.meta, envelope, event_id, key, lane, order)
+        priority, order = priority_of(envelope, arrival.subject), self._order(arrival)
+        message = PendingMessage(text, card.meta, envelope, event_id, key, priority, order)
         if origin:
-            letter.origins.append(origin)
+            message.origins.append(origin)
         else:
             self._live_keys.expire(now)
             self._live_keys.add((None, key, now))
         if not reading.unreadable:
             self._recent.appendleft(envelope if len(text) < RECENT_CHARACTERS else _brief(envelope))
-        self._post(letter)
+        self._post(message)
 
     def notify(self, kind: Notice) -> None:
         """Tell the model, after a crash if need be."""
@@ -139,15 +139,15 @@ class Intake:
             text = notices.not_shown(reading.envelope, type(error).__name__)
             return cards.Card(text, {"producer": "envoy"})
 
-    def _post(self, letter: Letter) -> None:
-        mailbox, envelope = self._mailbox, letter.envelope
+    def _post(self, message: PendingMessage) -> None:
+        mailbox, envelope = self._mailbox, message.envelope
         if not mailbox.paced:
-            mailbox.put(letter)
+            mailbox.put(message)
             return
         peer = envelope.get("source_session") if envelope.get("source") == "agent" else None
         verdict = mailbox.loops.received(peer, monotonic()) if peer else Verdict.PASS
-        letter.wakes = envelope.get("urgency") != "low" and verdict is Verdict.PASS
-        mailbox.put(letter)
+        message.wakes = envelope.get("urgency") != "low" and verdict is Verdict.PASS
+        mailbox.put(message)
         if peer and verdict is Verdict.TRIP:
             mailbox.tell(notices.loop_braked(peer, LoopBrake.ROUNDS))
             self._reactions.tell_of_loop(peer)
@@ -161,7 +161,7 @@ def _brief(envelope: Envelope) -> Envelope:
 class _Told(NamedTuple):
     kind: Notice
     queued: set[Notice]
-    store: Store
+    store: StateStore
 
     async def settle(self, held: bool) -> None:
         self.queued.discard(self.kind)

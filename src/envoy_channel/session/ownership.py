@@ -8,8 +8,8 @@ from pathlib import Path
 
 import anyio
 
-from envoy_channel import files
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 RETRY_SECONDS = 0.25
 

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from envoy_channel import files
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import ListenerError
-from envoy_channel.session.link import Link
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.session.hub_client import HubClient
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ class RoleHeld(EnvoyError):
         self.holder = holder
 
 
-class Roles:
-    def __init__(self, link: Link, data_dir: str, session_id: str) -> None:
+class HeldRole:
+    def __init__(self, link: HubClient, data_dir: str, session_id: str) -> None:
         self.name: str | None = None
         self.on_regained: Callable[[str], None] = lambda name: None
         """Called when a role that had lapsed at the listener is won back."""
@@ -71,7 +71,7 @@ class Roles:
                     return
                 if refusal.holder != owner:  # Otherwise a live process still has that id.
                     self._forget(owner)
-            except ListenerError as error:
+            except HubError as error:
                 if error.status not in (400, 413):
                     raise
                 log.warning("the saved role is given up: %s", error)
@@ -85,7 +85,7 @@ class Roles:
     async def _reassert(self, name: str) -> None:
         try:
             holder = (await self._link.call(lambda it: it.role(name))).get("holder")
-        except ListenerError as error:
+        except HubError as error:
             if error.status != 404:
                 raise
             holder = None
@@ -105,7 +105,7 @@ class Roles:
         claim = {"session_id": self._id, "role": name}
         try:
             interest = await self._link.call(lambda it: it.claim_role(claim | terms))
-        except ListenerError as error:
+        except HubError as error:
             if error.status == 409 and isinstance(holder := error.body.get("holder"), str):
                 raise RoleHeld(name, holder) from error
             raise

@@ -11,19 +11,19 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Exchange, Json
-from envoy_channel.protocol.listener import Listener, ListenerError
+from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.session import housekeeping, ownership
 from envoy_channel.session.clock import wait_at_most
-from envoy_channel.session.link import EnvoyOff, Link
-from envoy_channel.session.mailbox import Mailbox
+from envoy_channel.session.connection import Connection, SessionParts
+from envoy_channel.session.hub_client import EnvoyOff, HubClient
+from envoy_channel.session.mailbox.mailbox import Mailbox
+from envoy_channel.session.mailbox.spool import Spool, expire_abandoned
 from envoy_channel.session.profile import Presence, Profile
-from envoy_channel.session.roles import Roles
-from envoy_channel.session.spool import Spool, expire_abandoned
-from envoy_channel.session.store import Store
-from envoy_channel.session.tenure import Shared, Tenure
+from envoy_channel.session.roles import HeldRole
+from envoy_channel.session.state.store import StateStore
+from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
 
@@ -47,26 +47,26 @@ class Session:
     ) -> None:
         self.id = session_id
         self.profile = Profile(env, title, directory, data_dir)
-        self.link = Link(env)
+        self.link = HubClient(env)
         self.mailbox = Mailbox(paced=paced)
-        self.roles = Roles(self.link, data_dir, session_id)
+        self.roles = HeldRole(self.link, data_dir, session_id)
         self.off: str | None = None
         """Why the settings allow no inbound messages."""
         self.off_by_mistake = False
-        self.tenure: Tenure | None = None
+        self.connection: Connection | None = None
         """None while nothing is received; `problem` says why."""
-        self._shared = Shared(self.profile, self.link, self.mailbox, self.roles)
+        self._shared = SessionParts(self.profile, self.link, self.mailbox, self.roles)
         self.recent = self._shared.recent
         """The envelopes of the latest arrivals, newest first."""
         self._problem: str | None = None
         self._changed, self._retry = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
-        self._last: tuple[Tenure, Spool] | None = None
+        self._last: tuple[Connection, Spool] | None = None
         """Whose mail the mailbox has: the present id's, or that of the id before a /clear."""
 
     @property
     def problem(self) -> str | None:
-        return self.tenure.problem if self.tenure else self._problem
+        return self.connection.problem if self.connection else self._problem
 
     async def run(self) -> None:
         """Until cancelled, and gone within 2 s of that. Whatever is wrong, it keeps trying."""
@@ -85,7 +85,7 @@ class Session:
         if session_id == self.id:
             return
         log.warning("session id changed %s -> %s", self.id or "(none)", session_id)
-        self.id, self.tenure, self._problem = session_id, None, None
+        self.id, self.connection, self._problem = session_id, None, None
         self.roles.switch(session_id, cleared=cleared)
         if self._last:
             self._last[0].retire(cleared=cleared)
@@ -97,18 +97,18 @@ class Session:
     def set_title(self, title: str) -> None:
         if title != self.profile.title:
             self.profile.title = title
-            if self.tenure:
-                self.tenure.register_soon()
+            if self.connection:
+                self.connection.register_soon()
 
     def set_presence(self, presence: Presence) -> None:
         before, self.profile.presence = self.profile.presence, presence
-        if self.tenure and presence.capabilities != before.capabilities:
-            self.tenure.register_soon()
-        elif self.tenure and presence != before:
-            self.tenure.report_soon()
+        if self.connection and presence.capabilities != before.capabilities:
+            self.connection.register_soon()
+        elif self.connection and presence != before:
+            self.connection.report_soon()
 
     async def wait_registered(self) -> None:
-        while not (self.tenure and self.tenure.registered.is_set()):
+        while not (self.connection and self.connection.registered.is_set()):
             await self._changed.wait()
 
     async def wait_off(self) -> str:
@@ -117,37 +117,37 @@ class Session:
             await self._changed.wait()
         return self.off
 
-    async def started(self) -> Tenure | None:
+    async def started(self) -> Connection | None:
         """Wait out start-up, however it ends. Raises if Envoy is off altogether."""
         await self.link.deployment()
         with anyio.move_on_after(START_SECONDS):
-            if self.tenure is None and self.off:  # The settings may have been mended.
+            if self.connection is None and self.off:  # The settings may have been mended.
                 self._problem = None
                 self._retry.set()
-            while not (self.tenure.attempted.is_set() if self.tenure else self._problem):
+            while not (self.connection.attempted.is_set() if self.connection else self._problem):
                 await self._changed.wait()
-        return self.tenure
+        return self.connection
 
-    async def receiving(self) -> Tenure:
-        if tenure := await self.started():
-            return tenure
+    async def receiving(self) -> Connection:
+        if connection := await self.started():
+            return connection
         raise EnvoyError(f"inbound messages are off for this session: {self.problem}")
 
     async def send(self, target: str, message: str, **fields: object) -> Json:
         """Returns the listener's answer. `fields` that are None are left out."""
-        answer = await self._post(Listener.send, target_session=target, message=message, **fields)
+        answer = await self._post(HubApi.send, target_session=target, message=message, **fields)
         self.mailbox.loops.sent(str(answer.get("recipient") or target), monotonic())
         return answer
 
     async def publish(self, topic: str, message: str, **fields: object) -> Json:
         subjects.check_subject(topic)
-        answer = await self._post(Listener.publish, topic=topic, message=message, **fields)
+        answer = await self._post(HubApi.publish, topic=topic, message=message, **fields)
         if isinstance(holder := answer.get("holder"), str):
             self.mailbox.loops.sent(holder, monotonic())
         return answer
 
     async def _post(
-        self, route: Callable[[Listener, Json], Exchange[Json]], **fields: object
+        self, route: Callable[[HubApi, Json], Exchange[Json]], **fields: object
     ) -> Json:
         await self.started()  # The listener names the sender from its registration.
         body: Json = {"source": "agent", "source_session": self.id or None, **fields}
@@ -155,10 +155,10 @@ class Session:
         key = body.setdefault("idempotency_key", str(uuid.uuid4()))
         try:
             return await self.link.call(lambda it: route(it, body))
-        except ListenerError as error:
+        except HubError as error:
             if not error.uncertain:
                 raise
-            raise ListenerError(
+            raise HubError(
                 f"unconfirmed, so it may have been stored: {error}. Sending it again with "
                 f"idempotency_key {key} within 72 h is safe: it is then delivered once.",
                 status=error.status,
@@ -206,12 +206,12 @@ class Session:
             data_dir = self.profile.data_dir
             await anyio.to_thread.run_sync(housekeeping.inherit, data_dir, abandon_on_cancel=True)
             await anyio.lowlevel.checkpoint_if_cancelled()  # The id may have changed again.
-            store, spool = Store(data_dir, session_id), Spool.of(env, session_id)
+            store, spool = StateStore(data_dir, session_id), Spool.of(env, session_id)
             store.load()
             with closing(store), closing(spool):
                 await self._serve(self._begin(session_id, store, spool))
 
-    def _begin(self, session_id: str, store: Store, spool: Spool) -> Tenure:
+    def _begin(self, session_id: str, store: StateStore, spool: Spool) -> Connection:
         same_file = False
         if self._last:
             old, old_spool = self._last
@@ -222,27 +222,27 @@ class Session:
                 store.state.succeed(old.store.state, old.id)
                 store.fold()
                 same_file = old_spool.file.move_to(spool.file)
-        tenure = Tenure(session_id, self._shared, store)
-        self._last, self.tenure, self._problem = (tenure, spool), tenure, None
+        connection = Connection(session_id, self._shared, store)
+        self._last, self.connection, self._problem = (connection, spool), connection, None
         self.mailbox.open(store, spool, same_file=same_file)
-        return tenure
+        return connection
 
-    async def _serve(self, tenure: Tenure) -> None:
+    async def _serve(self, connection: Connection) -> None:
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(tenure.run)
-                await tenure.attempted.wait()
+                tasks.start_soon(connection.run)
+                await connection.attempted.wait()
                 self._announce()
-                await tenure.registered.wait()
+                await connection.registered.wait()
                 self._announce()
                 await anyio.to_thread.run_sync(self._tidy, abandon_on_cancel=True)
         finally:
             self.mailbox.close()
-            if self.tenure is tenure:
-                self.tenure = None
-                await tenure.leave()
-            elif tenure.registry.tried:
-                self._shared.left.append(tenure.id)
+            if self.connection is connection:
+                self.connection = None
+                await connection.leave()
+            elif connection.registry.tried:
+                self._shared.left.append(connection.id)
 
     def _tidy(self) -> None:
         in_use = ownership.sweep(self.profile.env)

@@ -5,25 +5,31 @@ from collections.abc import Iterator
 
 import anyio
 
-from envoy_channel.delivery.cursors import Cursor
-from envoy_channel.delivery.follows import MAX_TOPICS, registrable
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.listener import ListenerError
-from envoy_channel.session.bus import Bus
-from envoy_channel.session.link import Link
-from envoy_channel.session.live import Live
-from envoy_channel.session.registry import Registry
-from envoy_channel.session.replay import Replay
-from envoy_channel.session.store import Store
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.session.bus import SessionBus
+from envoy_channel.session.hub_client import HubClient
+from envoy_channel.session.legacy.catch_up import CatchUp
+from envoy_channel.session.legacy.cursors import Cursor
+from envoy_channel.session.registration import Registration
+from envoy_channel.session.state.follows import MAX_TOPICS, registrable
+from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.subscriptions import LiveSubscriptions
+from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
 
 
 class Topics:
     def __init__(
-        self, link: Link, store: Store, bus: Bus, live: Live, registry: Registry, replay: Replay
+        self,
+        link: HubClient,
+        store: StateStore,
+        bus: SessionBus,
+        live: LiveSubscriptions,
+        registry: Registration,
+        replay: CatchUp,
     ) -> None:
         self.adopted = False
         """Whether the listener's list has been read; until then nothing is taken from it."""
@@ -59,7 +65,7 @@ class Topics:
             return
         try:
             row = await self._registry.listed()
-        except ListenerError as error:
+        except HubError as error:
             if error.status == 0:
                 raise
             log.warning("could not read the topics already registered: %s", error)
@@ -84,7 +90,7 @@ class Topics:
         await self._bus.flush()
         try:
             answer = await self._registry.register()
-        except ListenerError as error:
+        except HubError as error:
             if error.refused:  # Kept, they would fail every heartbeat too.
                 await self._drop(new)
                 raise

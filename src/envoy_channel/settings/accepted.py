@@ -6,8 +6,7 @@ Whoever runs such a server reads the agents' questions, and its answers reach th
 import os
 from collections.abc import Mapping
 
-from envoy_channel import files
-from envoy_channel.util import jsontext
+from envoy_channel.util import files, jsontext
 
 _FORMAT = 1
 

@@ -18,9 +18,9 @@ import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from envoy_channel import files
 from envoy_channel.settings import command
 from envoy_channel.settings.command import Outcome
+from envoy_channel.util import files
 
 VERSION = 1
 SHARED_VALUE_SECONDS = 600

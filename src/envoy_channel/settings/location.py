@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.files import home
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.files import home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from envoy_channel.files import home
 from envoy_channel.settings.location import FILE_NAME, BadLocation, checkout_path, chosen_path
+from envoy_channel.util.files import home
 
 _PROFILE_VARIABLES = ("CLAUDE_CONFIG_DIR", "PI_CODING_AGENT_DIR", "OPENCODE_CONFIG_DIR")
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from envoy_channel.errors import EnvoyError
+from envoy_channel.util.errors import EnvoyError
 
 
 class SettingsError(EnvoyError):

@@ -17,8 +17,8 @@ from envoy_channel.cli.driving.keyboard import Keyboard, asking
 from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
 from envoy_channel.driver.records import Approver, Event, Progress, Question, Said, Started
-from envoy_channel.protocol.text import head, one_line
-from envoy_channel.transport.deferred import import_deferring
+from envoy_channel.util.deferred import import_deferring
+from envoy_channel.util.text import head, one_line
 
 INTERRUPTED = 130
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -96,7 +96,7 @@ def _load_session() -> None:
 def _load_sdk() -> None:
     with contextlib.suppress(ImportError):  # The start of Claude Code reports it.
         # Only the SDK's own tool server validates with jsonschema.
-        import_deferring("envoy_channel.driver.link", "jsonschema")
+        import_deferring("envoy_channel.driver.sdk", "jsonschema")
 
 
 def on_stop(stop: Callable[[], bool] = lambda: False) -> None:

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from envoy_channel import files
 from envoy_channel.driver import stored
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import Options
 from envoy_channel.driver.records import Message
+from envoy_channel.util import files
 
 _SETTINGS, _HISTORY = "chat.json", "history.jsonl"
 

@@ -29,7 +29,7 @@ async def run(brief: str, flags: common.Flags) -> int:
             task.stop()
         return interrupted
 
-    async def prepare() -> worktree.Place:
+    async def prepare() -> worktree.Worktree:
         place = await task.prepare()
         common.progress(f"Working on {place.branch}, as Envoy session {task.id}")
         if await worktree.has_uncommitted(task.options.env, place.checkout):

@@ -12,7 +12,7 @@ from envoy_channel.dispatch.fields import Number, Switch
 from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.owners import whole_owner
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 _OPENING = 60
 

@@ -7,7 +7,7 @@ from envoy_channel.dispatch.fields import Choice, Many, Number, Text, read_json,
 from envoy_channel.dispatch.output import exact_json
 from envoy_channel.dispatch.summaries import actor_name
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.util.text import counted, one_line
 
 _MAX_HANDOFF_BYTES = 262_144
 _PHASE_FORM = (

@@ -6,7 +6,7 @@ from envoy_channel.dispatch.command import ISSUE_FORM, PROJECT_FORM, STATUSES, T
 from envoy_channel.dispatch.fields import Choice, Many, Number, Switch, Text
 from envoy_channel.dispatch.issue_text import issue_row, session_titles
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.util.text import counted, one_line
 
 _PAGE = 50
 _OFFSET = Number("offset", "How many to skip")

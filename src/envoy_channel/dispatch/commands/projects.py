@@ -5,7 +5,7 @@ from envoy_channel.dispatch.command import PROJECT_FORM, REPOSITORY_FORM, THE_PR
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Text
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import one_line
+from envoy_channel.util.text import one_line
 
 
 class Project(Command):

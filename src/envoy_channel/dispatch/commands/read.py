@@ -11,7 +11,7 @@ from envoy_channel.dispatch.item_text import section
 from envoy_channel.dispatch.owners import named_owner
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import one_line
+from envoy_channel.util.text import one_line
 
 _EVENTS = 10
 _EVENT_PAGE = 200

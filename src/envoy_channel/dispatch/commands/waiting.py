@@ -7,7 +7,7 @@ from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Text
 from envoy_channel.dispatch.state import now_iso
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted, one_line
+from envoy_channel.util.text import counted, one_line
 
 
 class OpenAsks(Command):

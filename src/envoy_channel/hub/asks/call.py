@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from envoy_channel.hub.asks.fields import Fields, Query, quoted, session_id, stamp
 from envoy_channel.hub.asks.refusal import Refusal, not_found
-from envoy_channel.hub.asks.store import Store, Table
+from envoy_channel.hub.asks.store import Table, Tables
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.subjects import ROLE_NAME
 
@@ -23,12 +23,12 @@ class Roster(NamedTuple):
     line: Callable[[str], list[str]]
 
 
-class Call:
+class ApiCall:
     """A handler runs on the store's thread, inside one transaction."""
 
     def __init__(
         self,
-        store: Store,
+        store: Tables,
         person: str | None,
         query: Query,
         body: Fields,

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from envoy_channel.hub.tasks import wait_set
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import counted
+from envoy_channel.util.text import counted
 
 _SECONDS_APART = 2.0
 _SECONDS_TO_SHOW = 10.0

@@ -9,7 +9,7 @@ from envoy_channel.hub.asks.rules import session_of
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, one_line
+from envoy_channel.util.text import head, one_line
 
 _FOR_THE_CLAIMANT = ("ask.answered", "ask.resolved", "comment.", "message.created")
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from envoy_channel.hub.asks.refusal import Refusal, not_served
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, utf16_length
+from envoy_channel.util.text import head, utf16_length
 
 T = TypeVar("T")
 

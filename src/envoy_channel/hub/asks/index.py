@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from envoy_channel.hub.asks.events import answer_text
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.store import Tables
 from envoy_channel.protocol.http import Json
 
 _MOST_TERMS = 12
@@ -16,7 +16,7 @@ _COMMON = frozenset(
 )
 
 
-def add(store: Store, kind: str, record: Json) -> None:
+def add(store: Tables, kind: str, record: Json) -> None:
     """Make `record` findable by its present text."""
     name, issue_key = (
         (record["key"], record["key"]) if kind == "issue" else (record["id"], record["issue_key"])
@@ -74,13 +74,13 @@ def _matches(match: str, project: str | None, kind: str | None) -> tuple[str, li
     )
 
 
-def count(store: Store, match: str, project: str | None) -> int:
+def count(store: Tables, match: str, project: str | None) -> int:
     source, values = _matches(match, project, None)
     return int(store.value(f"SELECT count(*) {source}", *values))
 
 
 def find(
-    store: Store,
+    store: Tables,
     match: str,
     project: str | None,
     limit: int,
@@ -99,7 +99,7 @@ def find(
     return [_hit(store, match, number, -score) for number, score in best.fetchall()]
 
 
-def _hit(store: Store, match: str, number: int, rank: float) -> Json:
+def _hit(store: Tables, match: str, number: int, rank: float) -> Json:
     ((name, kind, key, title, status),) = store.run(
         "SELECT id, kind, key, title, status FROM searchable JOIN issues ON key = issue_key "
         "WHERE searchable.number = ?",
@@ -123,13 +123,13 @@ def _hit(store: Store, match: str, number: int, rank: float) -> Json:
     return hit
 
 
-def alike(store: Store, wanted: Sequence[str], project: str) -> list[Json]:
+def alike(store: Tables, wanted: Sequence[str], project: str) -> list[Json]:
     """The issues of `project` whose titles have every one of the terms."""
     match = " AND ".join(f'"{term}"' for term in wanted)
     return find(store, match, project, 20, kind="issue") if wanted else []
 
 
-def suggestions(store: Store, text: str, project: str, exclude_issue: str | None = None) -> Json:
+def suggestions(store: Tables, text: str, project: str, exclude_issue: str | None = None) -> Json:
     """Up to three things on the subject of `text`, so that an agent sees what was settled."""
     wanted = terms(text)[:_MOST_TERMS]
     match = " OR ".join(f'"{term}"' for term in wanted)

@@ -1,7 +1,7 @@
 """Recording an event, with the envelopes that will announce it, in the write's own transaction."""
 
 from envoy_channel.hub.asks import events
-from envoy_channel.hub.asks.call import Call
+from envoy_channel.hub.asks.call import ApiCall
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.rules import session_of
 from envoy_channel.hub.asks.store import encode
@@ -11,19 +11,19 @@ from envoy_channel.protocol.http import Json
 _NOBODY = Audience()
 
 
-def next_event_id(call: Call) -> int:
+def next_event_id(call: ApiCall) -> int:
     # Ids follow the clock. A counter would go back when a backup is restored, and the bus would
     # then drop new answers as repeats of old ones.
     last: int = call.store.value("SELECT max(id) FROM events") or 0
     return max(last + 1, int(call.moment.timestamp() * 1_000_000))
 
 
-def last_seq(call: Call, issue_key: str | None) -> int:
+def last_seq(call: ApiCall, issue_key: str | None) -> int:
     return call.store.value("SELECT max(seq) FROM events WHERE issue_key IS ?", issue_key) or 0
 
 
 def record(
-    call: Call, issue: Json | None, kind: str, payload: Json, audience: Audience = _NOBODY
+    call: ApiCall, issue: Json | None, kind: str, payload: Json, audience: Audience = _NOBODY
 ) -> Json:
     """Store an event and queue it for everyone it concerns. One on no issue is only stored."""
     key = issue["key"] if issue else None
@@ -49,7 +49,7 @@ def record(
 
 
 def send(
-    call: Call, event: Json, topic: str, audience: Audience, delivery: Json | None = None
+    call: ApiCall, event: Json, topic: str, audience: Audience, delivery: Json | None = None
 ) -> None:
     envelope = events.envelope(event, topic, delivery)
     call.store.run("INSERT INTO outbox (envelope) VALUES (?)", encode(envelope))

@@ -9,26 +9,27 @@ import logging
 from typing import cast
 
 from envoy_channel.hub import services
-from envoy_channel.hub.asks.desk import Desk
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.database import AsksDatabase
+from envoy_channel.hub.asks.store import Tables
 from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.util import errors
 
 log = logging.getLogger(__name__)
 
 _BATCH = 100
 
 
-async def drain(desk: Desk, hub: services.Services) -> None:
+async def drain(database: AsksDatabase, hub: services.Services) -> None:
     """Send all that is queued, by an earlier process too, and wait for the next write."""
-    written = desk.next_write()
-    while desk.exists and await _send_batch(desk, hub):
+    written = database.next_write()
+    while database.exists and await _send_batch(database, hub):
         pass
     await written.wait()
 
 
-async def _send_batch(desk: Desk, hub: services.Services) -> bool:
+async def _send_batch(database: AsksDatabase, hub: services.Services) -> bool:
     """Whether more may be waiting."""
-    rows = await desk.work(_oldest)
+    rows = await database.work(_oldest)
     sent = 0
     try:
         for number, text in rows:
@@ -36,20 +37,20 @@ async def _send_batch(desk: Desk, hub: services.Services) -> bool:
             sent = number
     finally:
         if sent:
-            await desk.work(
+            await database.work(
                 lambda store: store.run("DELETE FROM outbox WHERE id <= ?", sent).close()
             )
     return len(rows) == _BATCH
 
 
-def _oldest(store: Store) -> list[tuple[int, str]]:
+def _oldest(store: Tables) -> list[tuple[int, str]]:
     return store.run("SELECT id, envelope FROM outbox ORDER BY id LIMIT ?", _BATCH).fetchall()
 
 
 async def _publish(hub: services.Services, envelope: Envelope) -> None:
     try:
         await hub.publish(envelope)
-    except services.Refusal as refusal:
+    except errors.Refusal as refusal:
         if refusal.status not in (400, 413):
             raise
         # No later try can succeed, and waiting for one would hold up every other answer. The

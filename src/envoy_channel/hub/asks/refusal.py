@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from envoy_channel.errors import EnvoyError
 from envoy_channel.protocol.asks import NOT_SERVED
+from envoy_channel.util.errors import EnvoyError
 
 
 class Refusal(EnvoyError):

@@ -7,17 +7,17 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from envoy_channel.hub.asks.api import ENDPOINTS, unserved
-from envoy_channel.hub.asks.call import Call, Roster
+from envoy_channel.hub.asks.call import ApiCall, Roster
 from envoy_channel.hub.asks.fields import Fields, Query, parse_body, stamp
 from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Store, encode
+from envoy_channel.hub.asks.store import Tables, encode
 from envoy_channel.protocol.http import Json
 
 KEY = r"[A-Za-z0-9._:-]{1,128}"
 _KEY_LIFE = timedelta(hours=24)
 
 
-class Request(NamedTuple):
+class ApiRequest(NamedTuple):
     person: str | None
     """None for the token that sessions hold."""
     method: str
@@ -28,15 +28,15 @@ class Request(NamedTuple):
     """Each `Idempotency-Key` header."""
 
 
-class Reply(NamedTuple):
+class ApiReply(NamedTuple):
     status: int
     body: bytes
     events: Sequence[Json] = ()
     replayed: bool = False
 
 
-def refused(refusal: Refusal) -> Reply:
-    return Reply(refusal.status, encode(refusal.body).encode(errors="replace"))
+def refused(refusal: Refusal) -> ApiReply:
+    return ApiReply(refusal.status, encode(refusal.body).encode(errors="replace"))
 
 
 def check_served(method: str, path: str) -> None:
@@ -44,7 +44,7 @@ def check_served(method: str, path: str) -> None:
         raise unserved.refusal(method, path)
 
 
-def carry_out(store: Store, request: Request, moment: datetime, roster: Roster) -> Reply:
+def carry_out(store: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
     """The write, its events and the stored reply commit together.
 
     So a repeat finds all of them or none, and there is no such state as "still running" or
@@ -66,7 +66,7 @@ def carry_out(store: Store, request: Request, moment: datetime, roster: Roster) 
                 raise Refusal(
                     422, "KEY_REUSED", "that Idempotency-Key was used for another request"
                 )
-            return Reply(status, body, replayed=True)
+            return ApiReply(status, body, replayed=True)
         reply = _handle(store, request, moment, roster)
         store.run(
             "INSERT INTO requests VALUES (?, ?, ?, ?, ?)",
@@ -75,7 +75,7 @@ def carry_out(store: Store, request: Request, moment: datetime, roster: Roster) 
         return reply
 
 
-def _handle(store: Store, request: Request, moment: datetime, roster: Roster) -> Reply:
+def _handle(store: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
     try:
         if not (match := ENDPOINTS.match(request.method, request.path)):
             raise unserved.refusal(request.method, request.path)
@@ -84,10 +84,10 @@ def _handle(store: Store, request: Request, moment: datetime, roster: Roster) ->
             raise Refusal(403, "HUMAN_ONLY", "only a person can do this; a session's token cannot")
         body = Fields(parse_body(request.body), endpoint.invalid)
         body.get("actor", dict)  # Any write may carry one, whether or not it is recorded.
-        call = Call(store, request.person, Query(request.query), body, moment, roster)
+        call = ApiCall(store, request.person, Query(request.query), body, moment, roster)
         with store.transaction():
             result = endpoint.handler(call, *arguments)
             body.refuse_unread()
     except Refusal as refusal:
         return refused(refusal)
-    return Reply(call.status, encode(result).encode(errors="replace"), call.events)
+    return ApiReply(call.status, encode(result).encode(errors="replace"), call.events)

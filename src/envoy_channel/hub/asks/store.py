@@ -7,9 +7,9 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from envoy_channel import files
 from envoy_channel.hub.asks.schema import migrate
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import files
 
 Table = Literal["projects", "issues", "asks", "comments", "messages"]
 _KEYS = {"projects": "key", "issues": "key", "asks": "id", "comments": "id", "messages": "id"}
@@ -19,7 +19,7 @@ def encode(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-class Store:
+class Tables:
     """Belongs to the thread that opened it."""
 
     def __init__(self, path: str) -> None:

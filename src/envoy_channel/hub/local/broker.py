@@ -11,10 +11,10 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 
-from envoy_channel import files, local_hub
-from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.local.setup import BROKER_CONFIG, HUB_KEY_VARIABLE
-from envoy_channel.util import locks, pids
+from envoy_channel.net import local_hub
+from envoy_channel.util import files, locks, pids
+from envoy_channel.util.errors import EnvoyError
 
 LOCK = "broker.lock"
 STOP_SIGNAL = signal.SIGINT

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import os
 
-from envoy_channel.hub.core import Hub
-from envoy_channel.hub.services import Refusal
+from envoy_channel.hub.app import Hub
 from envoy_channel.hub.store.stream import Stream
+from envoy_channel.util.errors import Refusal
 
 MAIL_RESERVE = 32 * 2**20
 LEAST_RESERVE = 256 * 2**10

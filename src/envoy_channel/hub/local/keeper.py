@@ -15,12 +15,14 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from envoy_channel import __version__, broker_program, files, local_hub, programs
-from envoy_channel.errors import EnvoyError
+from envoy_channel import __version__, programs
+from envoy_channel.environment import broker_program
 from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.log import open_log
-from envoy_channel.util import locks
+from envoy_channel.net import local_hub
+from envoy_channel.util import files, locks
+from envoy_channel.util.errors import EnvoyError
 
 READY = b"ready\n"
 LOOK_SECONDS = 1.0

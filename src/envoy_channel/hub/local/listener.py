@@ -10,11 +10,11 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
-from envoy_channel import local_hub
-from envoy_channel.errors import EnvoyError
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.keeper import READY
 from envoy_channel.hub.local.log import open_log
+from envoy_channel.net import local_hub
+from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +39,13 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
 
 async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, seed: str) -> None:
     # Imported here so that a broken installation is reported like any other failure.
-    from envoy_channel.hub.access import Access
-    from envoy_channel.hub.core import Hub
+    from envoy_channel.hub.app import Hub
+    from envoy_channel.hub.auth import Access
+    from envoy_channel.hub.http.server import serving, stop_on_signals
     from envoy_channel.hub.local import disk, watch
     from envoy_channel.hub.local.person_socket import PersonSocket
-    from envoy_channel.hub.server import serving, stop_on_signals
     from envoy_channel.hub.services import Site
-    from envoy_channel.hub.store.bus import Bus
+    from envoy_channel.hub.store.bus import HubBus
 
     url = f"http://{setup.HOST}:{http.getsockname()[1]}"
     person = PersonSocket(env, seed)
@@ -53,7 +53,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     hub = Hub(
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
         Access((session_token,), (person.command_token,), person.script_tokens),
-        Bus([nats_url], nkeys_seed_str=seed),
+        HubBus([nats_url], nkeys_seed_str=seed),
     )
     disk.guard(hub)
     async with person.listening(), serving(hub, http):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from logging.handlers import RotatingFileHandler
 
-from envoy_channel import local_hub
+from envoy_channel.net import local_hub
 
 
 def open_log(env: Mapping[str, str], name: str) -> None:

@@ -5,9 +5,10 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Mapping
 
-from envoy_channel import files, local_hub
 from envoy_channel.hub.issued import Grant, IssuedSecrets
+from envoy_channel.net import local_hub
 from envoy_channel.person import secret_socket
+from envoy_channel.util import files
 
 
 class PersonSocket:

@@ -5,8 +5,9 @@ import os
 import socket
 from collections.abc import Mapping
 
-from envoy_channel import files, local_hub
 from envoy_channel.hub import keys
+from envoy_channel.net import local_hub
+from envoy_channel.util import files
 
 BROKER_CONFIG = "nats.conf"
 HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"

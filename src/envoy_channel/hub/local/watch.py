@@ -6,10 +6,10 @@ import logging
 import signal
 from collections.abc import Mapping
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.core import Hub
+from envoy_channel.hub.app import Hub
 from envoy_channel.hub.local import broker, disk
 from envoy_channel.hub.store.bus import Unavailable
+from envoy_channel.util.errors import EnvoyError
 
 # Each failed look takes about two seconds. A broker that takes no connections may be busy
 # reading a large store, so it gets more of them.

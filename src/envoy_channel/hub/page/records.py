@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from envoy_channel.hub.asks.api.inbox import open_asks
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.store import Tables
 from envoy_channel.protocol.http import Json
 
 RECENT = 100
 
 
-class Records(NamedTuple):
+class PageRecords(NamedTuple):
     asks: list[Json]
     open_count: int
     writings: list[Json]
@@ -18,7 +18,7 @@ class Records(NamedTuple):
     """The one that the page's address names."""
 
 
-def read(store: Store, issue_key: str | None) -> Records:
+def read(store: Tables, issue_key: str | None) -> PageRecords:
     asks = open_asks(store, newest=RECENT)
     on_cards = {ask["id"] for ask in asks}
     where, values = ("WHERE issue_key = ?", [issue_key]) if issue_key else ("", [])
@@ -30,7 +30,7 @@ def read(store: Store, issue_key: str | None) -> Records:
         )
         if writing.get("ask_id") not in on_cards
     ]
-    return Records(
+    return PageRecords(
         asks,
         store.value("SELECT count(*) FROM asks WHERE state = 'open'"),
         writings,

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from envoy_channel.hub.asks import requests, service, web
-from envoy_channel.hub.asks.desk import Desk
+from envoy_channel.hub.asks.database import AsksDatabase
 from envoy_channel.hub.asks.fields import Fields, parse_body
 from envoy_channel.hub.asks.refusal import Refusal, not_found
 from envoy_channel.hub.asks.store import encode
@@ -47,9 +47,9 @@ _LOOK_AGAIN_SECONDS = 3  # A session that was killed announces nothing.
 
 
 class Page:
-    def __init__(self, hub: Services, desk: Desk | None) -> None:
+    def __init__(self, hub: Services, database: AsksDatabase | None) -> None:
         self._hub = hub
-        self._desk = desk
+        self._database = database
         self._browsers = sign_in.SignIn(hub.site)
         self._rest_until = 0.0
 
@@ -96,7 +96,7 @@ class Page:
         if (caller := self._hub.caller(request)) != "person":
             status, code = (403, "HUMAN_ONLY") if caller else (401, "UNAUTHORIZED")
             raise Refusal(status, code, "only a person can open the page")
-        self._require_desk()
+        self._require_database()
         person = (await _fields(request)).optional_text("person", 320) or service.SOMEONE
         code = self._browsers.new_code(person)
         return JSONResponse({"code": code, "seconds": sign_in.CODE_SECONDS})
@@ -109,14 +109,14 @@ class Page:
         self._browsers.sign_out(request)
         return JSONResponse({})
 
-    def _require_desk(self) -> Desk:
-        if self._desk is None:
+    def _require_database(self) -> AsksDatabase:
+        if self._database is None:
             raise Refusal(400, NOT_SERVED, service.ELSEWHERE)
-        return self._desk
+        return self._database
 
     async def _write(self, request: Request) -> Response:
         person = await self._browsers.writer(request)
-        return await web.respond(self._require_desk(), request, person)
+        return await web.respond(self._require_database(), request, person)
 
     async def _state(self, request: Request) -> Response:
         """All that the page shows, unless it is the version `seen`. With `hold`, wait for news."""
@@ -138,7 +138,7 @@ class Page:
 
     async def _snapshot(self, person: str, issue: str | None) -> bytes:
         began = time.monotonic()
-        stored = await self._require_desk().work(lambda store: records.read(store, issue))
+        stored = await self._require_database().work(lambda store: records.read(store, issue))
         sessions = await self._hub.sessions(stopped=True)
         mail = await self._hub.recent_mail(records.RECENT)
         state = encode(view.state(person, stored, sessions, mail)).encode(errors="replace")

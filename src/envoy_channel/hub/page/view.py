@@ -9,18 +9,18 @@ from collections.abc import Sequence
 
 from envoy_channel.hub.asks.events import answer_text, epoch_ms
 from envoy_channel.hub.asks.rules import session_of
-from envoy_channel.hub.page.records import RECENT, Records
+from envoy_channel.hub.page.records import RECENT, PageRecords
 from envoy_channel.hub.services import Mail
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.envelope import Envelope, whole_text
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head, printable
+from envoy_channel.util.text import head, printable
 
 _LONGEST_MAIL = 4000
 _MOST_STOPPED = 20
 
 
-def state(person: str, stored: Records, sessions: Sequence[Json], mail: Sequence[Mail]) -> Json:
+def state(person: str, stored: PageRecords, sessions: Sequence[Json], mail: Sequence[Mail]) -> Json:
     names = _Names(person, sessions)
     receipts = {each.receipt["event_id"]: each.receipt["state"] for each in mail}
     # A direct message is shown from the store, where it is whole, and a comment that reached a

@@ -6,9 +6,10 @@ and lists keys through a consumer, which a cluster cannot make while it elects a
 
 import base64
 
-from envoy_channel.hub.services import Entry, Refusal
+from envoy_channel.hub.services import Entry
 from envoy_channel.hub.store.stream import Conflict, Stream
 from envoy_channel.hub.tasks import each
+from envoy_channel.util.errors import Refusal
 
 KEY_BYTES = 512
 _PRESENT = b"+"  # Tells an empty value from a deleted key.

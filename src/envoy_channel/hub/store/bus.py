@@ -22,8 +22,8 @@ from nats.js import JetStreamContext
 from nats.js.errors import APIError
 
 from envoy_channel.hub.limits import ANSWERS, HEADER_ROOM, MESSAGE_BYTES
-from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.tasks import wait_set
+from envoy_channel.util.errors import Refusal
 
 REQUEST_SECONDS = 2.0
 PING_SECONDS = 3.0
@@ -47,7 +47,7 @@ def unheard(message: Msg) -> bool:
     return bool(message.headers and message.headers.get("Status") == "503")
 
 
-class Bus:
+class HubBus:
     def __init__(self, urls: Sequence[str], **credentials: Any) -> None:
         """`credentials` are options of the NATS client's `connect`."""
         self.id = os.urandom(8).hex()

@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 from nats.aio.msg import Msg
 
-from envoy_channel.hub.clock import now_ms
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import Unavailable
-from envoy_channel.hub.store.message import EVENT_ID, Message
+from envoy_channel.hub.store.message import EVENT_ID, StoredMessage
 from envoy_channel.hub.store.stream import Info, Stream
 from envoy_channel.hub.tasks import persist, wait_set
+from envoy_channel.util.clock import now_ms
 
 LOOK_SECONDS = 3.0
 # A feed that is further behind than this starts afresh, since a gap is read into memory.
@@ -31,14 +31,14 @@ class Feed:
         self.seq = 0
         self.size = 0
         """The stream's bytes at the last look, plus the bodies stored since."""
-        self.on_message: list[Callable[[Message], None]] = []
+        self.on_message: list[Callable[[StoredMessage], None]] = []
         self.on_reset: list[Callable[[], None]] = []
         """Called when the feed starts afresh: what was learnt from it no longer holds."""
         self._history = history
         self._created = ""
         self._failed_at = 0.0
         self._rewound = ""
-        self._early: dict[int, Message] = {}
+        self._early: dict[int, StoredMessage] = {}
         self._doubt = asyncio.Event()
         self._syncing = asyncio.Lock()
         stream.on_trouble = self._doubt.set
@@ -108,7 +108,7 @@ class Feed:
         headers = heard.headers or {}
         seq = int(headers["Nats-Sequence"])
         subject, data = headers["Nats-Subject"], heard.data
-        message = Message(seq, subject, data, now_ms(), headers.get(EVENT_ID), len(data))
+        message = StoredMessage(seq, subject, data, now_ms(), headers.get(EVENT_ID), len(data))
         if seq == self.seq + 1 and self.id:
             self._pass_on(message)
             self._pass_on_early()
@@ -125,7 +125,7 @@ class Feed:
         while message := self._early.pop(self.seq + 1, None):
             self._pass_on(message)
 
-    def _pass_on(self, message: Message) -> None:
+    def _pass_on(self, message: StoredMessage) -> None:
         self.seq = message.seq
         self.size += message.size
         for callback in self.on_message:

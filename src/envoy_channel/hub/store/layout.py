@@ -7,9 +7,9 @@ from nats.js.api import DiscardPolicy, RePublish
 
 from envoy_channel.hub.limits import RECEIPTS, Limits
 from envoy_channel.hub.store.bucket import SharedBucket
-from envoy_channel.hub.store.bus import Bus
+from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.state import State
+from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.store.stream import Stream
 from envoy_channel.hub.tasks import each, persist, wait_set
 from envoy_channel.protocol import subjects
@@ -19,7 +19,7 @@ _DAY = 24 * 3600
 
 
 class Store:
-    def __init__(self, bus: Bus, limits: Limits, replicas: int | None) -> None:
+    def __init__(self, bus: HubBus, limits: Limits, replicas: int | None) -> None:
         """With no `replicas`, a new stream has three on a cluster and one on a lone server."""
 
         def bucket(name: str, **more: Any) -> Stream:
@@ -45,7 +45,7 @@ class Store:
             discard=DiscardPolicy.NEW,
             republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"),
         )
-        self.state = State(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
+        self.state = StateBucket(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
         self.receipts = Stream(
             bus,
             "ENVOY_RECEIPTS",

@@ -7,7 +7,7 @@ EVENT_ID = "Envoy-Event-Id"
 """The header that marks direct mail, whose fate is tracked."""
 
 
-class Message(NamedTuple):
+class StoredMessage(NamedTuple):
     seq: int
     subject: str
     data: bytes
@@ -19,7 +19,7 @@ class Message(NamedTuple):
     @classmethod
     def of(
         cls, seq: int, subject: str, data: bytes, stored: datetime, headers: dict[str, str] | None
-    ) -> "Message":
+    ) -> "StoredMessage":
         headers = headers or {}
         size = len(data) or int(headers.get("Nats-Msg-Size", 0))
         return cls(seq, subject, data, int(stored.timestamp() * 1000), headers.get(EVENT_ID), size)

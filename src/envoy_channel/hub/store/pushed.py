@@ -13,14 +13,14 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
-from envoy_channel.hub.store.bus import REQUEST_SECONDS, Bus, Unavailable
-from envoy_channel.hub.store.message import Message
+from envoy_channel.hub.store.bus import REQUEST_SECONDS, HubBus, Unavailable
+from envoy_channel.hub.store.message import StoredMessage
 
 
 async def read_pushed(
-    bus: Bus, stream: str, pattern: str, after: int, until: int, *, bodies: bool
-) -> list[Message]:
-    found: list[Message] = []
+    bus: HubBus, stream: str, pattern: str, after: int, until: int, *, bodies: bool
+) -> list[StoredMessage]:
+    found: list[StoredMessage] = []
     end = asyncio.get_running_loop().create_future()
 
     async def hear(heard: Msg) -> None:
@@ -28,7 +28,9 @@ async def read_pushed(
         seq = about.sequence.stream
         wanted = about.sequence.consumer == len(found) + 1 and seq <= until and not end.done()
         if wanted:
-            found.append(Message.of(seq, heard.subject, heard.data, about.timestamp, heard.headers))
+            found.append(
+                StoredMessage.of(seq, heard.subject, heard.data, about.timestamp, heard.headers)
+            )
         if not wanted or not about.num_pending:
             end.cancel()
 

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Callable
 
-from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.message import Message
+from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Conflict
 from envoy_channel.protocol.http import Json
+from envoy_channel.util.errors import Refusal
 
 Watcher = Callable[[str, Json | None], None]
 
 
-class State:
+class StateBucket:
     """Keys are `<kind>.<name>`. Values are JSON objects; no bytes stand for a deleted key."""
 
     def __init__(self, feed: Feed, prefix: str) -> None:
@@ -60,7 +60,7 @@ class State:
         elif self._entries.get(key, (0, None))[0] == stale:
             self._entries.pop(key, None)
 
-    def _hear(self, message: Message) -> None:
+    def _hear(self, message: StoredMessage) -> None:
         key = message.subject.removeprefix(self._prefix)
         self._take(key, message.seq, json.loads(message.data) if message.data else None)
 

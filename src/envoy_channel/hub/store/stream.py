@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.services import Refusal, Stored
-from envoy_channel.hub.store.bus import Bus, Unavailable
-from envoy_channel.hub.store.message import Message
+from envoy_channel.hub.services import Stored
+from envoy_channel.hub.store.bus import HubBus, Unavailable
+from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.pushed import read_pushed
+from envoy_channel.util.errors import EnvoyError, Refusal
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class Conflict(Exception):
 
 class Stream:
     def __init__(
-        self, bus: Bus, name: str, replicas: int | None, *, shrinks: bool = True, **config: Any
+        self, bus: HubBus, name: str, replicas: int | None, *, shrinks: bool = True, **config: Any
     ) -> None:
         """`config` are fields of the NATS client's `StreamConfig`.
 
@@ -166,21 +166,21 @@ class Stream:
         expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
         return (await self.append(subject, data, None if revision is None else expected)).seq
 
-    async def get(self, seq: int) -> Message | None:
+    async def get(self, seq: int) -> StoredMessage | None:
         return await self._get(seq, seq=seq)
 
-    async def last(self, subject: str) -> Message | None:
+    async def last(self, subject: str) -> StoredMessage | None:
         return await self._get(0, subject=subject)
 
-    async def next(self, pattern: str, after: int, reached: int = 0) -> Message | None:
+    async def next(self, pattern: str, after: int, reached: int = 0) -> StoredMessage | None:
         """`reached` is a sequence that the stream is known to have given out."""
         return await self._get(reached, seq=after + 1, subject=pattern, next=True)
 
     async def scan(
         self, pattern: str, after: int, until: int, *, bodies: bool = False
-    ) -> list[Message]:
+    ) -> list[StoredMessage]:
         """The matching messages above `after`, up to `until`, in order."""
-        found: list[Message] = []
+        found: list[StoredMessage] = []
         while after < until and (message := await self.next(pattern, after, until)):
             if message.seq > until:
                 break
@@ -272,7 +272,7 @@ class Stream:
         deployed = (await self._describe()).config
         return await self._call(lambda js: js.update_stream(deployed, **changes))
 
-    async def _get(self, reached: int, **query: Any) -> Message | None:
+    async def _get(self, reached: int, **query: Any) -> StoredMessage | None:
         try:
             async with self._reading:
                 found = await self._call(lambda js: js.get_msg(self.name, **query))
@@ -286,7 +286,9 @@ class Stream:
                 raise Unavailable(f"the leader of {self.name} is catching up") from error
             return await self._get(0, **query)
         assert found.seq and found.subject and found.time
-        return Message.of(found.seq, found.subject, found.data or b"", found.time, found.headers)
+        return StoredMessage.of(
+            found.seq, found.subject, found.data or b"", found.time, found.headers
+        )
 
     async def _call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
         try:

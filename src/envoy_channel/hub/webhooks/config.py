@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envoy_channel import local_hub
-from envoy_channel.errors import EnvoyError
+from envoy_channel.net import local_hub
 from envoy_channel.settings.location import read_small_file
+from envoy_channel.util.errors import EnvoyError
 
 SECRET_VARIABLES = {"github": "ENVOY_GITHUB_WEBHOOK_SECRET", "slack": "ENVOY_SLACK_SIGNING_SECRET"}
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from envoy_channel.hub.services import Services
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, summarise
-from envoy_channel.protocol.text import head, one_line
 from envoy_channel.util import clock, jsontext
+from envoy_channel.util.text import head, one_line
 
 MAX_TEXT = 16_000
 """For each field. The event links to the rest."""

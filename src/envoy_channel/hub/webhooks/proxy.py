@@ -11,12 +11,11 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from envoy_channel import local_hub
-from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.services import Refusal
 from envoy_channel.hub.webhooks.routes import MAX_BYTES, TOPIC_HEADER, respond
+from envoy_channel.net import local_hub
+from envoy_channel.net.pooled import Http
 from envoy_channel.protocol import http
-from envoy_channel.transport.pooled import Http
+from envoy_channel.util.errors import EnvoyError, Refusal
 
 SECONDS = 10.0
 _SERVICES = {f"/webhook/{service}": service for service in MAX_BYTES}

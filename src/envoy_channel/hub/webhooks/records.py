@@ -6,7 +6,8 @@ from typing import Generic, TypeVar
 import anyio
 from pydantic import BaseModel, ValidationError
 
-from envoy_channel.hub.services import Bucket, Refusal
+from envoy_channel.hub.services import Bucket
+from envoy_channel.util.errors import Refusal
 
 R = TypeVar("R", bound=BaseModel)
 

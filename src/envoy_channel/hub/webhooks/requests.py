@@ -5,9 +5,9 @@ import json
 import re
 from urllib.parse import unquote_to_bytes
 
-from envoy_channel.hub.services import Refusal
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
+from envoy_channel.util.errors import Refusal
 
 SLACK_SKEW_SECONDS = 300
 MAX_VALUES = 500_000

@@ -14,13 +14,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from envoy_channel.errors import EnvoyError
-from envoy_channel.hub.body import read_body
-from envoy_channel.hub.services import Refusal, Services
+from envoy_channel.hub.http.body import read_body
+from envoy_channel.hub.services import Services
 from envoy_channel.hub.webhooks import requests
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
 from envoy_channel.hub.webhooks.events import Event
 from envoy_channel.util.backoff import Backoff
+from envoy_channel.util.errors import EnvoyError, Refusal
 
 if TYPE_CHECKING:
     from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver

@@ -3,17 +3,17 @@
 import sys
 from datetime import timedelta
 
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.fields import session_id, stamp
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import utf16_length
+from envoy_channel.util.text import utf16_length
 
 endpoints = Endpoints()
 
 
 @endpoints.add("GET /agents/*/answers")
-def answers(call: Call, session: str) -> Json:
+def answers(call: ApiCall, session: str) -> Json:
     since = call.query.moment("since") or stamp(call.moment - timedelta(hours=72))
     if not stamp(call.moment - timedelta(days=7)) <= since <= call.now:
         raise Refusal(400, "INVALID_QUERY", "since must be within the last 7 days")
@@ -33,7 +33,7 @@ def answers(call: Call, session: str) -> Json:
     return {"session_id": session, "since": since, "total": len(rows), "items": items}
 
 
-def _content(call: Call, session: str, kind: str, name: str) -> Json:
+def _content(call: ApiCall, session: str, kind: str, name: str) -> Json:
     ask = None
     if kind == "ask":
         record = ask = call.load("asks", name)

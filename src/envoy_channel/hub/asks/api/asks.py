@@ -3,7 +3,7 @@
 import uuid
 
 from envoy_channel.hub.asks import index, journal, rules
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.fields import session_id
 from envoy_channel.hub.asks.refusal import Refusal, not_found
@@ -12,17 +12,17 @@ from envoy_channel.protocol.http import Json
 endpoints = Endpoints()
 
 
-def followers(call: Call, ask_id: str) -> list[str]:
+def followers(call: ApiCall, ask_id: str) -> list[str]:
     return call.store.column("SELECT session_id FROM followers WHERE ask_id = ?", ask_id)
 
 
-def add_follower(call: Call, ask_id: str, session: str | None) -> bool:
+def add_follower(call: ApiCall, ask_id: str, session: str | None) -> bool:
     """Whether the session is new to the ask."""
     sql = "INSERT OR IGNORE INTO followers VALUES (?, ?, ?)"
     return session is not None and call.store.run(sql, ask_id, session, call.now).rowcount > 0
 
 
-def replies(call: Call, ask_id: str) -> list[Json]:
+def replies(call: ApiCall, ask_id: str) -> list[Json]:
     return call.store.records("SELECT doc FROM comments WHERE ask_id = ? ORDER BY rowid", ask_id)
 
 
@@ -32,13 +32,13 @@ def shown(ask: Json, thread: list[Json]) -> Json:
     return {**ask, "waiting_on": rules.waiting_on(thread[-1] if thread else None)}
 
 
-def of_issue(call: Call, key: str, state: str | None) -> list[Json]:
+def of_issue(call: ApiCall, key: str, state: str | None) -> list[Json]:
     where, values = ("AND state = ?", [key, state]) if state else ("", [key])
     sql = f"SELECT doc FROM asks WHERE issue_key = ? {where} ORDER BY rowid"
     return [shown(ask, replies(call, ask["id"])) for ask in call.store.records(sql, *values)]
 
 
-def change(call: Call, ask: Json, kind: str, **more: object) -> Json:
+def change(call: ApiCall, ask: Json, kind: str, **more: object) -> Json:
     """Save `ask` and tell its followers."""
     call.store.save("asks", ask)
     index.add(call.store, "ask", ask)
@@ -48,7 +48,7 @@ def change(call: Call, ask: Json, kind: str, **more: object) -> Json:
 
 
 @endpoints.add("POST /issues/*/asks", "INVALID_ASK")
-def create(call: Call, key: str) -> Json:
+def create(call: ApiCall, key: str) -> Json:
     issue = call.open_issue(key)
     call.body.refuse_unserved(anchor="documents")
     ask = {
@@ -72,7 +72,7 @@ def create(call: Call, key: str) -> Json:
 
 
 @endpoints.add("GET /issues/*/asks")
-def list_asks(call: Call, key: str) -> list[Json]:
+def list_asks(call: ApiCall, key: str) -> list[Json]:
     call.load("issues", key)
     state = call.query.get("state") or "all"
     if state not in ("all", "open", "answered"):
@@ -81,7 +81,7 @@ def list_asks(call: Call, key: str) -> list[Json]:
 
 
 @endpoints.add("GET /asks/*")
-def read(call: Call, ask_id: str) -> Json:
+def read(call: ApiCall, ask_id: str) -> Json:
     ask = call.load("asks", ask_id)
     issue = call.load("issues", ask["issue_key"])
     thread = replies(call, ask["id"])
@@ -105,7 +105,7 @@ def read(call: Call, ask_id: str) -> Json:
 
 
 @endpoints.add("PATCH /asks/*", "INVALID_ASK")
-def edit(call: Call, ask_id: str) -> Json:
+def edit(call: ApiCall, ask_id: str) -> Json:
     ask = call.load("asks", ask_id)
     allowed = bool(call.person) or call.is_caller(ask["author"])
     edited = rules.edit(ask, call.body, call.now, allowed=allowed)
@@ -114,7 +114,7 @@ def edit(call: Call, ask_id: str) -> Json:
 
 
 @endpoints.add("POST /asks/*/resolve", "INVALID_RESOLUTION")
-def resolve(call: Call, ask_id: str) -> Json:
+def resolve(call: ApiCall, ask_id: str) -> Json:
     kind = call.body.choice("kind", ("retracted", "resolved"))
     reason = call.body.text("reason", rules.MAX_BODY)
     ask = rules.resolve(call.load("asks", ask_id), kind, reason, call.actor, call.now)
@@ -122,7 +122,7 @@ def resolve(call: Call, ask_id: str) -> Json:
 
 
 @endpoints.add("POST /asks/*/answer", "INVALID_ANSWER", person_only=True)
-def answer(call: Call, ask_id: str) -> Json:
+def answer(call: ApiCall, ask_id: str) -> Json:
     ask = call.load("asks", ask_id)
     answered = rules.answer(ask, call.body, call.actor["id"], call.now)
     earlier = {"previous_answer": ask["answer"]} if ask["answer"] else {}
@@ -130,7 +130,7 @@ def answer(call: Call, ask_id: str) -> Json:
 
 
 @endpoints.add("PUT /asks/*/followers/*")
-def follow(call: Call, ask_id: str, session: str) -> Json:
+def follow(call: ApiCall, ask_id: str, session: str) -> Json:
     ask = _followed(call, ask_id, session)
     if add_follower(call, ask["id"], session):
         _announce_follower(call, ask, session, "ask.follower_added")
@@ -138,7 +138,7 @@ def follow(call: Call, ask_id: str, session: str) -> Json:
 
 
 @endpoints.add("DELETE /asks/*/followers/*")
-def unfollow(call: Call, ask_id: str, session: str) -> Json:
+def unfollow(call: ApiCall, ask_id: str, session: str) -> Json:
     ask = _followed(call, ask_id, session)
     sql = "DELETE FROM followers WHERE ask_id = ? AND session_id = ?"
     if not sum(call.store.run(sql, ask["id"], name).rowcount for name in call.roster.line(session)):
@@ -147,12 +147,12 @@ def unfollow(call: Call, ask_id: str, session: str) -> Json:
     return {"ask_id": ask["id"], "session_id": session}
 
 
-def _followed(call: Call, ask_id: str, session: str) -> Json:
+def _followed(call: ApiCall, ask_id: str, session: str) -> Json:
     if rules.session_of(call.actor) not in (None, session_id(session)):
         raise Refusal(403, "FOLLOWER_FORBIDDEN", "a session follows and unfollows for itself only")
     return call.load("asks", ask_id)
 
 
-def _announce_follower(call: Call, ask: Json, session: str, kind: str) -> None:
+def _announce_follower(call: ApiCall, ask: Json, session: str, kind: str) -> None:
     payload = {"ask_id": ask["id"], "session_id": session, "by": call.actor}
     journal.record(call, call.load("issues", ask["issue_key"]), kind, payload, Audience([session]))

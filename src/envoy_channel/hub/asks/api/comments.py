@@ -4,7 +4,7 @@ import uuid
 
 from envoy_channel.hub.asks import index, journal, rules
 from envoy_channel.hub.asks.api import asks
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.protocol.http import Json
@@ -13,7 +13,7 @@ endpoints = Endpoints()
 
 
 @endpoints.add("POST /issues/*/comments", "INVALID_COMMENT")
-def create(call: Call, key: str) -> Json:
+def create(call: ApiCall, key: str) -> Json:
     issue = call.open_issue(key)
     call.body.refuse_unserved(
         anchor="documents",
@@ -45,7 +45,7 @@ def create(call: Call, key: str) -> Json:
     return {**comment, **turn, "advice": {"issue_status": issue["status"]}}
 
 
-def _thread(call: Call, key: str) -> tuple[str | None, Json | None]:
+def _thread(call: ApiCall, key: str) -> tuple[str | None, Json | None]:
     """The first comment of the thread that a new one joins, or else the ask that it is under."""
     reply_to, ask_id = call.body.get("reply_to", str), call.body.get("ask_id", str)
     if reply_to and ask_id:
@@ -62,7 +62,7 @@ def _thread(call: Call, key: str) -> tuple[str | None, Json | None]:
     return parent["reply_to"] or parent["id"], None
 
 
-def _turn(call: Call, ask: Json | None) -> str | None:
+def _turn(call: ApiCall, ask: Json | None) -> str | None:
     if not ask and call.body.get("turn", str) is not None:
         raise Refusal(400, "TURN_REQUIRES_ASK", "turn applies only to a reply under an ask")
     turn = call.body.choice("turn", ("agent", "human"), "human")
@@ -71,7 +71,7 @@ def _turn(call: Call, ask: Json | None) -> str | None:
     return "agent" if call.person else turn
 
 
-def _change(call: Call, comment: Json, kind: str) -> Json:
+def _change(call: ApiCall, comment: Json, kind: str) -> Json:
     call.store.save("comments", comment)
     index.add(call.store, "comment", comment)
     payload = {**comment, "artifact_name": ""}
@@ -90,24 +90,24 @@ def _change(call: Call, comment: Json, kind: str) -> Json:
     return comment
 
 
-def _replies(call: Call, root: str) -> list[Json]:
+def _replies(call: ApiCall, root: str) -> list[Json]:
     return call.store.records("SELECT doc FROM comments WHERE reply_to = ? ORDER BY rowid", root)
 
 
 @endpoints.add("GET /issues/*/comments")
-def list_comments(call: Call, key: str) -> list[Json]:
+def list_comments(call: ApiCall, key: str) -> list[Json]:
     call.load("issues", key)
     return call.store.records("SELECT doc FROM comments WHERE issue_key = ? ORDER BY rowid", key)
 
 
 @endpoints.add("GET /comments/*")
-def read(call: Call, comment_id: str) -> Json:
+def read(call: ApiCall, comment_id: str) -> Json:
     comment = call.load("comments", comment_id)
     return {"comment": comment, "replies": _replies(call, comment["id"])}
 
 
 @endpoints.add("POST /comments/*/resolve", "INVALID_COMMENT")
-def resolve(call: Call, comment_id: str) -> Json:
+def resolve(call: ApiCall, comment_id: str) -> Json:
     comment = _editable(call, comment_id)
     if comment["resolved"]:
         return comment
@@ -116,7 +116,7 @@ def resolve(call: Call, comment_id: str) -> Json:
 
 
 @endpoints.add("POST /comments/*/reopen", "INVALID_COMMENT", person_only=True)
-def reopen(call: Call, comment_id: str) -> Json:
+def reopen(call: ApiCall, comment_id: str) -> Json:
     comment = _editable(call, comment_id)
     if not comment["resolved"]:
         return comment
@@ -125,7 +125,7 @@ def reopen(call: Call, comment_id: str) -> Json:
 
 
 @endpoints.add("PATCH /comments/*", "INVALID_COMMENT", person_only=True)
-def edit(call: Call, comment_id: str) -> Json:
+def edit(call: ApiCall, comment_id: str) -> Json:
     comment = _editable(call, comment_id)
     if not call.is_caller(comment["author"]):
         raise Refusal(403, "NOT_AUTHOR", "only its author can edit a comment")
@@ -133,7 +133,7 @@ def edit(call: Call, comment_id: str) -> Json:
     return _change(call, comment, "comment.edited")
 
 
-def _editable(call: Call, comment_id: str) -> Json:
+def _editable(call: ApiCall, comment_id: str) -> Json:
     comment = call.load("comments", comment_id)
     call.open_issue(comment["issue_key"])
     return comment

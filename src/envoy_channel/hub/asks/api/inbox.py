@@ -6,15 +6,15 @@ from collections import defaultdict
 from datetime import datetime
 
 from envoy_channel.hub.asks import rules
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.store import Tables
 from envoy_channel.protocol.http import Json
 
 endpoints = Endpoints()
 
 
-def open_asks(store: Store, where: str = "1", *values: object, newest: int = -1) -> list[Json]:
+def open_asks(store: Tables, where: str = "1", *values: object, newest: int = -1) -> list[Json]:
     """Open asks with their replies: by the issue's priority, then the oldest first.
 
     A limit keeps the newest, so that a new ask shows even above a pile that nobody will answer.
@@ -44,7 +44,7 @@ def open_asks(store: Store, where: str = "1", *values: object, newest: int = -1)
 
 
 @endpoints.add("GET /inbox")
-def inbox(call: Call) -> list[Json]:
+def inbox(call: ApiCall) -> list[Json]:
     # Everyone who holds the person token shares one inbox, so `assignee` narrows nothing.
     if prefix := call.query.get("id_prefix"):
         by_id = "asks.rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
@@ -56,7 +56,7 @@ def inbox(call: Call) -> list[Json]:
 
 
 @endpoints.add("GET /asks/open")
-def summary(call: Call) -> Json:
+def summary(call: ApiCall) -> Json:
     session, project = call.query.get("author_session"), call.query.get("project")
     if bool(session) == bool(project):
         code = "AUTHOR_SESSION_OR_PROJECT_" + ("CONFLICT" if session else "REQUIRED")

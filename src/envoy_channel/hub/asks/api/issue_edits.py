@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from envoy_channel.hub.asks import index, journal, rules
 from envoy_channel.hub.asks.api import asks, issue_fields, issues
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.refusal import Refusal
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
@@ -14,7 +14,7 @@ endpoints = Endpoints()
 
 
 @endpoints.add("PATCH /issues/*", "INVALID_ISSUE")
-def update(call: Call, key: str) -> Json:
+def update(call: ApiCall, key: str) -> Json:
     before = call.load("issues", key)
     changes = {name: new for name, new in _wanted(call, before).items() if new != before[name]}
     issue = {**before, **changes, "updated_at": call.now}
@@ -38,7 +38,7 @@ def update(call: Call, key: str) -> Json:
     return {**issues.shown(call, issue), "advice": {"issue_status": issue["status"]}}
 
 
-def _wanted(call: Call, issue: Json) -> Json:
+def _wanted(call: ApiCall, issue: Json) -> Json:
     body = call.body
     readers: dict[str, Callable[[], object]] = {
         "title": lambda: body.text("title", 1000),
@@ -56,7 +56,7 @@ def _may_change_closed(issue: Json, changes: Json) -> bool:
     return changes.keys() <= {"rank", "external_links"} and only_removes
 
 
-def _follow_through(call: Call, before: Json, issue: Json) -> None:
+def _follow_through(call: ApiCall, before: Json, issue: Json) -> None:
     """What an update means for the issue's parent and its asks."""
     if before["parent"] != issue["parent"]:
         issues.tell_parent(call, before["parent"], "child.removed", issue)
@@ -77,7 +77,7 @@ def _follow_through(call: Call, before: Json, issue: Json) -> None:
 
 
 @endpoints.add("POST /issues/*/claim")
-def claim(call: Call, key: str) -> Json:
+def claim(call: ApiCall, key: str) -> Json:
     issue = call.open_issue(key)
     if issue["claim"] and call.is_caller(issue["claim"]["actor"]):
         return issues.shown(call, issue)
@@ -85,14 +85,14 @@ def claim(call: Call, key: str) -> Json:
 
 
 @endpoints.add("DELETE /issues/*/claim")
-def release(call: Call, key: str) -> Json:
+def release(call: ApiCall, key: str) -> Json:
     issue = call.load("issues", key)
     if not issue["claim"]:
         return issues.shown(call, issue)
     return _hand_over(call, issue, None, "issue.released")
 
 
-def _hand_over(call: Call, issue: Json, new: Json | None, kind: str) -> Json:
+def _hand_over(call: ApiCall, issue: Json, new: Json | None, kind: str) -> Json:
     """A session yields its claim to a person at any time, and to a session once it has stopped."""
     holder = issue["claim"] and issue["claim"]["actor"]
     loser = rules.session_of(holder)

@@ -1,6 +1,6 @@
 """The fields of an issue that are checked against other issues."""
 
-from envoy_channel.hub.asks.call import Call
+from envoy_channel.hub.asks.call import ApiCall
 from envoy_channel.hub.asks.fields import Fields, quoted
 from envoy_channel.hub.asks.refusal import Refusal, not_served
 from envoy_channel.protocol.http import Json
@@ -11,7 +11,7 @@ STATUSES = (
 )
 
 
-def read(call: Call, issue: Json) -> Json:
+def read(call: ApiCall, issue: Json) -> Json:
     """Those of the body's fields that both a new issue and an update may have."""
     body = call.body
     if (components := body.get("components", dict)) and components.get("mode") != "inherit":
@@ -34,7 +34,7 @@ def read(call: Call, issue: Json) -> Json:
     return {**given, "resolved_repo": given["repo"]} if "repo" in given else given
 
 
-def _refuse_cycle(call: Call, key: str, field: str, start: list[str]) -> None:
+def _refuse_cycle(call: ApiCall, key: str, field: str, start: list[str]) -> None:
     seen, ahead = set(), list(start)
     while ahead:
         if (other := ahead.pop()) == key:
@@ -45,7 +45,7 @@ def _refuse_cycle(call: Call, key: str, field: str, start: list[str]) -> None:
             ahead += [onward] if isinstance(onward, str) else onward or []
 
 
-def read_links(call: Call) -> list[Json]:
+def read_links(call: ApiCall) -> list[Json]:
     items = call.body.items("external_links", 100)
     urls = [Fields(item, "INVALID_ISSUE", "each link").text("url", 2000) for item in items]
     if bad := [url for url in urls if not url.startswith(("https://", "http://"))]:
@@ -53,7 +53,7 @@ def read_links(call: Call) -> list[Json]:
     return [{"url": url} for url in dict.fromkeys(urls)]
 
 
-def save_links(call: Call, issue: Json) -> None:
+def save_links(call: ApiCall, issue: Json) -> None:
     call.store.run("DELETE FROM links WHERE issue_key = ?", issue["key"])
     for link in issue["external_links"]:
         holder = call.store.value("SELECT issue_key FROM links WHERE url = ?", link["url"])
@@ -62,11 +62,11 @@ def save_links(call: Call, issue: Json) -> None:
         call.store.run("INSERT OR IGNORE INTO links VALUES (?, ?)", link["url"], issue["key"])
 
 
-def last_rank(call: Call, project: str) -> int:
+def last_rank(call: ApiCall, project: str) -> int:
     return call.store.value("SELECT max(rank) FROM issues WHERE project = ?", project) or 0
 
 
-def make_room(call: Call, issue: Json) -> int:
+def make_room(call: ApiCall, issue: Json) -> int:
     """Free the rank that the body asks for, and return it."""
     place = Fields(call.body.get("rank", dict) or {}, "INVALID_ISSUE")
     after, before = place.optional_text("after", 40), place.optional_text("before", 40)

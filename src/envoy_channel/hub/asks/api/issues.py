@@ -6,7 +6,7 @@ import sys
 
 from envoy_channel.hub.asks import index, journal
 from envoy_channel.hub.asks.api import asks, issue_fields, unserved
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.fields import quoted
 from envoy_channel.hub.asks.refusal import Refusal, not_found
 from envoy_channel.protocol.http import Json
@@ -35,17 +35,17 @@ def blank(project: str, number: int, title: str, actor: Json, now: str) -> Json:
     }
 
 
-def shown(call: Call, issue: Json) -> Json:
+def shown(call: ApiCall, issue: Json) -> Json:
     return {**issue, "last_seq": journal.last_seq(call, issue["key"])}
 
 
-def tell_parent(call: Call, parent: str | None, kind: str, child: Json, **more: str) -> None:
+def tell_parent(call: ApiCall, parent: str | None, kind: str, child: Json, **more: str) -> None:
     if parent:
         journal.record(call, call.load("issues", parent), kind, {"child_key": child["key"], **more})
 
 
 @endpoints.add("POST /issues", "INVALID_ISSUE")
-def create(call: Call) -> Json:
+def create(call: ApiCall) -> Json:
     project = call.load("projects", call.body.text("project", 10))["key"]
     call.body.refuse_unserved(spec="documents (an issue's spec)")
     last = call.store.value("SELECT max(number) FROM issues WHERE project = ?", project) or 0
@@ -69,7 +69,7 @@ def create(call: Call) -> Json:
     return {**shown(call, issue), "created": True, "advice": {"suggestions": related}}
 
 
-def _refuse_duplicate(call: Call, issue: Json) -> None:
+def _refuse_duplicate(call: ApiCall, issue: Json) -> None:
     terms = index.terms(issue["title"])
     candidates = [
         {key: hit["owner"][key] for key in ("key", "title", "status")}
@@ -93,14 +93,14 @@ def _addresses(external: str) -> list[str]:
     return [f"https://github.com/{found[1]}/{kind}/{found[2]}" for kind in ("issues", "pull")]
 
 
-def _linked(call: Call, external: str) -> str | None:
+def _linked(call: ApiCall, external: str) -> str | None:
     sql = "SELECT issue_key FROM links WHERE url IN (?, ?)"
     key: str | None = call.store.value(sql, *_addresses(external))
     return key
 
 
 @endpoints.add("GET /issues/resolve")
-def resolve(call: Call) -> Json:
+def resolve(call: ApiCall) -> Json:
     external = call.query.get("ref") or ""
     if not (key := _linked(call, external)):
         raise not_found(f"an issue linked to {quoted(external)}")
@@ -108,7 +108,7 @@ def resolve(call: Call) -> Json:
 
 
 @endpoints.add("GET /issues")
-def list_issues(call: Call) -> Json | list[Json]:
+def list_issues(call: ApiCall) -> Json | list[Json]:
     where, values = _filters(call)
     paged = bool(call.query.get("limit") or call.query.get("offset"))
     limit = call.query.number("limit", 1, 250, 50 if paged else -1)
@@ -133,7 +133,7 @@ def list_issues(call: Call) -> Json | list[Json]:
     return {"issues": found, "total": total, "limit": limit, "offset": offset}
 
 
-def _filters(call: Call) -> tuple[str, list[str]]:
+def _filters(call: ApiCall) -> tuple[str, list[str]]:
     query = call.query
     if project := query.get("project"):
         call.load("projects", project)
@@ -164,7 +164,7 @@ def _progress(children: list[str]) -> Json:
 
 
 @endpoints.add("GET /issues/*")
-def read(call: Call, key: str) -> Json:
+def read(call: ApiCall, key: str) -> Json:
     issue = call.load("issues", key)
     children = call.store.records("SELECT doc FROM issues WHERE parent = ? ORDER BY rank", key)
     return {
@@ -179,7 +179,7 @@ def read(call: Call, key: str) -> Json:
 
 
 @endpoints.add("GET /issues/*/events")
-def list_events(call: Call, key: str) -> list[Json]:
+def list_events(call: ApiCall, key: str) -> list[Json]:
     call.load("issues", key)
     return call.store.records(
         "SELECT doc FROM events WHERE issue_key = ? AND seq > ? ORDER BY seq LIMIT ?",

@@ -3,33 +3,33 @@
 import uuid
 
 from envoy_channel.hub.asks import index, journal, rules
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.fields import quoted, session_id
 from envoy_channel.hub.asks.refusal import Refusal, not_found
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import URGENCIES
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.text import head
+from envoy_channel.util.text import head
 
 endpoints = Endpoints()
 
 
 @endpoints.add("POST /issues/*/messages", "MESSAGE_INPUT")
-def post_on_issue(call: Call, key: str) -> Json:
+def post_on_issue(call: ApiCall, key: str) -> Json:
     issue = call.open_issue(key)
     message = _post(call, issue, _parent(call, key), call.address("target"))
     return {**message, "advice": {"issue_status": issue["status"]}}
 
 
 @endpoints.add("POST /agents/*/messages", "MESSAGE_INPUT", person_only=True)
-def post_direct(call: Call, session: str) -> Json:
+def post_direct(call: ApiCall, session: str) -> Json:
     if call.heir(session_id(session)) not in call.sessions:
         raise not_found(f"session {quoted(session)}")
     return _post(call, None, _parent(call, None), f"session:{session}")
 
 
-def _parent(call: Call, issue_key: str | None) -> Json | None:
+def _parent(call: ApiCall, issue_key: str | None) -> Json | None:
     call.body.refuse_unserved(in_reply_to_block="documents")
     if not (name := call.body.get("in_reply_to", str)):
         return None
@@ -40,7 +40,7 @@ def _parent(call: Call, issue_key: str | None) -> Json | None:
     return parent
 
 
-def _post(call: Call, issue: Json | None, parent: Json | None, target: str | None) -> Json:
+def _post(call: ApiCall, issue: Json | None, parent: Json | None, target: str | None) -> Json:
     name = str(uuid.uuid4())
     message: Json = {
         "id": name,
@@ -72,7 +72,7 @@ def _post(call: Call, issue: Json | None, parent: Json | None, target: str | Non
     return message
 
 
-def _deliver(call: Call, event: Json, target: str, audience: Audience) -> Json:
+def _deliver(call: ApiCall, event: Json, target: str, audience: Audience) -> Json:
     mode = call.body.choice("delivery", ("aside", "btw", "steer"), "aside")
     session, error = call.holder(target), None
     if session is None:
@@ -97,7 +97,7 @@ def _deliver(call: Call, event: Json, target: str, audience: Audience) -> Json:
 
 
 @endpoints.add("POST /messages/*/reply", "MESSAGE_INPUT")
-def reply(call: Call, message_id: str) -> Json:
+def reply(call: ApiCall, message_id: str) -> Json:
     message = call.load("messages", message_id)
     attempt = call.body.get("attempt", int)
     delivery = next((each for each in message["deliveries"] if each["attempt"] == attempt), None)
@@ -124,7 +124,7 @@ def reply(call: Call, message_id: str) -> Json:
     return posted
 
 
-def _follow_up(call: Call, issue: Json | None, first: Json) -> Json:
+def _follow_up(call: ApiCall, issue: Json | None, first: Json) -> Json:
     if call.query.get("follow_up") not in (None, "true"):
         raise call.body.invalid("follow_up must be true or left out")
     body = call.body.text("body", rules.MAX_BODY)
@@ -136,17 +136,17 @@ def _follow_up(call: Call, issue: Json | None, first: Json) -> Json:
     return _post(call, issue, first, None)
 
 
-def _thread(call: Call, root: str) -> list[Json]:
+def _thread(call: ApiCall, root: str) -> list[Json]:
     return call.store.records("SELECT doc FROM messages WHERE thread = ? ORDER BY rowid", root)
 
 
-def _conversation(call: Call, root: str) -> Json:
+def _conversation(call: ApiCall, root: str) -> Json:
     first, *replies = _thread(call, root)
     return {"message": first, "replies": replies}
 
 
 @endpoints.add("GET /issues/*/messages/*")
-def read_on_issue(call: Call, key: str, message_id: str) -> Json:
+def read_on_issue(call: ApiCall, key: str, message_id: str) -> Json:
     message = call.load("messages", message_id)
     if message["issue_key"] != key:
         raise not_found(f"that message on {quoted(key)}")
@@ -159,7 +159,7 @@ def read_on_issue(call: Call, key: str, message_id: str) -> Json:
 
 
 @endpoints.add("GET /messages/*")
-def read(call: Call, message_id: str) -> Json:
+def read(call: ApiCall, message_id: str) -> Json:
     conversation = _conversation(call, call.load("messages", message_id)["thread_id"])
     root = conversation["message"]
     if root["issue_key"] is None and not call.person:
@@ -171,7 +171,7 @@ def read(call: Call, message_id: str) -> Json:
 
 
 @endpoints.add("GET /agents/*/messages", person_only=True)
-def list_direct(call: Call, session: str) -> list[Json]:
+def list_direct(call: ApiCall, session: str) -> list[Json]:
     roots = call.store.column(
         "SELECT id FROM messages WHERE target = ? AND id = thread ORDER BY rowid DESC",
         f"session:{session}",

@@ -6,16 +6,16 @@ import time
 
 from envoy_channel.hub.asks import index
 from envoy_channel.hub.asks.api import issues
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Store
+from envoy_channel.hub.asks.store import Tables
 from envoy_channel.protocol.asks import DEFAULT_ISSUE, DEFAULT_PROJECT
 from envoy_channel.protocol.http import Json
 
 endpoints = Endpoints()
 
 
-def provide_default(store: Store, now: str) -> None:
+def provide_default(store: Tables, now: str) -> None:
     if store.find("issues", DEFAULT_ISSUE):
         return
     hub = {"kind": "system", "id": "hub"}
@@ -26,12 +26,12 @@ def provide_default(store: Store, now: str) -> None:
 
 
 @endpoints.add("GET /projects")
-def list_projects(call: Call) -> list[Json]:
+def list_projects(call: ApiCall) -> list[Json]:
     return call.store.records("SELECT doc FROM projects ORDER BY key")
 
 
 @endpoints.add("POST /projects", "INVALID_PROJECT")
-def create(call: Call) -> Json:
+def create(call: ApiCall) -> Json:
     key = call.body.text("key", 100)
     if not re.fullmatch("[A-Z][A-Z0-9]{1,9}", key):
         raise call.body.invalid("key must be 2 to 10 capitals and digits, starting with a capital")
@@ -44,7 +44,7 @@ def create(call: Call) -> Json:
 
 
 @endpoints.add("GET /search")
-def search(call: Call) -> Json:
+def search(call: ApiCall) -> Json:
     started = time.perf_counter()
     query = call.query.get("q") or ""
     if len(query) > 1000:
@@ -67,7 +67,7 @@ def search(call: Call) -> Json:
 
 
 @endpoints.add("POST /projects/*/related")
-def related(call: Call, project: str) -> Json:
+def related(call: ApiCall, project: str) -> Json:
     call.load("projects", project)
     call.body.get("keywords_only", bool)  # There is no other kind of search here.
     text = " ".join(call.body.get(key, str) or "" for key in ("title", "text"))
@@ -75,12 +75,12 @@ def related(call: Call, project: str) -> Json:
 
 
 @endpoints.add("GET /whoami")
-def whoami(call: Call) -> Json:
+def whoami(call: ApiCall) -> Json:
     return (
         {"kind": "user", "login": call.person} if call.person else {"kind": "agent", "owner": None}
     )
 
 
 @endpoints.add("GET /agents")
-def agents(call: Call) -> list[Json]:
+def agents(call: ApiCall) -> list[Json]:
     return [row for session, row in call.sessions.items() if call.is_live(session)]

@@ -3,7 +3,7 @@
 Reads that a served command makes on the side get an empty result. The rest is refused by name.
 """
 
-from envoy_channel.hub.asks.call import Call, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.fields import quoted
 from envoy_channel.hub.asks.refusal import Refusal, not_served
 from envoy_channel.protocol.http import Json
@@ -26,21 +26,21 @@ def refusal(method: str, path: str) -> Refusal:
 
 
 @endpoints.add("GET /references")
-def references(call: Call) -> Json:
+def references(call: ApiCall) -> Json:
     return {"node": {"ref": call.query.get("to") or call.query.get("from")}, "edges": []}
 
 
 @endpoints.add("GET /issues/*/references")
-def referenced_documents(call: Call, key: str) -> Json:
+def referenced_documents(call: ApiCall, key: str) -> Json:
     return {"members": [], "truncated": False}
 
 
 @endpoints.add("GET /issues/*/coverage")
-def coverage(call: Call, key: str) -> Json:
+def coverage(call: ApiCall, key: str) -> Json:
     return {"gaps": []}
 
 
 @endpoints.add("GET /projects/*/architecture-sources")
 @endpoints.add("GET /credential-requests")
-def nothing(call: Call, *names: str) -> list[Json]:
+def nothing(call: ApiCall, *names: str) -> list[Json]:
     return []

@@ -15,12 +15,13 @@ import anyio
 from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
-from envoy_channel.hub.services import Refusal, Services
+from envoy_channel.hub.services import Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.webhooks.events import Event
 from envoy_channel.hub.webhooks.github.checks import MAX_RUNS, Checks
 from envoy_channel.hub.webhooks.github.translate import Delivery
 from envoy_channel.hub.webhooks.records import Records
+from envoy_channel.util.errors import Refusal
 
 SWEEP_SECONDS = 5.0
 POLL_SECONDS = 1.0

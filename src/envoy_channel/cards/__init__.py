@@ -1,0 +1,1 @@
+"""Cards: messages as the model reads them. No I/O and no clock."""

@@ -1,0 +1,160 @@
+"""The one renderer: from a message to the card that the model reads, whichever way it came."""
+
+import json
+import re
+from typing import NamedTuple
+
+from envoy_channel.cards import dispatch_cards, framing, layout
+from envoy_channel.cards.dispatch_events import DispatchEvent
+from envoy_channel.protocol import subjects
+from envoy_channel.protocol.envelope import SOURCES, Envelope, Reading
+from envoy_channel.protocol.http import Json
+
+_META = {
+    "event_id": "event_id",
+    "dedupe_key": "dedupe_key",
+    "urgency": "urgency",
+    "expects_reply": "expects_reply",
+    "in_reply_to": "in_reply_to",
+    "source_session": "from_session",
+}
+_TOPIC_LENGTH = 512
+_PLAIN_ID = re.compile(r"[\w./=-]{1,256}", re.ASCII)
+_UUID_END = r"(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_NAMED_SESSION = re.compile(
+    rf"\b(01a0[0-9a-f]{{4}}{_UUID_END})|\b[Ss]ession(?:[ _]?id)?\W{{1,4}}([0-9a-f]{{8}}{_UUID_END})"
+)
+
+
+class Card(NamedTuple):
+    text: str
+    meta: dict[str, str]
+    """The attributes of the `<channel>` tag."""
+
+
+def render(reading: Reading, event: DispatchEvent | None, subject: str, reader: str) -> Card:
+    """`event` is the Dispatch event that the message carries, if any."""
+    envelope = reading.envelope
+    meta = {"producer": envelope.get("source", "unknown"), "topic": subject}
+    for name, key in _META.items():
+        if value := envelope.get(name):
+            meta[key] = str(value)
+    if reading.unreadable:
+        where = {} if reading.unreadable == "envelope" else {"topic": subject}
+        text = layout.card({**where, "unrecognised": reading.unreadable})
+    elif event and (line := dispatch_cards.plain_line(event)):
+        text = framing.defuse(line)
+    else:
+        text = layout.card(_fields(reading, event, subject, reader))
+        if event:
+            text += framing.defuse(dispatch_cards.appendix(event))
+    return Card(text, framing.attributes(meta))
+
+
+def sender_name(envelope: Envelope) -> str:
+    session = envelope.get("source_session")
+    if not session:
+        source = envelope.get("source") or "unknown"
+        return source if source in SOURCES or _PLAIN_ID.fullmatch(source) else _quoted(source)
+    # A session that calls itself "human", or "a (b)", must not read as someone else.
+    if session.lower() in SOURCES or not _PLAIN_ID.fullmatch(session):
+        return f"session {_quoted(session)}"
+    return session
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(layout.head(name))
+
+
+def _fields(reading: Reading, event: DispatchEvent | None, subject: str, reader: str) -> Json:
+    envelope = reading.envelope
+    fields = _heading(envelope, subject, reader)
+    if event:
+        fields |= dispatch_cards.references(event, envelope)
+    else:
+        _add_reply_hints(fields, envelope)
+    payload = envelope.get("payload")
+    source = envelope.get("source")
+    if event:
+        fields |= dispatch_cards.body(event, refers="re" in fields)
+    elif source == "dispatch" and payload:
+        fields["dispatch"] = layout.structured(payload)
+    else:
+        _add_body(fields, envelope.get("payload_summary", "unknown"), payload)
+    if named := _other_session(envelope, reader, event):
+        sender = layout.head(envelope.get("source_session", "unknown"))
+        fields["note"] = f"body names session {named}; the sender is {sender}"
+    odd = reading.bad_fields
+    if source not in SOURCES:
+        odd = [*odd, f"source={layout.head(source)}" if source else "source"]
+    elif source == "dispatch" and not payload:
+        odd = [*odd, "payload"]
+    if odd:
+        fields["unrecognised"] = ", ".join(dict.fromkeys(odd))
+    return fields
+
+
+def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
+    fields: Json = {}
+    # A forward comes on the inbox, and keeps its own topic.
+    forwarded = subject == subjects.inbox(reader)
+    topic = envelope.get("topic", "")[:_TOPIC_LENGTH] if forwarded else subject
+    if forwarded and topic.startswith(subjects.INBOXES):  # After /clear, an earlier id's.
+        fields["to"] = f"you ({reader})"
+    elif forwarded and subjects.is_role(topic):
+        fields["to"] = f"you (role {topic.removeprefix(subjects.ROLES)})"
+    elif topic:  # Only the channel has a tag to say this in.
+        fields["topic"] = topic
+    fields["from"] = sender_name(envelope)
+    if (sender := envelope.get("sender")) and (title := sender.get("title")):
+        fields["from"] += f" ({layout.head(title)})"
+    fields["at"] = layout.moment(envelope.get("issued_at"))
+    fields["id"] = envelope.get("event_id") or "unknown"
+    if "kept_at" in envelope:
+        fields["kept_at"] = layout.moment(envelope["kept_at"])
+    if "expires_at" in envelope:
+        fields["by"] = layout.moment(envelope["expires_at"])
+    for name, label in _AS_GIVEN:
+        if value := envelope.get(name):
+            fields[label] = value
+    return fields
+
+
+_AS_GIVEN = (
+    ("urgency", "urgency"),
+    ("expects_reply", "expects_reply"),
+    ("in_reply_to", "re"),
+    ("supersedes", "supersedes"),
+)
+
+
+def _add_reply_hints(fields: Json, envelope: Envelope) -> None:
+    if envelope.get("expects_reply") == "none":
+        return
+    if envelope.get("source") == "agent" and (session := envelope.get("source_session")):
+        arguments = {"session_id": session, "in_reply_to": fields["id"], "message": "..."}
+        fields["reply_with"] = {"tool": "envoy_send", "args": arguments}
+    if (sender := envelope.get("sender")) and (roles := sender.get("roles")):
+        arguments = {"topic": subjects.role(roles[0]), "message": "..."}
+        fields["reply_role"] = {"tool": "envoy_publish", "args": arguments}
+
+
+def _add_body(fields: Json, summary: str, payload: str | None) -> None:
+    if not payload or payload == summary:
+        fields["summary"] = summary
+        return
+    message = layout.structured(payload)
+    if not (isinstance(message, str) and message.startswith(summary.removesuffix("…"))):
+        fields["summary"] = summary
+    fields["message"] = message
+
+
+def _other_session(envelope: Envelope, reader: str, event: DispatchEvent | None) -> str | None:
+    """A session id in the body that could be mistaken for the sender's."""
+    for text in (envelope.get("payload_summary", ""), envelope.get("payload", "")):
+        if "01a0" in text or "ession" in text:
+            expected = (reader, envelope.get("source_session"), event and event.author_id)
+            for found in _NAMED_SESSION.finditer(text):
+                if (named := found[1] or found[2]) not in expected:
+                    return named
+    return None

@@ -1,1 +1,0 @@
-"""The MCP server that Claude Code starts for each session."""

@@ -1,1 +1,0 @@
-"""The rules of delivery, with no I/O and no clock."""

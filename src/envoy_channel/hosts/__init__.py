@@ -1,0 +1,1 @@
+"""The agent programs that a session runs in, one folder for each."""

@@ -1,0 +1,136 @@
+"""Whether Claude Code loaded us as a channel, and whether mail may come in by another way.
+
+Claude Code drops notifications from a channel it did not load, and says nothing. The command line
+and the settings can rule a channel out. They cannot rule one in, since the account and a remote
+switch have a say too, so "loaded" only means that the channel is worth a try.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from envoy_channel.hosts.claude_code.arguments import (
+    CHANNELS,
+    DEVELOPMENT_CHANNELS,
+    ClaudeArguments,
+)
+from envoy_channel.hosts.claude_code.config import Json, Settings
+from envoy_channel.hosts.claude_code.processes import Process
+
+PLUGIN = "claude-envoy"
+_CACHED = re.compile(r"/plugins/cache/([^/]+)/[^/]+/[^/]+/?$")
+_INBOUND_CHOICES = ("accept", "hold", "refuse")
+
+
+class Launch(NamedTuple):
+    """How this session was started."""
+
+    arguments: ClaudeArguments | None
+    """None if Claude Code's command line cannot be read."""
+    as_plugin: bool
+    """False under a bare MCP configuration, which has none of our hooks."""
+    marketplace: str | None = None
+    on_terminal: bool | None = None
+
+
+class _Entry(NamedTuple):
+    text: str
+    development: bool
+
+
+def describe_launch(env: Mapping[str, str], claude: Process | None) -> Launch:
+    root = env.get("CLAUDE_PLUGIN_ROOT", "")
+    marketplace = _installed_from(root, env.get("CLAUDE_PLUGIN_DATA", ""))
+    if not claude or claude.retitled:
+        return Launch(None, bool(root), marketplace)
+    arguments = ClaudeArguments(claude.argv[1:])
+    if root and claude.cwd:
+        folders = arguments.values("--plugin-dir", "--plugin-dir-no-mcp")
+        if os.path.realpath(root) in (
+            os.path.realpath(os.path.join(claude.cwd, f)) for f in folders
+        ):
+            marketplace = "inline"
+    return Launch(arguments, bool(root), marketplace, claude.on_terminal)
+
+
+def _installed_from(root: str, data: str) -> str | None:
+    if cached := _CACHED.search(root):
+        return cached[1]
+    # A plugin from a folder runs where it is, but its data folder still names the marketplace.
+    before, _, marketplace = os.path.basename(data).partition(f"{PLUGIN}-")
+    return None if before else marketplace or None
+
+
+def forced(env: Mapping[str, str]) -> bool | None:
+    """What `ENVOY_CHANNEL_LOADED` decides, if anything."""
+    return {"1": True, "0": False}.get(env.get("ENVOY_CHANNEL_LOADED", "").strip())
+
+
+def why_no_channel(launch: Launch, managed: Json) -> str | None:
+    """Why the channel is certainly not loaded. None if it may be."""
+    if managed.get("channelsEnabled") is False:
+        return "managed settings have channelsEnabled: false"
+    if launch.arguments is None:
+        return None
+    entry = next((e for e in _entries(launch, launch.arguments) if _is_ours(e, launch)), None)
+    if entry is None:
+        return "Claude Code was started without a channel flag for this server"
+    if entry.text.startswith("server:"):
+        return None if entry.development else f"a server: entry needs {DEVELOPMENT_CHANNELS}"
+    marketplace = entry.text.partition("@")[2]
+    if not _same_marketplace(marketplace, launch.marketplace):
+        return f"the channel flag names another marketplace than {launch.marketplace}"
+    if entry.development or marketplace in (_allowed_marketplaces(managed) or ()):
+        return None
+    return f"{CHANNELS} needs this plugin in allowedChannelPlugins in managed settings"
+
+
+def why_no_inbound(launch: Launch, settings: Settings) -> str | None:
+    """The choice, by the person or their organisation, that forbids delivery through hooks."""
+    if settings.managed.get("channelsEnabled") is False:
+        return "managed settings have channelsEnabled: false"
+    allowed = _allowed_marketplaces(settings.managed)
+    if allowed is not None and not any(_same_marketplace(m, launch.marketplace) for m in allowed):
+        return "allowedChannelPlugins in managed settings leaves this plugin out"
+    # A checkout may tighten the person's choice, and never loosen it.
+    own = _inbound_choices([settings.managed, *settings.personal])[:1]
+    choices = own + _inbound_choices(settings.project)
+    choice = max(choices, key=_INBOUND_CHOICES.index, default="accept")
+    return None if choice == "accept" else f'Claude Code\'s crossSessionInbound is "{choice}"'
+
+
+def _inbound_choices(sources: list[Json]) -> list[str]:
+    values = (source.get("crossSessionInbound", "") for source in sources)
+    return [value for value in values if value in _INBOUND_CHOICES]
+
+
+def _entries(launch: Launch, arguments: ClaudeArguments) -> list[_Entry]:
+    entries = [_Entry(text, False) for text in arguments.values(CHANNELS)]
+    # Development channels need a dialog's consent.
+    if not arguments.headless and launch.on_terminal is not False:
+        entries += [_Entry(text, True) for text in arguments.values(DEVELOPMENT_CHANNELS)]
+    return entries
+
+
+def _is_ours(entry: _Entry, launch: Launch) -> bool:
+    if not launch.as_plugin:  # The person chose the server's name, and we are not told it.
+        return bool(re.match("server:.", entry.text))
+    return entry.text == f"server:plugin:{PLUGIN}:envoy" or bool(
+        re.match(f"plugin:{PLUGIN}@.", entry.text)
+    )
+
+
+def _same_marketplace(named: str, ours: str | None) -> bool:
+    """Folder names spell a marketplace with hyphens for anything unusual."""
+    return ours is None or len({re.sub("[^A-Za-z0-9_-]", "-", m) for m in (named, ours)}) == 1
+
+
+def _allowed_marketplaces(managed: Json) -> list[str] | None:
+    """Those from which the organisation allows this plugin. None if it keeps no list."""
+    items = managed.get("allowedChannelPlugins")
+    if not isinstance(items, list):
+        return None
+    pairs = [item.partition("@")[::2] for item in items if isinstance(item, str)]
+    pairs += [(i.get("plugin", ""), i.get("marketplace", "")) for i in items if isinstance(i, dict)]
+    return [name for plugin, name in pairs if plugin == PLUGIN and name and isinstance(name, str)]

@@ -1,0 +1,152 @@
+"""Which session a server belongs to, as /clear, /resume and /rename change it.
+
+The server's environment names the session only as it was at the spawn. The hooks know better, so
+they write to a folder named after Claude Code's pid, and the server reads it.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+
+from envoy_channel.hosts.claude_code import gate, hook_folder, processes, titles, transcript
+from envoy_channel.hosts.claude_code.hook_folder import HookFolder, HookInput
+from envoy_channel.hosts.claude_code.processes import Process
+from envoy_channel.hosts.claude_code.status import Status, StatusFile
+
+_NAMES_KEPT = 30 * 86_400
+
+
+class Identity:
+    """Creating one may block for a few seconds, on tmux."""
+
+    def __init__(self, env: Mapping[str, str], project: str, data_dir: str) -> None:
+        self._env, self._data_dir = env, data_dir
+        self.claude = self._find_claude()
+        self.launch = gate.describe_launch(env, self.claude)
+        self.folder, self._status_file = self._files_of(
+            self.claude or processes.describe(os.getppid()) or Process(os.getppid(), 0, 0.0, ())
+        )
+        self.pinned = self._pinned_id()
+        self.conversation = env.get("CLAUDE_CODE_SESSION_ID", "").strip()
+        """Claude Code's own id for the session."""
+        self.cleared = False
+        """Whether the conversation began with /clear."""
+        self.transcript_path: str | None = None
+        self.status = Status()
+        self.started = False
+        """The SessionStart hook has run, so Claude Code watches our bells."""
+        self.has_hooks = False
+        self._stored = False
+        self._place = titles.place_name(env, project)
+        self._names = titles.GivenNames(data_dir)
+        self._given = self._names.get(self.conversation)
+        self.refresh()
+
+    @property
+    def session_id(self) -> str:
+        return self.pinned or self.conversation
+
+    @property
+    def title(self) -> str:
+        return titles.choose(self._env, self._given, self._place, self.session_id)
+
+    @property
+    def certain(self) -> bool:
+        """False while the id may be one that Claude Code made up before it reopened another."""
+        if self.pinned or self.has_hooks or not (self.claude and self.launch.as_plugin):
+            return True
+        arguments = self.launch.arguments
+        if arguments and not arguments.reopens:
+            return True
+        forks = arguments and arguments.has("--fork-session")
+        return not forks and bool(transcript.find(self._env, self.conversation))
+
+    def suspended(self) -> bool:
+        now = self.claude and processes.describe(self.claude.pid)
+        return bool(now and now.stopped)
+
+    def resumable(self) -> bool:
+        """Whether `claude --resume` would find the conversation, which its first prompt creates."""
+        arguments = self.launch.arguments
+        if arguments and arguments.has("--no-session-persistence"):
+            return False
+        if self.transcript_path and not self._stored:
+            self._stored = os.path.exists(self.transcript_path)
+        # With no hooks to go by, the hint that usually works is the better one.
+        return self._stored or not self.has_hooks or bool(arguments and arguments.one_shot)
+
+    def refresh(self) -> list[HookInput]:
+        """Take in what the hooks and Claude Code have written. Returns the hooks' part."""
+        news = [heard for heard in self.folder.news() if self.hear(heard)]
+        before, self.status = self.status, self._status_file.read()
+        if not self.has_hooks and self.status.session_id:
+            self._enter(self.status.session_id, cleared=False)
+        if self.status.name and self.status.name != before.name:
+            self._name(self.status.name)
+        return news
+
+    def hear(self, heard: HookInput) -> bool:
+        """Take in a hook's input. False if it is about a conversation that has been left."""
+        if heard.event == "SessionStart" or not self.started:
+            self._enter(heard.session_id, cleared=heard.source == "clear")
+        if heard.session_id != self.conversation:
+            return False
+        self.started |= heard.event == "SessionStart"
+        self.has_hooks = True
+        self._stored |= heard.event == "UserPromptSubmit" or heard.source == "resume"
+        self.transcript_path = heard.transcript_path or self.transcript_path
+        if heard.event in ("SessionStart", "UserPromptSubmit"):
+            self._name(heard.session_title)
+        return True
+
+    def prune(self) -> None:
+        hook_folder.prune(self._data_dir)
+        with contextlib.suppress(OSError):
+            self._names.prune(time.time() - _NAMES_KEPT)
+
+    def _enter(self, conversation: str, *, cleared: bool) -> None:
+        if conversation and conversation != self.conversation:
+            self.conversation, self.cleared, self.transcript_path = conversation, cleared, None
+            self._stored = False
+            self._given = self._names.get(conversation)
+
+    def _name(self, given: str | None) -> None:
+        if given != self._given:
+            self._given = given
+            with contextlib.suppress(OSError):  # The name still holds for this run.
+                self._names.put(self.conversation, given)
+
+    def _files_of(self, process: Process) -> tuple[HookFolder, StatusFile]:
+        # Pids are reused, in a container at every start.
+        not_before = process.started - 0.05
+        return (
+            HookFolder(self._data_dir, process.pid, not_before),
+            StatusFile(self._env, process.pid, not_before),
+        )
+
+    def _find_claude(self) -> Process | None:
+        def has_session(process: Process) -> bool:
+            folder, status = self._files_of(process)
+            return bool(folder.news() or status.read().session_id)
+
+        if gate.forced(self._env) and not self._env.get("CLAUDE_PLUGIN_ROOT"):
+            return None  # Nothing needs it, and the client may be any program.
+        return processes.find_claude(
+            processes.ancestors(), self._env.get("CLAUDE_PID"), has_session
+        )
+
+    def _pinned_id(self) -> str:
+        """`ENVOY_SESSION_ID`, unless it was inherited from the session that started this one."""
+        pinned, outer = (
+            self._env.get("ENVOY_SESSION_ID", "").strip(),
+            self._env.get("CLAUDE_PID", ""),
+        )
+        if not (pinned and self.claude):
+            return pinned
+        others = {p.pid: p for p in processes.ancestors()}
+        if outer.isdecimal() and (detached := processes.describe(int(outer))):
+            others[detached.pid] = detached
+        others.pop(self.claude.pid, None)
+        inherited = any(self._files_of(p)[0].pinned_id() == pinned for p in others.values())
+        return "" if inherited else pinned

@@ -1,0 +1,117 @@
+"""A Legion pane as the server's host.
+
+It has two switches. A boot token makes the session a phase worker; an inbox sends its mail through
+the bridge. The daemon sets both.
+"""
+
+import os
+import signal
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from envoy_channel.dispatch.state import SessionFolder
+from envoy_channel.hosts.base import Host
+from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts.legion import environment, phase_hook, route
+from envoy_channel.hosts.legion.bridge import BridgeInbox
+from envoy_channel.hosts.legion.log import log
+from envoy_channel.hosts.legion.worker import Worker
+from envoy_channel.mcp_server.stdio import Stdout
+from envoy_channel.protocol.http import Json
+from envoy_channel.session.profile import Presence
+from envoy_channel.session.session import Session
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
+
+if TYPE_CHECKING:
+    from envoy_channel.mcp_server.tools.tool import Tool
+
+
+class PaneHost:
+    """`parent` is the pid of the Claude Code that started this server."""
+
+    def __init__(self, env: Mapping[str, str], parent: int) -> None:
+        self._env, self._parent = env, parent
+        self._inbox = BridgeInbox(env.get("LEGION_CLAUDE_INBOX", ""))
+        self._ordinary: Host | None = None
+        """Carries the mail when there is no inbox."""
+        self._worker: Worker | None = None
+        self._bad_launch = ""
+
+    async def session(self) -> Session:
+        if self._env.get("LEGION_CLAUDE_INBOX"):
+            session = _bridged_session(self._env)
+        else:
+            from envoy_channel.hosts.claude_code.host import ClaudeHost
+
+            self._ordinary = ClaudeHost(self._env)
+            session = await self._ordinary.session()
+        if environment.is_worker(self._env):
+            try:
+                self._worker = Worker(self._env, session, None if self._ordinary else self._inbox)
+            except EnvoyError as error:
+                self._bad_launch = f"cannot start as a Legion worker: {error}"
+                log.error("%s", self._bad_launch)
+        return session
+
+    async def run(self, session: Session, stdout: Stdout) -> None:
+        async def end_after(cause: Callable[[], Awaitable[str]]) -> None:
+            self._end_pane(await cause())
+
+        async with anyio.create_task_group() as tasks:
+            if self._worker:
+                tasks.start_soon(end_after, session.wait_off)
+                tasks.start_soon(end_after, self._worker.run)
+            if self._ordinary:
+                await self._ordinary.run(session, stdout)
+            else:
+                await route.deliver(session.mailbox, self._deliver)
+            tasks.cancel_scope.cancel()
+
+    def tools(self) -> "Sequence[Tool[Any]]":
+        from envoy_channel.hosts.legion.tools import definitions
+
+        ours = definitions(self._call_op, self._answer_hook)
+        others = self._ordinary.tools() if self._ordinary else ()
+        return [*others, *(ours if environment.is_worker(self._env) else ())]
+
+    async def _call_op(self, given: Json) -> Json:
+        if self._worker is None:
+            raise EnvoyError(self._bad_launch)
+        return await self._worker.ops.call(given)
+
+    async def _answer_hook(self, given: Json) -> Json:
+        return await phase_hook.answer(given, self._worker.reminder if self._worker else None)
+
+    async def _deliver(self, text: str, line_id: str | None) -> None:
+        if self._worker:
+            self._worker.reminder.note_line(text)
+        await self._inbox.write(text, line_id)
+
+    def _end_pane(self, why: str) -> None:
+        log.error("ending the pane, for the daemon to launch it again: %s", why)
+        # Once Claude Code is gone, the parent is whichever process adopted this one.
+        if os.getppid() == self._parent != 1:
+            with suppress(ProcessLookupError):
+                os.kill(self._parent, signal.SIGTERM)
+
+
+def _bridged_session(env: Mapping[str, str]) -> Session:
+    session_id = env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID", "")
+    role, issue = env.get("LEGION_ROLE"), env.get("LEGION_ISSUE")
+    name = f"Legion {role} · {issue}" if role and issue else None  # As the bridge names it.
+    session = Session(
+        env,
+        session_id=session_id,
+        title=titles.choose(env, name, "Legion", session_id),
+        directory=env.get("CLAUDE_PROJECT_DIR") or os.getcwd(),
+        data_dir=files.data_dir(env),
+        paced=False,
+    )
+    session.set_presence(Presence("bridge", ("aside", "steer"), wakeable=True))
+    with suppress(EnvoyError, OSError):  # Without it, `dispatch` only leaves the title out.
+        SessionFolder(env, session_id).set_title(session.profile.title)
+    return session

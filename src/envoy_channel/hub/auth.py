@@ -1,0 +1,53 @@
+"""Who is calling: a session or a person."""
+
+import hmac
+import ipaddress
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from starlette.requests import HTTPConnection
+
+from envoy_channel.hub.issued import IssuedSecrets
+from envoy_channel.hub.services import Caller
+from envoy_channel.util.errors import Refusal
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True)
+class Access:
+    """Several tokens of a kind let a team replace one without a pause."""
+
+    session_tokens: Sequence[str] = field(repr=False)
+    person_tokens: Sequence[str] = field(repr=False)
+    script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
+
+    def caller(self, request: HTTPConnection) -> Caller | None:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            given = token.strip().encode()
+            if any(hmac.compare_digest(given, known.encode()) for known in self.session_tokens):
+                return "session"
+            if any(hmac.compare_digest(given, known.encode()) for known in self.person_tokens):
+                return "person"
+            if self.script_tokens.find(token.strip(), time.time()):
+                return "person"
+        # With no token to ask for, the Host header is what keeps a web page's requests out.
+        host = request.headers.get("host", "")
+        name, _, port = host.rpartition(":")
+        if not self.session_tokens and is_loopback(name if port.isdigit() else host):
+            return "session"
+        return None
+
+    def require(self, request: HTTPConnection) -> Caller:
+        if caller := self.caller(request):
+            return caller
+        if self.session_tokens:
+            raise Refusal(401, "unauthorized")
+        raise Refusal(421, "this hub has no token, so it answers only at a loopback address")

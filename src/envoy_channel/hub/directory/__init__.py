@@ -1,0 +1,1 @@
+"""Which sessions there are, what they follow, and which roles they hold."""

@@ -1,0 +1,89 @@
+"""Serves a hub and its extensions over HTTP until told to stop."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import uvicorn
+from starlette.routing import BaseRoute
+
+from envoy_channel.hub import page, webhooks
+from envoy_channel.hub.app import Hub
+from envoy_channel.hub.http.routes import Api
+
+
+class _Server(uvicorn.Server):
+    """Without uvicorn's signal handling, and without its ten wake-ups a second."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.listening = asyncio.Event()
+        self.stopping = asyncio.Event()
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        self.listening.set()
+        await self.stopping.wait()
+
+
+@contextlib.asynccontextmanager
+async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterator[Api]:
+    """Entered once requests are answered. `tls` are uvicorn's `ssl_` options."""
+    _allow_many_connections()
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(hub.running())
+        routes: list[BaseRoute] = []
+        for extension in (webhooks, page):
+            routes += await stack.enter_async_context(extension.mount(hub))
+        api = Api(hub)
+        config = uvicorn.Config(
+            api.application(routes),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            # Longer than clients and load balancers keep a connection, so they are the ones to
+            # close it and no request meets a closing socket.
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=1,
+            **tls,
+        )
+        server = _Server(config)
+        task = asyncio.create_task(server.serve([listener]))
+        task.add_done_callback(lambda _: server.listening.set())
+        await server.listening.wait()
+        if task.done():
+            task.result()
+        gc.freeze()  # What is loaded by now stays, and need not be walked by each collection.
+        try:
+            yield api
+        finally:
+            server.stopping.set()
+            await task
+
+
+def _allow_many_connections() -> None:
+    """Each session keeps one open, and a process starts with room for 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard == resource.RLIM_INFINITY:  # What macOS says, though it refuses more than this.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240), hard))
+    else:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def stop_on_signals() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop

@@ -1,0 +1,1 @@
+"""A message's life on the hub: taken in, stored, relayed, receipted and deleted."""

@@ -1,1 +1,0 @@
-"""The hub's rules, with no I/O and no clock."""

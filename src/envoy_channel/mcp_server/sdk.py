@@ -1,0 +1,138 @@
+"""Tool calls, served by the MCP SDK over our own streams."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.runner import serve_loop
+from mcp.shared.message import SessionMessage
+
+from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
+from envoy_channel.mcp_server.tools.tool import Tool
+from envoy_channel.protocol.handshake import REVISIONS, Handshake
+from envoy_channel.session.mailbox.messages import Batch
+from envoy_channel.session.session import Session
+from envoy_channel.util.errors import EnvoyError
+
+log = logging.getLogger(__name__)
+
+_REPLAYED = "replayed-handshake"
+_request: ContextVar[object] = ContextVar("request")
+
+
+class ToolServer:
+    def __init__(self, session: Session, tools: Sequence[Tool[Any]], handshake: Handshake) -> None:
+        self._session, self._handshake = session, handshake
+        self._tools = {tool.name: tool for tool in tools}
+        self._unanswered: set[object] = set()
+        self._unwritten: dict[object, Batch] = {}
+        """What `envoy_read` has taken, by request, where no route will find evidence for it."""
+
+    async def run(
+        self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: asyncio.Event
+    ) -> None:
+        """`idle` is set whenever every request in `lines` has been answered."""
+        self._lines, self._stdout, self._idle = lines, stdout, idle
+        mailbox = self._session.mailbox
+        if mailbox.on_read == mailbox.confirm:
+            mailbox.on_read = self._confirm_once_written
+        to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
+        sdk_out, from_sdk = anyio.create_memory_object_stream[SessionMessage](64)
+        server: Server[None] = Server("envoy", on_call_tool=self._call)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._feed, to_sdk)
+            tasks.start_soon(self._write_answers, from_sdk)
+            await serve_loop(server, sdk_in, sdk_out, lifespan_state=None)
+
+    async def _confirm_once_written(self, batch: Batch) -> None:
+        if _request.get() in self._unanswered:
+            self._unwritten[_request.get()] = batch
+        else:
+            self._session.mailbox.give_back(batch)
+
+    async def _call(
+        self, context: ServerRequestContext[None], call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        _request.set(context.request_id)
+        failed = True
+        try:
+            if call.name not in self._tools:
+                raise EnvoyError(f"Unsupported Envoy tool: {call.name}")
+            text = await self._tools[call.name].call(self._session, call.arguments or {})
+            failed = False
+        except EnvoyError as error:
+            text = str(error)
+        except Exception as error:
+            log.exception("%s failed", call.name)
+            text = f"{call.name} failed with {type(error).__name__}; the server's log has more"
+        content = types.TextContent(type="text", text=text.encode(errors="replace").decode())
+        return types.CallToolResult(content=[content], is_error=failed)
+
+    async def _feed(self, to_sdk: ObjectSendStream[SessionMessage | Exception]) -> None:
+        line = await self._lines.get()
+        # The client's handshake is long answered, and the SDK must have seen one too.
+        hello = {
+            "protocolVersion": self._handshake.revision or REVISIONS[0],
+            "capabilities": {},
+            "clientInfo": {"name": "client", "version": "0"},
+        }
+        await to_sdk.send(_message({"id": _REPLAYED, "method": "initialize", "params": hello}))
+        await to_sdk.send(_message({"method": "notifications/initialized"}))
+        while True:
+            try:
+                message = self._parse(line)
+            except (ValueError, RecursionError, TypeError):
+                why = "not a JSON-RPC message" if line else f"longer than {LONGEST_LINE} bytes"
+                error = {"code": types.PARSE_ERROR, "message": f"The line is {why}"}
+                await self._write(json.dumps({"jsonrpc": "2.0", "id": None, "error": error}))
+            else:
+                await to_sdk.send(message)
+            self._check_idle()
+            line = await self._lines.get()
+
+    def _parse(self, line: bytes | None) -> SessionMessage:
+        # Not pydantic's own JSON parser, which refuses half a surrogate pair.
+        parsed = _message(json.loads(line or b""))
+        match parsed.message:
+            case types.JSONRPCRequest(id=number):
+                self._unanswered.add(number)
+            case types.JSONRPCNotification(params={"requestId": str() | int() as cancelled}):
+                self._unanswered.discard(cancelled)
+                if batch := self._unwritten.pop(cancelled, None):
+                    self._session.mailbox.give_back(batch)
+        return parsed
+
+    async def _write_answers(self, from_sdk: ObjectReceiveStream[SessionMessage]) -> None:
+        async for item in from_sdk:
+            number = getattr(item.message, "id", None)
+            if number != _REPLAYED:
+                fields = item.message.model_dump(by_alias=True, exclude_unset=True)
+                await self._write(json.dumps(fields, separators=(",", ":")))
+                if not self._stdout.closed.is_set() and number in self._unwritten:
+                    await self._session.mailbox.confirm(self._unwritten.pop(number))
+                self._unanswered.discard(number)
+                self._check_idle()
+
+    async def _write(self, line: str) -> None:
+        try:
+            await self._stdout.write(line.encode() + b"\n")
+        except StdoutClosed:  # The server is stopping over it.
+            pass
+
+    def _check_idle(self) -> None:
+        if not self._unanswered and self._lines.empty():
+            self._idle.set()
+
+
+def _message(fields: dict[str, Any]) -> SessionMessage:
+    return SessionMessage(
+        types.jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **fields})
+    )

@@ -1,0 +1,162 @@
+"""The MCP server's life: from a handshake already under way until the client is gone."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+import anyio
+import anyio.to_thread
+
+from envoy_channel.hosts.base import Host
+from envoy_channel.mcp_server.stderr import LogHandler
+from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
+from envoy_channel.protocol.handshake import Handshake
+from envoy_channel.session.session import Session
+from envoy_channel.settings import command_cache
+from envoy_channel.settings.notice import start_notice
+from envoy_channel.util.errors import EnvoyError
+
+log = logging.getLogger(__name__)
+
+LAST_ANSWERS_SECONDS = 1.2
+"""How long requests already read may take to finish after the end of stdin."""
+
+
+def serve(host_for: Callable[[str], Host], handshake: Handshake, backlog: bytes) -> NoReturn:
+    """`host_for` is given the client's name. `backlog` was read from stdin, and not answered."""
+    logging.basicConfig(handlers=[LogHandler("envoy-channel: ")], level=logging.WARNING)
+    status = 0
+    try:
+        anyio.run(_Server(host_for, handshake).run, backlog)
+    except Exception:
+        log.exception("stopped by a fault")
+        status = 1
+    # A thread may still be waiting for a hub or a `!command`, and nothing is left to save.
+    os._exit(status)
+
+
+class _Server:
+    def __init__(self, host_for: Callable[[str], Host], handshake: Handshake) -> None:
+        self._host_for = host_for
+        self._handshake = handshake
+        self._introduced = asyncio.Event()
+        self._requests: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._ready, self._idle = asyncio.Event(), asyncio.Event()
+        self._idle.set()
+
+    async def run(self, backlog: bytes) -> None:
+        self._stdout = Stdout()
+        serving, receiving = anyio.CancelScope(), anyio.CancelScope()
+        # Claude Code sends one signal after another; none may cut the clean stop short.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+
+        async def until(work: Callable[[], Awaitable[object]]) -> None:
+            try:
+                await work()
+            except* StdoutClosed:
+                pass
+            serving.cancel()
+
+        async def receive(session: Session) -> None:
+            with receiving:
+                await session.run()
+
+        # The session outlasts the rest, so that a route can still confirm as it stops.
+        async with anyio.create_task_group() as outer:
+            with serving:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(until, partial(self._read, backlog))
+                    tasks.start_soon(until, self._stdout.closed.wait)
+                    tasks.start_soon(until, _orphaned)
+                    await self._introduced.wait()
+                    self._host = self._host_for(self._handshake.client)
+                    session = await self._host.session()
+                    outer.start_soon(receive, session)
+                    tasks.start_soon(until, partial(self._deliver, session))
+                    tasks.start_soon(until, partial(self._answer, session))
+                    tasks.start_soon(_log_settings, session)
+                    tasks.start_soon(_expire_shared_secrets, session)
+            receiving.cancel()
+
+    async def _read(self, backlog: bytes) -> None:
+        self._note_progress()
+        async for line in read_lines(backlog):
+            if line is not None and not line.strip():
+                continue
+            if line is None or (reply := self._handshake.answer(line)) is None:
+                self._idle.clear()
+                self._requests.put_nowait(line)
+            elif reply:
+                await self._stdout.write(reply)
+            self._note_progress()
+        with anyio.move_on_after(LAST_ANSWERS_SECONDS):
+            await self._idle.wait()
+
+    def _note_progress(self) -> None:
+        if self._handshake.revision or not self._idle.is_set():
+            self._introduced.set()
+        if self._handshake.initialized:
+            self._ready.set()
+
+    async def _deliver(self, session: Session) -> None:
+        await self._ready.wait()
+        await self._host.run(session, self._stdout)
+
+    async def _answer(self, session: Session) -> None:
+        # The SDK takes most of a second to import. Mail does not need it, so it goes second.
+        with anyio.move_on_after(0.3):
+            while self._idle.is_set() and not (
+                session.connection and session.connection.attempted.is_set()
+            ):
+                await anyio.sleep(0.01)
+        sdk = await anyio.to_thread.run_sync(self._load_sdk, session, abandon_on_cancel=True)
+        gc.freeze()  # What is loaded by now stays, so collections need not walk it.
+        await sdk(self._requests, self._stdout, self._idle)
+
+    def _load_sdk(self, session: Session) -> Callable[..., Awaitable[None]]:
+        import pydantic
+
+        # The SDK has some hundreds of models and we use a dozen. Building each on first use
+        # saves a third of its loading time and 10 MB.
+        pydantic.BaseModel.model_config["defer_build"] = True
+
+        from envoy_channel.mcp_server.sdk import ToolServer
+        from envoy_channel.mcp_server.tools import TOOLS
+
+        return ToolServer(session, [*TOOLS, *self._host.tools()], self._handshake).run
+
+
+async def _log_settings(session: Session) -> None:
+    with suppress(EnvoyError):  # Second, so that a `!command` does not run twice at once.
+        await session.link.deployment()
+    env, project = session.profile.env, session.profile.directory
+    if notice := await anyio.to_thread.run_sync(start_notice, env, project, abandon_on_cancel=True):
+        log.warning("%s", notice)
+
+
+async def _expire_shared_secrets(session: Session) -> NoReturn:
+    """Hooks leave what a `!command` gave them for each other, and are not there to remove it."""
+    env = session.profile.env
+    try:
+        while True:
+            await anyio.sleep(60)
+            with suppress(OSError):
+                command_cache.sweep(env)
+    finally:
+        with suppress(OSError):
+            command_cache.forget(env)
+            command_cache.forget({**env, "CLAUDE_CODE_SESSION_ID": session.id})
+
+
+async def _orphaned() -> None:
+    """Returns when the parent has died, even if some other process keeps our stdin open."""
+    parent = os.getppid()
+    while os.getppid() == parent:
+        await anyio.sleep(1)

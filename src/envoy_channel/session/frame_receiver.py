@@ -1,0 +1,148 @@
+"""The session's side of the relay: each frame is answered until it has one final answer."""
+
+import asyncio
+import itertools
+import logging
+import math
+from typing import NoReturn
+
+import anyio
+from nats.aio.msg import Msg
+
+from envoy_channel.cards.notices import Notice
+from envoy_channel.protocol import envelope, frames, subjects
+from envoy_channel.protocol.frames import Frame
+from envoy_channel.session.bus import SessionBus
+from envoy_channel.session.intake import Arrival, Intake
+from envoy_channel.session.state.resume import Point
+from envoy_channel.session.state.store import StateStore
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 20
+REPLIES_KEPT = 16
+FRAMES_PER_TURN = 32
+"""In a burst, the route and the bus get a turn this often, so the listener refills the window
+while we work on the rest."""
+
+
+class FrameReceiver:
+    def __init__(self, session_id: str, bus: SessionBus, store: StateStore, intake: Intake) -> None:
+        self.epoch = ""
+        self.epoch_began = 0.0
+        """On the listener's clock. What was stored before it is late."""
+        self._inbox = subjects.inbox(session_id)
+        self._bus, self._store, self._intake = bus, store, intake
+        self._open: dict[tuple[str, int, int], _OpenFrame] = {}
+        self._busy = asyncio.Event()
+        self._closed = False
+        self._frames = itertools.count(1)
+        # A gap can be reported by a registration's answer and by the first frame, in either order.
+        self._gap_answered = self._gap_framed = False
+
+    async def on_frame(self, message: Msg) -> None:
+        reply, frame = message.reply, frames.read_frame(message.headers)
+        if frame is None or not reply:
+            await self._refuse(message)
+            return
+        if self._closed:
+            await self._bus.publish(reply, frames.NAK)
+            return
+        if frame.epoch and frame.epoch != self.epoch:
+            # Meant for an earlier connection, which missed the frames before it. Our
+            # registration has them all sent again, in order.
+            return
+        self._watch_stream(frame)
+        # With its time, as a stream that was restored gives a sequence to a second message.
+        place = (frame.stream_id, frame.seq, frame.stored_at)
+        if same := self._open.get(place):
+            same.replies = [*same.replies[-REPLIES_KEPT:], reply]
+            await self._bus.publish(reply, frames.RECEIVED)
+            return
+        opened = self._open[place] = _OpenFrame(self, frame, reply)
+        self._busy.set()
+        if frame.subject == self._inbox or self._follows(frame):
+            late = frame.delivered > 1 or frame.stored_at < self.epoch_began
+            arrival = Arrival(frame.subject, frame.stored_at, frame.seq, late)
+            await self._intake.admit(envelope.read(message.data), arrival, opened)
+        else:
+            await opened.settle(False)
+        # Last, so that the route runs before the bus next writes: a frame that is shown at once
+        # then has both of its answers sent in one system call.
+        if not opened.received:
+            await self._answer(opened, frames.RECEIVED)
+        if next(self._frames) % FRAMES_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+    def granted(self, stream_id: str, *, gap: bool) -> None:
+        """A registration was answered with a consumer."""
+        notice = self._store.state.resume.meet(stream_id)
+        if notice is None and gap and not self._gap_framed:
+            notice, self._gap_answered = Notice.GAP, True
+        self._gap_framed = False
+        if notice:
+            self._intake.notify(notice)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._busy.wait()
+            await anyio.sleep(PROGRESS_SECONDS)
+            for opened in list(self._open.values()):
+                await self._answer(opened, frames.PROGRESS)
+            if not self._open:
+                self._busy.clear()
+
+    async def close(self) -> None:
+        """Refuse all that is unsettled. The resume point stays below it."""
+        self._closed = True
+        while self._open:
+            await self._answer(self._open.pop(next(iter(self._open))), frames.NAK)
+
+    async def finish(self, opened: "_OpenFrame", held: bool) -> None:
+        frame = opened.frame
+        if self._open.pop((frame.stream_id, frame.seq, frame.stored_at), None):
+            self._store.state.resume.finish(frame)
+            self._store.position_moved()
+            if not opened.received:
+                await self._answer(opened, frames.RECEIVED)
+            if held:
+                await self._answer(opened, frames.HELD)
+            await self._answer(opened, frames.DONE)
+
+    async def _answer(self, opened: "_OpenFrame", word: bytes) -> None:
+        opened.received = True
+        for reply in opened.replies:
+            await self._bus.publish(reply, word)
+
+    async def _refuse(self, message: Msg) -> None:
+        if message.data or message.headers:  # An empty one is our hub asking if we are alive.
+            log.warning("passed over a relay frame with no reply subject or a bad header")
+            if message.reply:
+                await self._bus.publish(message.reply, frames.DONE)
+
+    def _watch_stream(self, frame: Frame) -> None:
+        if notice := self._store.state.resume.receive(frame):
+            self._intake.notify(notice)
+        if frame.gap and not self._gap_answered:
+            self._gap_framed = True
+            self._intake.notify(Notice.GAP)
+        self._gap_answered = False
+
+    def _follows(self, frame: Frame) -> bool:
+        state = self._store.state
+        # Our hub goes by the sequence at which a follow began, which no change of a clock upsets.
+        stored_at = math.inf if frame.epoch else frame.stored_at
+        return state.follows.covers(frame.subject, stored_at) or state.cursors.began_before(
+            frame.subject, Point(frame.stream_id, frame.seq)
+        )
+
+
+class _OpenFrame:
+    __slots__ = ("frame", "received", "relay", "replies")
+
+    def __init__(self, relay: FrameReceiver, frame: Frame, reply: str) -> None:
+        self.relay, self.frame, self.replies = relay, frame, [reply]
+        self.received = False
+
+    async def settle(self, held: bool) -> None:
+        await self.relay.finish(self, held)

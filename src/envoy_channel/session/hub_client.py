@@ -1,0 +1,93 @@
+"""Which listener a session talks to, and the calls it makes there."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+import anyio.to_thread
+
+from envoy_channel.net import local_hub
+from envoy_channel.net.pooled import Http
+from envoy_channel.protocol.http import Exchange, T
+from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.settings import command_cache, envoy
+from envoy_channel.settings.outcomes import Deployment, Local, Off
+from envoy_channel.util.errors import EnvoyError
+
+log = logging.getLogger(__name__)
+
+
+class EnvoyOff(EnvoyError):
+    """The settings switch Envoy off, or cannot be used."""
+
+    def __init__(self, why: str, *, by_mistake: bool = False) -> None:
+        super().__init__(why)
+        self.by_mistake = by_mistake
+
+
+class HubClient:
+    """Settings that are off are read again at each use, so mending them needs no restart."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.http = Http()
+        self.local = False
+        """Whether the listener is the private hub on this machine."""
+        self.record_turn = asyncio.Lock()
+        """Held by a call that changes the listener's record of this process, under any id."""
+        self._env = env
+        self._deployment: Deployment | None = None
+        self._resolving = asyncio.Lock()
+
+    async def deployment(self, *, failed: Deployment | None = None) -> Deployment:
+        """Name the one that `failed` to look again: a hub may have moved, a token changed."""
+        if self._deployment is None or self._deployment is failed:
+            async with self._resolving:
+                if self._deployment is None or self._deployment is failed:
+                    self._deployment = await anyio.to_thread.run_sync(
+                        self._resolve, abandon_on_cancel=True
+                    )
+        return self._deployment
+
+    async def call(self, describe: Callable[[HubApi], Exchange[T]], *, revive: bool = True) -> T:
+        """With `revive`, a local hub that has died is started again and the call repeated."""
+        deployment = await self.deployment()
+        try:
+            return await self._run(deployment, describe)
+        except HubError as first:
+            if not revive or first.status not in (0, 401):
+                raise
+            if first.status == 401:
+                self.forget_credentials()
+            try:
+                fresh = await self.deployment(failed=deployment)
+            except EnvoyError as error:
+                raise HubError(str(error), uncertain=first.uncertain) from first
+            if fresh == deployment and not self.local:
+                raise
+            try:
+                return await self._run(fresh, describe)
+            except HubError as second:
+                second.uncertain |= first.uncertain
+                raise
+
+    def forget_credentials(self) -> None:
+        """A server has refused them, so the `!command` that gave them must run again."""
+        command_cache.forget(self._env)
+
+    async def _run(self, deployment: Deployment, describe: Callable[[HubApi], Exchange[T]]) -> T:
+        return await self.http.run(describe(HubApi(deployment.url, deployment.token)))
+
+    def _resolve(self) -> Deployment:
+        settings = Local() if self.local else envoy.resolve(self._env)
+        if isinstance(settings, Deployment):
+            return settings
+        if self._deployment and not self.local:
+            # A file being edited must neither cut off a session nor move it to the local hub.
+            return self._deployment
+        if isinstance(settings, Off):
+            raise EnvoyOff(
+                f"Envoy is off for this session: {settings.why}", by_mistake=settings.error
+            )
+        deployment = local_hub.ensure(self._env)
+        self.local = True
+        return deployment

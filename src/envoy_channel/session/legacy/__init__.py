@@ -1,0 +1,1 @@
+"""What exists only for Legion's older listeners, which do not relay stored mail."""

@@ -1,1 +1,0 @@
-"""Carries out the HTTP exchanges that `protocol` describes."""
