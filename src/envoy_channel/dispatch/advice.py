@@ -1,23 +1,28 @@
 """What a write tells the session beyond its result."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
-from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.settings import envoy
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted, head, one_line
 
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
+
 _LISTENER_SECONDS = 1.5
 _MANY_WRITES, _TOO_MANY_WRITES = 3, 6
 
 
-def after_write(call: Call, owner: Ref, answer: Json, *kinds: str) -> list[str]:
+def after_write(call: Call, owner: Ref, answer: records.Written, *kinds: str) -> list[str]:
     """The hint to subscribe, then the server's advice of these `kinds`, in a fixed order."""
     advice = answer.get("advice") or {}
     lines = list(_subscribe_hint(call, owner))
@@ -37,9 +42,9 @@ def note_following(call: Call, ask_id: str, owner: Ref) -> None:
         )
 
 
-def _plain_openers(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
-    openers = advice.get("unparsed_openers") or {}
-    if openers.get("count"):
+def _plain_openers(_call: Call, _owner: Ref, advice: records.Advice) -> Iterator[str]:
+    openers = advice.get("unparsed_openers")
+    if openers and openers["count"]:
         examples = "; ".join(map(one_line, openers.get("examples", [])))
         yield (
             f"{counted(openers['count'], ':::ask{…} opener')} stored as plain text, asking nobody. "
@@ -47,7 +52,7 @@ def _plain_openers(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
         )
 
 
-def _no_decisions(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
+def _no_decisions(_call: Call, _owner: Ref, advice: records.Advice) -> Iterator[str]:
     if advice.get("decision_blocks") == 0:
         yield (
             "This spec asks nobody anything. Add an :::ask block for each open decision, "
@@ -55,18 +60,17 @@ def _no_decisions(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
         )
 
 
-def _triage(call: Call, owner: Ref, advice: Json) -> Iterator[str]:
-    ours_to_move = advice.get("issue_status") == "triage" and not advice.get(
-        "legion_managed_status"
-    )
-    if ours_to_move and call.shown.first_time("advice", owner.label):
+def _triage(call: Call, owner: Ref, advice: records.Advice) -> Iterator[str]:
+    in_triage = advice.get("issue_status") == "triage"
+    ours_to_move = not advice.get("legion_managed_status")
+    if in_triage and ours_to_move and call.shown.first_time("advice", owner.label):
         yield (
             f"{owner.label} is still in triage. If you are working on it: "
             f"dispatch issue-update --issue {owner.label} --status in_progress"
         )
 
 
-def _open_asks(_call: Call, owner: Ref, advice: Json) -> Iterator[str]:
+def _open_asks(_call: Call, owner: Ref, advice: records.Advice) -> Iterator[str]:
     if asks := advice.get("your_open_asks"):
         listed = (f'"{head(one_line(ask["question"]), 80)}" ({ask["id"]})' for ask in asks[:2])
         more = f" and {len(asks) - 2} more" if len(asks) > 2 else ""
@@ -76,7 +80,7 @@ def _open_asks(_call: Call, owner: Ref, advice: Json) -> Iterator[str]:
         )
 
 
-def _stale_approval(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
+def _stale_approval(_call: Call, _owner: Ref, advice: records.Advice) -> Iterator[str]:
     if stale := advice.get("superseded_approval"):
         yield (
             f"Version {stale['version']} makes the approval of version {stale['approved_version']} "
@@ -84,7 +88,7 @@ def _stale_approval(_call: Call, _owner: Ref, advice: Json) -> Iterator[str]:
         )
 
 
-def _unanswered_writes(_call: Call, owner: Ref, advice: Json) -> Iterator[str]:
+def _unanswered_writes(_call: Call, owner: Ref, advice: records.Advice) -> Iterator[str]:
     count = advice.get("session_writes_since_human") or 0
     if count >= _MANY_WRITES:
         stop = count >= _TOO_MANY_WRITES
@@ -133,7 +137,8 @@ def _followed_topics(call: Call) -> list[str] | None:
             )
         if not isinstance(found, Deployment):
             return None
-        listener, path = HubApi(found.url, found.token), f"/v1/interests/{call.session_id}"
+        listener = HubApi(found.url, found.token)
+        path = f"/v1/interests/{call.session_id}"
         answer = call.run(listener.call("GET", path, attempts=1, timeout=_LISTENER_SECONDS))
     except EnvoyError as error:
         return [] if isinstance(error, HubError) and error.status == 404 else None

@@ -1,9 +1,11 @@
 """One run of a command: its server, its session, and what it has to tell besides its result."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from envoy_channel.dispatch import machine
 from envoy_channel.dispatch.client import Dispatch, actor
@@ -13,8 +15,16 @@ from envoy_channel.net.blocking import Connections
 from envoy_channel.protocol.http import Exchange, Json, T
 from envoy_channel.settings.outcomes import DispatchServer
 
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
+
 
 class Call:
+    """What a command runs against: Dispatch's API, as one session.
+
+    It also collects what must be printed or recorded once the command has its result.
+    """
+
     def __init__(
         self,
         env: Mapping[str, str],
@@ -40,9 +50,10 @@ class Call:
         self.notices: list[str] = []
         """Printed last, and whole however long the result is."""
         self.wrote = False
+        """Whether the server took a write, which a later failure must not invite repeating."""
 
     @cached_property
-    def actor(self) -> Json:
+    def actor(self) -> records.Actor:
         title = self.env.get("DISPATCH_SESSION_TITLE") or self.folder.title()
         origin = machine.origin(self.env)
         return actor(self.session_id, host=self.host, session_title=title, **origin)
@@ -72,12 +83,13 @@ class Call:
         self.wrote = True
         return answer
 
-    def upload(self, path: Sequence[str], fields: Json, mime: str, data: bytes) -> Any:
+    def upload(self, path: Sequence[str], fields: Json, mime: str, data: bytes) -> records.Upload:
         """Send a file, with `fields` that hold its `name`."""
         from envoy_channel.dispatch.multipart import form
 
         content_type, body = form({**fields, "actor": self.actor}, fields["name"], mime, data)
-        return self.run(self.client.upload(path, content_type, body))
+        stored: records.Upload = self.run(self.client.upload(path, content_type, body))
+        return stored
 
     def issue_key(self, issue: str) -> str:
         """The key of an issue that may be given as `owner/repo#n`."""

@@ -4,16 +4,21 @@ A write carries one idempotency key and the same bytes on every attempt, and is 
 a server known to honour such keys. So it is never made twice.
 """
 
-import json
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote, urlencode
 
 from envoy_channel.dispatch import retries
 from envoy_channel.dispatch.failures import DispatchError, parsed, refusal
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
+from envoy_channel.util import jsontext
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 CALL_SECONDS = 60.0
 MAX_JSON_BYTES = 1 << 20
@@ -81,15 +86,20 @@ class Dispatch:
         request = self._request("POST", path, {}, {"Content-Type": content_type}, data)
         return self._json(request, (yield from self._send(request, True)))
 
-    def open_asks(self, session_id: str) -> Exchange[Json]:
+    def open_asks(self, session_id: str) -> Exchange[records.OpenAsks]:
         """What the session asked that is still open."""
-        listing = yield from self.get("asks", "open", author_session=session_id)
-        return _listing(listing, "asks")
+        listing: records.OpenAsks = yield from self.get("asks", "open", author_session=session_id)
+        _require_list(listing, "asks")
+        return listing
 
-    def answers(self, session_id: str, *, max_chars: int | None = None) -> Exchange[Json]:
+    def answers(
+        self, session_id: str, *, max_chars: int | None = None
+    ) -> Exchange[records.AnswersListing]:
         """What people wrote to the session lately: `items`, newest first, and their `total`."""
-        listing = yield from self.get("agents", session_id, "answers", max_chars=max_chars)
-        return _listing(listing, "items", "total")
+        path = "agents", session_id, "answers"
+        listing: records.AnswersListing = yield from self.get(*path, max_chars=max_chars)
+        _require_list(listing, "items", counted_in="total")
+        return listing
 
     def _request(
         self,
@@ -137,7 +147,10 @@ class Dispatch:
         key = request.headers.get("Idempotency-Key")
         cut = key is not None and len(request.body or b"") < retries.LARGE_BODY
         limit = retries.ATTEMPT_SECONDS if cut else self._seconds
-        started, attempts, polling, unsettled = self._clock(), 0, False, False
+        started = self._clock()
+        attempts = 0
+        polling = False  # An earlier attempt may still be running on the server.
+        unsettled = False  # An earlier attempt may have made the write.
         while True:
             attempts += 1
             began = self._clock()
@@ -192,14 +205,17 @@ class Dispatch:
         return self._deadline - self._clock()
 
 
-def actor(session_id: str, **origin: str | None) -> Json:
+def actor(session_id: str, **origin: str | None) -> records.Actor:
     """Who a write is from. `origin` takes host, machine, cwd, tmux, pane and session_title."""
+    session: records.Actor = {"kind": "session", "id": session_id}
     known = {name: value for name, value in origin.items() if value}
-    return {"kind": "session", "id": session_id, **({"origin": known} if known else {})}
+    if known:
+        session["origin"] = cast("records.Origin", known)
+    return session
 
 
 def encoded(body: Json) -> bytes:
-    data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    data = jsontext.encode(body)
     if len(data) > MAX_JSON_BYTES:
         raise DispatchError(
             f"the request is {len(data)} bytes of JSON, and Dispatch takes {MAX_JSON_BYTES} at most"
@@ -220,13 +236,13 @@ def _uncertain(failure: DispatchError, sentence: str) -> DispatchError:
     return failure.adding(sentence)
 
 
-def _listing(body: object, rows: str, count: str | None = None) -> Json:
+def _require_list(body: object, rows: str, *, counted_in: str | None = None) -> None:
     if (
         isinstance(body, dict)
         and isinstance(body.get(rows), list)
-        and (count is None or isinstance(body.get(count), int))
+        and (counted_in is None or isinstance(body.get(counted_in), int))
     ):
-        return body
+        return
     raise DispatchError(f"the answer is not a list of {rows}", status=200)
 
 

@@ -1,9 +1,9 @@
 """How a call to Dispatch fails, and how a failed answer is put into words."""
 
-import json
 import re
 
 from envoy_channel.protocol.http import Json, Request, Response
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line
 
@@ -43,8 +43,8 @@ class DispatchError(EnvoyError):
 def parsed(response: Response) -> object:
     """The body as JSON, or the response itself when it is something else."""
     try:
-        return json.loads(response.body)
-    except (ValueError, RecursionError):
+        return jsontext.parse(response.body)
+    except ValueError:
         return response
 
 

@@ -1,14 +1,20 @@
 """Two rules about the asks inside documents, which the server leaves to its clients."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import lookup
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.protocol.http import Json
 
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
-def keep_open_asks(call: Call, where: lookup.Place, operations: list[Json]) -> None:
+
+def keep_open_asks(call: Call, where: lookup.Document, operations: list[Json]) -> None:
     """Refuse an edit that would silently withdraw a question that a person has yet to answer."""
     removals = [
         operation
@@ -19,9 +25,10 @@ def keep_open_asks(call: Call, where: lookup.Place, operations: list[Json]) -> N
             or (operation["op"] == "retype" and operation.get("type") != "ask")
         )
     ]
-    if not removals or not (asks := _open_asks_by_block(call, where)):
+    asks = _open_asks_by_block(call, where) if removals else {}
+    if not asks:
         return
-    blocks = {one["id"]: one for one in call.get("artifacts", where.artifact["id"], "blocks")}
+    blocks = {block["id"]: block for block in _blocks(call, where)}
     removed = [
         f"- block {name} (ask {ask['id']})"
         for name, ask in asks.items()
@@ -34,23 +41,24 @@ def keep_open_asks(call: Call, where: lookup.Place, operations: list[Json]) -> N
         raise DispatchError("\n".join([heading, *removed, advice]))
 
 
-def _removes(operation: Json, target: Json | None, ask_block: Json) -> bool:
+def _removes(operation: Json, target: records.Block | None, ask_block: records.Block) -> bool:
     if target is None or operation["op"] == "retype":
         return target is ask_block
-    return bool(target["from"] <= ask_block["from"] and ask_block["to"] <= target["to"])
+    return target["from"] <= ask_block["from"] and ask_block["to"] <= target["to"]
 
 
-def require_decided(call: Call, where: lookup.Place) -> None:
+def require_decided(call: Call, where: lookup.Document) -> None:
     """Refuse to ask for approval of a version that does not yet hold every decision."""
     artifact = where.artifact
-    if (artifact.get("approval") or {}).get("state") == "approved":
+    approval = artifact.get("approval")
+    if approval and approval["state"] == "approved":
         return
-    blocks = call.get("artifacts", artifact["id"], "blocks")
-    if not (names := [block["id"] for block in blocks if block["type"] == "ask"]):
+    names = [block["id"] for block in _blocks(call, where) if block["type"] == "ask"]
+    if not names:
         return
     number = lookup.version_of(artifact, None)["number"]
-    markdown = call.get("artifacts", artifact["id"], "versions", str(number))["markdown"]
-    states = ask_states(markdown)
+    text: records.DocumentText = call.get("artifacts", artifact["id"], "versions", str(number))
+    states = ask_states(text["markdown"])
     open_asks = _open_asks_by_block(call, where)
     undecided = []
     for name in names:
@@ -75,12 +83,15 @@ def ask_states(markdown: str) -> dict[str, str | None]:
     return states
 
 
-def _open_asks_by_block(call: Call, where: lookup.Place) -> dict[str, Json]:
-    asks = where.issue["open_asks"] if where.issue else call.get(*where.path, "asks", state="open")
-    document_id = where.artifact["id"]
-    return {
-        ask["block_id"]: ask
-        for ask in asks
-        if ask.get("block_id")
-        and (ask.get("block_artifact") or {}).get("id", document_id) == document_id
-    }
+def _blocks(call: Call, where: lookup.Document) -> list[records.Block]:
+    blocks: list[records.Block] = call.get("artifacts", where.artifact["id"], "blocks")
+    return blocks
+
+
+def _open_asks_by_block(call: Call, where: lookup.Document) -> dict[str, records.Ask]:
+    found = {}
+    for ask in where.open_asks(call):
+        holder = ask.get("block_artifact") or where.artifact
+        if ask.get("block_id") and holder["id"] == where.artifact["id"]:
+            found[ask["block_id"]] = ask
+    return found

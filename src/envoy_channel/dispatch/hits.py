@@ -1,15 +1,20 @@
 """Search results, and the check for related items that comes back with some writes."""
 
+from __future__ import annotations
+
 import re
 from shlex import quote
+from typing import TYPE_CHECKING
 
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import counted, head, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&#39;": "'", "&#34;": '"', "&quot;": '"', "&amp;": "&"}
 
 
-def hit_line(hit: Json, dashboard: str) -> str:
+def hit_line(hit: records.Hit, dashboard: str) -> str:
     owner = hit["owner"]
     if owner["kind"] == "issue":
         where = f"{owner['key']} [{owner['status']}] {owner['title']}"
@@ -21,14 +26,14 @@ def hit_line(hit: Json, dashboard: str) -> str:
     return one_line("- " + " · ".join(filter(None, parts)))
 
 
-def outcome(ask: Json) -> str:
+def outcome(ask: records.AskOutcome) -> str:
     """An ask's state, with its answer or the reason that it has none."""
     if answer := ask.get("answer"):
         words = filter(None, [", ".join(answer["selected"]), answer.get("text")])
         return f"answered by {answer['user']}: {' - '.join(words)}"
     if resolution := ask.get("resolution"):
         return f"{resolution['kind']}: {resolution['reason']}"
-    return str(ask["state"])
+    return ask["state"]
 
 
 def snippet(marked: str) -> str:
@@ -40,11 +45,11 @@ def snippet(marked: str) -> str:
 
 
 def related_check(
-    suggestions: Json | None, project: str, subject: str, dashboard: str
+    suggestions: records.RelatedCheck | None, project: str, subject: str, dashboard: str
 ) -> list[str]:
     """What the check found, or that it was not made and which search would stand in for it."""
-    check = suggestions or {"missing": "the server sent no result"}
-    found: list[Json] = check.get("related") or []
+    check: records.RelatedCheck = suggestions or {"missing": "the server sent no result"}
+    found = check.get("related") or []
     titles = check.get("title_matches")
     lines = []
     if decision := check.get("decision"):
@@ -69,7 +74,7 @@ def related_check(
     return lines or [f"Related check ({how}): nothing found."]
 
 
-def candidate_line(issue: Json, dashboard: str) -> str:
+def candidate_line(issue: records.Candidate, dashboard: str) -> str:
     return one_line(
         f"- {issue['key']} [{issue['status']}] {issue['title']} · {dashboard}{issue['href']}"
     )

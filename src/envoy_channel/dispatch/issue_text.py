@@ -1,14 +1,19 @@
 """How issues and their events are printed."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, cast
 
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.hits import outcome
 from envoy_channel.dispatch.item_text import approval, hanging, section, words
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.dispatch.summaries import actor_name
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import counted, head, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _EVENT_LENGTH = 1500
 _EVENT_FACTS = ("name", "child_key", "from", "to", "status", "reason", "verdict")
@@ -19,15 +24,16 @@ Titles = Mapping[str, str] | None
 """The title of each live session, by id. None if the list could not be read."""
 
 
-def session_titles(call: Call, issues: Iterable[Json]) -> Titles:
+def session_titles(call: Call, issues: Iterable[records.Issue]) -> Titles:
     """Read only if a session has claimed one of `issues`."""
-    if not any(one.get("claim") and one["claim"]["actor"]["kind"] == "session" for one in issues):
+    claims = (issue.get("claim") for issue in issues)
+    if not any(claim and claim["actor"]["kind"] == "session" for claim in claims):
         return None
-    live = call.get_if_possible("agents")
-    return None if live is None else {one["session_id"]: one.get("title") for one in live}
+    live: list[records.Agent] | None = call.get_if_possible("agents")
+    return None if live is None else {one["session_id"]: one.get("title", "") for one in live}
 
 
-def issue_row(issue: Json, titles: Titles = None) -> str:
+def issue_row(issue: records.IssueRow, titles: Titles = None) -> str:
     priority = "" if issue.get("priority") is None else f"P{issue['priority']} "
     row = f"{issue['key']} [{issue['status']}] {priority}{issue['title']}"
     if asks := issue.get("open_asks"):
@@ -41,8 +47,9 @@ def issue_row(issue: Json, titles: Titles = None) -> str:
     return row if row.isprintable() else one_line(row)
 
 
-def issue_summary(issue: Json, dashboard: str, titles: Titles) -> list[str]:
-    claim, repository = issue.get("claim"), issue.get("repo") or issue.get("resolved_repo")
+def issue_summary(issue: records.IssueDetails, dashboard: str, titles: Titles) -> list[str]:
+    claim = issue.get("claim")
+    repository = issue.get("repo") or issue.get("resolved_repo")
     facts = {
         "Title": issue["title"],
         "Key": issue["key"],
@@ -60,11 +67,11 @@ def issue_summary(issue: Json, dashboard: str, titles: Titles) -> list[str]:
         and f"{repository} ({'own' if issue.get('repo') else 'inherited'})",
         "Progress": _progress(issue),
     }
-    spec: Json = next((one for one in issue["artifacts"] if one.get("primary")), {})
+    spec = next((one for one in issue["artifacts"] if one.get("primary")), None)
     links = (one_line(f"- {link['url']}") for link in issue.get("external_links") or [])
     return [
         *(one_line(f"{name}: {value or 'none'}") for name, value in facts.items()),
-        *approval(spec, "Spec approval"),
+        *(approval(spec, "Spec approval") if spec else []),
         *section("External links", links),
         *section("Documents", map(document_row, issue["artifacts"])),
         *section(
@@ -74,16 +81,17 @@ def issue_summary(issue: Json, dashboard: str, titles: Titles) -> list[str]:
     ]
 
 
-def document_row(artifact: Json) -> str:
+def document_row(artifact: records.Artifact) -> str:
     return one_line(f"- {artifact['slug']} ({artifact['name']}, {artifact['kind']})")
 
 
-def references(answer: Json | None) -> list[str]:
+def references(answer: records.References | None) -> list[str]:
     if answer is None:
         return section("References", None)
     rows = []
     for member in answer.get("members") or []:
-        artifact, via = member["artifact"], member.get("via")
+        artifact = member["artifact"]
+        via = member.get("via")
         address = Ref(
             artifact.get("issue_key") or "", artifact["project"], "", artifact["slug"]
         ).address
@@ -92,33 +100,32 @@ def references(answer: Json | None) -> list[str]:
     return section("References", rows + ["- and more"] * bool(answer.get("truncated")))
 
 
-def coverage(answer: Json | None) -> list[str]:
+def coverage(answer: records.Coverage | None) -> list[str]:
     if answer is None:
         return section("Coverage gaps", None)
     gaps = [one_line(f"- {gap}") for gap in answer.get("gaps") or []]
     return section("Coverage gaps", gaps) if gaps else []
 
 
-def event_log(issue: Json, events: list[Json]) -> list[str]:
+def event_log(issue: records.Issue, events: list[records.Event]) -> list[str]:
     rows = [_event_row(issue["key"], event) for event in events]
     if events and (earlier := events[0]["seq"] - 1):
         rows.insert(0, f"- ({earlier} earlier: dispatch read --issue {issue['key']} --all-events)")
     return section("Events", rows)
 
 
-def event_words(event: Json) -> str:
+def event_words(event: records.Event) -> str:
     """What was said in an event, if anything."""
     payload = event.get("payload") or {}
     if event["type"] in ("ask.answered", "ask.resolved"):
-        return f"{words(payload)}\n{outcome(payload)}"
-    return (
-        words(payload)
-        if event["type"].endswith((".created", ".opened", ".edited", ".answered"))
-        else ""
-    )
+        ask = cast("records.Ask", payload)
+        return f"{words(ask)}\n{outcome(ask)}"
+    if event["type"].endswith((".created", ".opened", ".edited", ".answered")):
+        return words(payload)
+    return ""
 
 
-def _event_row(key: str, event: Json) -> str:
+def _event_row(key: str, event: records.Event) -> str:
     payload = event.get("payload") or {}
     kind = event["type"].partition(".")[0]
     row = (
@@ -137,7 +144,7 @@ def _event_row(key: str, event: Json) -> str:
     return hanging(f"{one_line(row)}\n{said}")
 
 
-def _claimant(claim: Json, titles: Titles, since: str = "") -> str:
+def _claimant(claim: records.Claim, titles: Titles, since: str = "") -> str:
     """The claim of a session that has ended holds nobody back, so the reader must be told."""
     actor = claim["actor"]
     title = (titles or {}).get(actor["id"]) or (actor.get("origin") or {}).get("session_title")
@@ -147,24 +154,24 @@ def _claimant(claim: Json, titles: Titles, since: str = "") -> str:
     return f"{text} · {'liveness unknown' if titles is None else 'not running'}"
 
 
-def _progress(issue: Json) -> str:
+def _progress(issue: records.Issue) -> str:
     progress = issue.get("progress") or {}
-    if not (progress.get("tasks") or progress.get("children")):
-        return ""
-    counts = ((name, progress.get(name)) for name in ("tasks", "children"))
+    counts = ("tasks", progress.get("tasks")), ("children", progress.get("children"))
     return ", ".join(f"{name} {count['done']}/{count['total']}" for name, count in counts if count)
 
 
-def _route(issue: Json) -> str:
+def _route(issue: records.Issue) -> str:
     trouble = _ROUTE_TROUBLE.get(issue.get("route_status") or "")
     holder = issue.get("route_holder") and f"held by {issue['route_holder']}"
     return f"{issue['route']} ({trouble or holder})" if trouble or holder else str(issue["route"])
 
 
-def _components(components: Json) -> str:
+def _components(components: records.Components) -> str:
     if components.get("mode") == "none":
         return f"none: {components.get('reason')}"
     text = ", ".join(components.get("ids") or []) or "none"
     if unknown := components.get("unknown"):
         text += f"; no longer in the model: {', '.join(unknown)}"
-    return text + (f" (from {source})" if (source := components.get("inherited_from")) else "")
+    if source := components.get("inherited_from"):
+        text += f" (from {source})"
+    return text

@@ -34,7 +34,8 @@ def fitted(
         dropped = len(pictures) - kept
         count = f"({counted(dropped, 'more picture line')} in the full result)" if dropped else ""
         ending = lines(pointer, *pictures[:kept], count, *notices)
-        if (room := limit - utf16_length(ending) - 1) >= 0:
+        room = limit - utf16_length(ending) - 1
+        if room >= 0:
             break
     return lines(head(text, room, "")) + ending
 
@@ -50,7 +51,8 @@ def exact_json(text: str) -> str:
     A carriage return can only be white space there, and what else `harmless` changes can only be
     in a string, where it has a JSON spelling.
     """
-    if (text := text.replace("\r\n", "\n").replace("\r", "\n")) == harmless(text):
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text == harmless(text):
         return text
     return re.sub("[<\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", _escaped, text)
 

@@ -1,9 +1,11 @@
 """Pictures going in, attached to a text, and coming out, saved for the model to open."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from envoy_channel.dispatch import lookup, refs
 from envoy_channel.dispatch.call import Call
@@ -13,6 +15,9 @@ from envoy_channel.dispatch.fields import Many, Text, too_long
 from envoy_channel.dispatch.grammar import read_whole
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.util.text import one_line, utf16_length
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 IMAGES = Many(
     Text("images", "The path of a PNG, JPEG, GIF or WebP picture to attach, up to 25 MiB")
@@ -50,7 +55,8 @@ def load(command: Command, label: str, text: str, most: int, target: Ref | None)
     for path in command.args.get("images", []):
         try:
             data = read_whole(command.surroundings.read_file, path, MAX_FILE_BYTES)
-            if not (mime := mime_of(data)):
+            mime = mime_of(data)
+            if not mime:
                 raise ValueError(f"{path} is not a PNG, JPEG, GIF or WebP picture")
             pictures.append(Picture(one_line(os.path.basename(path)), mime, data))
         except ValueError as error:
@@ -58,7 +64,8 @@ def load(command: Command, label: str, text: str, most: int, target: Ref | None)
     # The server picks slug and version, so leave room for a numbered slug and a late version.
     holder = target or Ref(issue="PROJECTKEY-99999")
     lines = [_line(one, holder, "x" * (len(one.name) + 3), 999) for one in pictures]
-    if (length := utf16_length(_joined(text, lines))) > most:
+    length = utf16_length(_joined(text, lines))
+    if length > most:
         command.problems.append(too_long(label + " with its pictures" * bool(lines), length, most))
     return pictures
 
@@ -92,7 +99,8 @@ def show(call: Call, address: str, data: bytes) -> str | None:
     """Save a picture and list it after the result. Returns why not, if it cannot be shown."""
     from hashlib import sha256
 
-    if not (mime := mime_of(data)):
+    mime = mime_of(data)
+    if not mime:
         return "not a PNG, JPEG, GIF or WebP picture"
     if len(data) > MAX_SHOWN_BYTES:
         return too_large(len(data))
@@ -116,12 +124,15 @@ def show_embedded(call: Call, texts: Iterable[str]) -> list[str]:
     embedded = r"!\[(?:\\.|[^\\\[\]\n]){0,500}\]\((dispatch://[^()\s]+)\)"
     newest_first = [text for text in texts if "](dispatch://" in text][::-1]
     addresses = dict.fromkeys(one for text in newest_first for one in re.findall(embedded, text))
-    lines, room, tried = [], _BYTES_PER_READ, 0
+    lines = []
+    room = _BYTES_PER_READ
+    tried = 0
     for address in addresses:
         try:
             if call.shown.has("pictures", address):
                 raise ValueError("shown earlier")
-            if (tried := tried + 1) > _PER_READ:
+            tried += 1
+            if tried > _PER_READ:
                 raise ValueError(f"a read shows {_PER_READ} at most")
             data = _fetch(call, refs.parse(address, []), room)
             if why := show(call, address, data):
@@ -136,7 +147,8 @@ def show_embedded(call: Call, texts: Iterable[str]) -> list[str]:
 def _fetch(call: Call, ref: Ref, room: int) -> bytes:
     if not ref.document:
         raise ValueError("not a picture")
-    artifact = call.get(*ref.holder_path, "artifacts", ref.document, patient=False)
+    path = *ref.holder_path, "artifacts", ref.document
+    artifact: records.Artifact = call.get(*path, patient=False)
     version = lookup.version_of(artifact, ref.version)
     size = version.get("size") or 0
     if size <= min(room, MAX_SHOWN_BYTES):

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from envoy_channel.util import files
+from envoy_channel.util import clock, files, jsontext
 from envoy_channel.util.errors import EnvoyError
 
 _ID_CHARACTERS = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-")
@@ -19,12 +19,14 @@ def is_session_id(text: str) -> bool:
 
 
 def now_iso() -> str:
-    seconds, milliseconds = divmod(int(time.time() * 1000), 1000)
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
+    return clock.rfc3339(clock.now_ms())
 
 
 class SessionFolder:
-    """Nothing is created until something is written. Writes raise OSError."""
+    """Where `dispatch` keeps one session's title, log of calls and saved output.
+
+    Nothing is created until something is written. Writes raise OSError.
+    """
 
     def __init__(self, env: Mapping[str, str], session_id: str) -> None:
         if not is_session_id(session_id):
@@ -42,7 +44,8 @@ class SessionFolder:
 
     def write(self, name: str, data: bytes) -> str:
         """Replace the file `name` in one step, and return its path."""
-        files.replace_file(path := self.path(name), data)
+        path = self.path(name)
+        files.replace_file(path, data)
         return path
 
     def title(self) -> str | None:
@@ -64,7 +67,8 @@ class SessionFolder:
 
     def prune_others(self) -> None:
         """Once a day, remove the folders of sessions that have long been silent."""
-        stamp, now = os.path.join(self._root, ".pruned"), time.time()
+        stamp = os.path.join(self._root, ".pruned")
+        now = time.time()
         if now - _modified(stamp) < _DAY:
             return
         files.replace_file(stamp, b"")
@@ -107,10 +111,11 @@ class Shown:
             self._folder.write("state.json", json.dumps(seen).encode())
 
     def _load(self) -> dict[str, list[str]]:
-        path, stored = self._folder.path("state.json"), {}
+        path = self._folder.path("state.json")
+        stored = {}
         try:
             with open(path, "rb") as file:
-                stored = json.load(file)
+                stored = jsontext.parse(file.read())
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:

@@ -4,11 +4,16 @@ What is returned is safe for a terminal. A row of the wrong shape raises LookupE
 AttributeError.
 """
 
-import time
-from collections.abc import Callable
+from __future__ import annotations
 
-from envoy_channel.protocol.http import Json
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from envoy_channel.util.clock import HOUR_MS, rfc3339
 from envoy_channel.util.text import age, counted, head, one_line, printable, utf16_length
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 # Hosts recognise a hook's output by how it starts, so these two are fixed.
 ANSWERS_HEADER = (
@@ -19,26 +24,27 @@ _ANSWERS_FAILURE = (
     "[Dispatch: people's answers from the last 72 hours could not be read ({}); "
     "run `dispatch answers`.]"
 )
-_WINDOW_SECONDS = 72 * 3600
+_WINDOW_MS = 72 * HOUR_MS
 _CONTEXT_LIMIT = 7999
 _REASON_LIMIT = 400
 
 
-def actor_name(actor: Json | None) -> str:
+def actor_name(actor: records.Actor | None) -> str:
     return one_line(f"{actor['kind']} {actor.get('id', '')}") if actor else "unknown"
 
 
-def owner_name(owner: Json) -> str:
+def owner_name(owner: records.Owner) -> str:
     if issue := owner.get("issue"):
         return one_line(f"{issue['key']} {issue['title']}")
     document = owner["document"]
     return one_line(f"{document['project']}/{document['slug']} {document['name']}")
 
 
-def open_asks_summary(listing: Json, base_url: str, project: str | None = None) -> str:
+def open_asks_summary(listing: records.OpenAsks, base_url: str, project: str | None = None) -> str:
     """The asks of a session, or of `project`, grouped by whose turn it is."""
     scope = f"in project {project}" if project else "from this session"
-    if not (asks := listing["asks"]):
+    asks = listing["asks"]
+    if not asks:
         return f"No open asks {scope}, on any open issue or project document."
     lines = [f"{counted(len(asks), 'open ask')} {scope}."]
     for turn in ("human", "agent"):
@@ -47,7 +53,7 @@ def open_asks_summary(listing: Json, base_url: str, project: str | None = None) 
     return printable("\n".join(lines))
 
 
-def _ask_row(ask: Json, base_url: str) -> str:
+def _ask_row(ask: records.OpenAsk, base_url: str) -> str:
     priority = "" if ask.get("priority") is None else f"P{ask['priority']} · "
     return one_line(
         f"- {age(ask['age_seconds'])} · {priority}{owner_name(ask['owner'])} · "
@@ -55,15 +61,15 @@ def _ask_row(ask: Json, base_url: str) -> str:
     )
 
 
-def answer_item(item: Json) -> str:
+def answer_item(item: records.PersonsWords) -> str:
     """One thing that a person wrote, whole."""
     title = f"{item['at']} · {actor_name(item['author'])} · {item['relation'].replace('_', ' ')}"
     if item.get("replaced"):
         title += " (replaces an earlier answer)"
     if item.get("edited_at"):
         title += f" · edited {item['edited_at']}"
-    if item.get("owner"):
-        lines = [title, f"{item['ref']} · {owner_name(item['owner'])}"]
+    if owner := item.get("owner"):
+        lines = [title, f"{item['ref']} · {owner_name(owner)}"]
     else:
         lines = [title, f"Direct message {item['id']}, on no issue"]
     if ask := item.get("ask"):
@@ -74,7 +80,7 @@ def answer_item(item: Json) -> str:
 
 
 def answers_context(
-    listing: Json,
+    listing: records.AnswersListing,
     *,
     now: float,
     failure: str | None = None,
@@ -82,10 +88,10 @@ def answers_context(
 ) -> str | None:
     """The `answers` hook's text, or None when there is nothing to say.
 
-    `listing` has `items` and `total`. With `failure`, the reason that a fresh read failed, it is
-    the cached list and has `read_at` too. `disarm` is applied to each item before it is measured.
+    With `failure`, the reason that a fresh read failed, `listing` is the cached list and has
+    `read_at` too. `disarm` is applied to each item before it is measured.
     """
-    oldest = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now - _WINDOW_SECONDS))
+    oldest = rfc3339(int(now * 1000) - _WINDOW_MS)[:19]  # To the second: fractions vary.
     items = [item for item in listing["items"] if item["at"] >= oldest]
     if not items:
         return None if failure is None else disarm(answers_failure(failure))
@@ -94,7 +100,7 @@ def answers_context(
     parts = [ANSWERS_HEADER]
     if failure is not None:
         reason = disarm(_reason(failure))
-        parts[0] += f"\nAs read at {listing['read_at']}; this read failed: {reason}."
+        parts[0] += f"\nAs read at {listing.get('read_at')}; this read failed: {reason}."
     used = utf16_length(parts[0])
     for position, item in enumerate(items, 1):
         text = disarm(answer_item(item))

@@ -1,11 +1,18 @@
 """Asking for a document's approval, and giving a plan's."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import advice, guards, lookup
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import ARTIFACT, ISSUE, PROJECT, THE_ISSUE, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Number, Switch, Text
 from envoy_channel.dispatch.owners import named_owner
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 
 class RequestApproval(Command):
@@ -32,9 +39,11 @@ class RequestApproval(Command):
         guards.require_decided(call, where)
         path = "artifacts", where.artifact["id"], "approval-requests"
         body = self.pick("summary", "include_verification")
+        answer: records.ApprovalRequest
         status, answer = call.write_with_status("POST", path, body)
         subject = f"{where.artifact['name']} at version {answer['version']}"
-        if not (ask := answer["ask"]):
+        ask = answer["ask"]
+        if not ask:
             return [f"{subject} is already approved; nothing was requested."]
         advice.note_following(call, ask["id"], where.owner)
         if status == 200:
@@ -59,7 +68,7 @@ class PlanApprove(Command):
     example = "--issue OPS-7 --version 2"
 
     def run(self, call: Call) -> list[str]:
-        issue = call.get("issues", call.issue_key(self.args["issue"]))
+        issue: records.IssueDetails = call.get("issues", call.issue_key(self.args["issue"]))
         name = self.args.get("artifact") or issue.get("plan_artifact_id")
         if not (name or issue.get("documents_not_served")):
             raise DispatchError(f"{issue['key']} has no plan; name the document with --artifact")

@@ -1,11 +1,18 @@
 """Putting a question to a person, and looking after it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import advice, hits, lookup, pictures
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import ARTIFACT, EXAMPLE_ID, ISSUE, PROJECT, Command
 from envoy_channel.dispatch.fields import Choice, Number, Options, Record, Switch, Text
 from envoy_channel.dispatch.owners import named_owner
 from envoy_channel.dispatch.refs import Ref
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 MAX_QUESTION = 2000
 
@@ -92,9 +99,9 @@ class Ask(Command):
         owner = where.owner
         body = self.pick(*_WORDING)
         body["question"] = pictures.attach(call, owner, self._question, self._pictures)
-        if "anchor" in self.args:
+        if "anchor" in self.args and isinstance(where, lookup.Document):
             body["anchor"] = {**self.args["anchor"], "artifact": where.artifact["id"]}
-        ask = call.write("POST", (*where.path, "asks"), body)
+        ask: records.Ask = call.write("POST", (*where.path, "asks"), body)
         advice.note_following(call, ask["id"], owner)
         project = owner.project or owner.issue.rpartition("-")[0]
         check = (ask.get("advice") or {}).get("suggestions")
@@ -129,7 +136,9 @@ class EditAsk(_OnAsk):
         self.require_any("question", *_WORDING)
 
     def run(self, call: Call) -> list[str]:
-        ask = call.write("PATCH", ("asks", self.ask_id(call)), self.pick("question", *_WORDING))
+        ask: records.Ask = call.write(
+            "PATCH", ("asks", self.ask_id(call)), self.pick("question", *_WORDING)
+        )
         return [f"Ask edited: {ask['question']}"]
 
 
@@ -166,7 +175,7 @@ class Follow(_OnAsk):
         if self.args["action"] == "unfollow":
             call.write("DELETE", path, {})
             return [f"Unfollowed ask {ask_id}."]
-        ask = call.get("asks", ask_id)["ask"]
+        ask: records.Ask = call.get("asks", ask_id)["ask"]
         call.write("PUT", path, {})
         advice.note_following(call, ask_id, lookup.owner_of(call, ask))
         closed = "" if ask["state"] == "open" else f" It is already {hits.outcome(ask)}"

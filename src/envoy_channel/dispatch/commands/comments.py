@@ -1,11 +1,18 @@
 """Comments on issues, on passages of documents, and under asks."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import advice, lookup, pictures
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import EXAMPLE_ID, MAX_BODY, OWNER, Command
 from envoy_channel.dispatch.fields import Choice, Number, Text
 from envoy_channel.dispatch.owners import check_same_owner, whole_owner
 from envoy_channel.protocol.http import Json
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _OCCURRENCE = Number("occurrence", "Which match of the quote, counting from 0")
 
@@ -27,7 +34,8 @@ class Comment(Command):
     local_default = "issue"
 
     def check(self) -> None:
-        self._target = target = whole_owner(self)
+        target = whole_owner(self)
+        self._target = target
         if target and "quote" in self.given and not target.document:
             self.problems.append("--quote needs a document: add --artifact")
         if target and target.issue and target.document and "quote" not in self.given:
@@ -37,7 +45,7 @@ class Comment(Command):
         self.require_for("occurrence", "quote")
         self.require_for("turn", "reply_to_ask")
         self.refuse_together("reply_to", "reply_to_ask")
-        self._reply: Json = {}
+        self._reply: dict[str, str] = {}
         for name, kind, key in (
             ("reply_to", "comment", "reply_to"),
             ("reply_to_ask", "ask", "ask_id"),
@@ -53,9 +61,10 @@ class Comment(Command):
         where = lookup.place(call, self._target, from_ref="artifact" not in self.given)
         text = pictures.attach(call, where.owner, self.args["body"], self._pictures)
         body = {"body": text, **self._reply, **self.pick("turn"), **_anchor(self, where)}
-        comment = call.write("POST", (*where.path, "comments"), body)
+        comment: records.Comment = call.write("POST", (*where.path, "comments"), body)
         call.details["comment"] = comment["id"]
-        if not (ask_id := self._reply.get("ask_id")):
+        ask_id = self._reply.get("ask_id")
+        if not ask_id:
             notes = advice.after_write(call, where.owner, comment, "triage", "asks", "writes")
             return [f"Posted comment {comment['id']}", *notes]
         advice.note_following(call, ask_id, where.owner)
@@ -94,7 +103,7 @@ class Suggest(Command):
             **_anchor(self, where),
             "suggestion": self.pick("replace_with"),
         }
-        comment = call.write("POST", (*where.path, "comments"), body)
+        comment: records.Comment = call.write("POST", (*where.path, "comments"), body)
         call.details["comment"] = comment["id"]
         notes = advice.after_write(call, where.owner, comment, "triage")
         return [f"Posted suggestion {comment['id']}", *notes]
@@ -117,13 +126,13 @@ class ResolveComment(Command):
 
     def run(self, call: Call) -> list[str]:
         assert self._comment
-        comment = call.write(
+        comment: records.Comment = call.write(
             "POST", ("comments", lookup.item_id(call, self._comment), "resolve"), {}
         )
         return [f"Resolved comment {comment['id']} on {lookup.owner_of(call, comment).label}."]
 
 
 def _anchor(command: Command, where: lookup.Place) -> Json:
-    if "quote" not in command.args:
+    if "quote" not in command.args or not isinstance(where, lookup.Document):
         return {}
     return {"anchor": {"artifact": where.artifact["id"], **command.pick("quote", "occurrence")}}

@@ -1,8 +1,11 @@
 """Reading a document, its structure, or a file."""
 
+from __future__ import annotations
+
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import item_text, lookup, pictures
 from envoy_channel.dispatch.call import Call, meanwhile
@@ -11,8 +14,10 @@ from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Number, Switch
 from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.owners import whole_owner
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import head, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _OPENING = 60
 
@@ -55,15 +60,15 @@ class DocRead(Command):
             return _blocks(call, artifact["id"])
         threads = meanwhile(lambda: _open_threads(call, where))
         which = ("versions", str(self._version)) if self._version else ("text",)
-        text = call.get("artifacts", artifact["id"], *which)
+        text: records.DocumentText = call.get("artifacts", artifact["id"], *which)
         notes = [*_token(text), *item_text.approval(artifact), *threads()]
-        markdown: str = text["markdown"]
+        markdown = text["markdown"]
         if harmless(markdown) != markdown:
             _save_exact(call, artifact, markdown.encode(errors="replace"))
         return [markdown.removesuffix("\n"), "", *notes] if notes else [markdown]
 
 
-def _save_exact(call: Call, artifact: Json, data: bytes) -> None:
+def _save_exact(call: Call, artifact: records.Artifact, data: bytes) -> None:
     """Quoting or uploading what was printed would go wrong, if that is not what is stored."""
     from hashlib import sha256
 
@@ -76,36 +81,37 @@ def _save_exact(call: Call, artifact: Json, data: bytes) -> None:
     call.notices.append(f"It cannot be printed exactly as stored. Its exact bytes {where}")
 
 
-def _token(text: Json) -> list[str]:
+def _token(text: records.DocumentText) -> list[str]:
     return [f"Document token: {text['token']}"] if text.get("token") else []
 
 
-def _open_threads(call: Call, where: lookup.Place) -> list[str]:
-    comments = call.get(*where.path, "comments")
-    asks = where.issue["open_asks"] if where.issue else call.get(*where.path, "asks", state="open")
+def _open_threads(call: Call, where: lookup.Document) -> list[str]:
+    comments: list[records.Comment] = call.get(*where.path, "comments")
     replies = defaultdict(list)
     for comment in comments:
         replies[comment.get("ask_id") or comment.get("reply_to")].append(comment)
+    roots: list[tuple[str, records.Post]]
     roots = [("comment", one) for one in replies.pop(None, []) if not one.get("resolved")]
+    roots += [("ask", ask) for ask in where.open_asks(call)]
     lines = []
-    for kind, root in [*roots, *(("ask", ask) for ask in asks)]:
-        if (root.get("anchor") or {}).get("artifact_id") == where.artifact["id"]:
+    for kind, root in roots:
+        anchor = root.get("anchor")
+        if anchor and anchor["artifact_id"] == where.artifact["id"]:
             lines += [item_text.entry(root, kind), *item_text.nested(replies[root["id"]])]
     return ["Open anchored threads:", *lines] if lines else []
 
 
-def _file(call: Call, where: lookup.Place, version: Json) -> list[str]:
+def _file(call: Call, where: lookup.Document, version: records.Version) -> list[str]:
     artifact = where.artifact
-    mime, size = version.get("mime") or "unknown type", version.get("size") or 0
+    mime = version.get("mime") or "unknown type"
+    size = version.get("size") or 0
     heading = f"{artifact['name']}, version {version['number']}: {mime}"
     if artifact["kind"] == "image" and size > pictures.MAX_SHOWN_BYTES:
         return [f"{heading}, {pictures.too_large(size)}."]
     data = lookup.file_bytes(call, artifact, version)
     heading += f", {len(data)} bytes"
     if pictures.mime_of(data):
-        why_not = pictures.show(
-            call, where.document._replace(version=version["number"]).address, data
-        )
+        why_not = pictures.show(call, where.ref._replace(version=version["number"]).address, data)
         return [f"{heading}; {why_not}." if why_not else heading]
     try:
         text = None if b"\0" in data else data.decode("utf-8-sig")
@@ -117,9 +123,9 @@ def _file(call: Call, where: lookup.Place, version: Json) -> list[str]:
 
 
 def _blocks(call: Call, artifact_id: str) -> list[str]:
-    text = call.get("artifacts", artifact_id, "text")
-    blocks = call.get("artifacts", artifact_id, "blocks")
-    again = call.get("artifacts", artifact_id, "text")
+    text: records.DocumentText = call.get("artifacts", artifact_id, "text")
+    blocks: list[records.Block] = call.get("artifacts", artifact_id, "blocks")
+    again: records.DocumentText = call.get("artifacts", artifact_id, "text")
     # A block is a range of the text, so it means nothing against any other text.
     if again["markdown"] != text["markdown"]:
         raise DispatchError("the document changed while its blocks were read; run this again")
@@ -129,7 +135,7 @@ def _blocks(call: Call, artifact_id: str) -> list[str]:
     ]
 
 
-def _outline(blocks: list[Json], source: bytes) -> Iterator[str]:
+def _outline(blocks: list[records.Block], source: bytes) -> Iterator[str]:
     ends: list[int] = []
     for block in sorted(blocks, key=lambda block: (block["from"], -block["to"])):
         while ends and ends[-1] < max(block["to"], block["from"] + 1):
@@ -142,7 +148,8 @@ def _outline(blocks: list[Json], source: bytes) -> Iterator[str]:
         facts.append(f"comments {counts.get('comments', 0)}, asks {counts.get('asks', 0)}")
         facts.append(head(one_line(start.decode(errors="ignore")), _OPENING))
         yield f"{indent}- {' · '.join(filter(None, facts))}"
-        for row in (block.get("table") or {}).get("rows", []):
+        table = block.get("table")
+        for row in table["rows"] if table else []:
             yield f"{indent}  - row {row['index']} ({row['id']})"
             for cell in row["cells"]:
                 about = f"column {cell['column']} ({cell['id']}) {cell.get('header') or ''}"

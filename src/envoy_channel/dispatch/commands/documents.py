@@ -1,7 +1,10 @@
 """Uploading and editing documents and files."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import advice, guards, hits, lookup
 from envoy_channel.dispatch.call import Call
@@ -11,7 +14,9 @@ from envoy_channel.dispatch.fields import Choice, Many, Number, Record, Records,
 from envoy_channel.dispatch.grammar import read_whole, text_of
 from envoy_channel.dispatch.owners import named_owner, whole_owner
 from envoy_channel.dispatch.pictures import MAX_FILE_BYTES, mime_of
-from envoy_channel.protocol.http import Json
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _MAX_DOCUMENT_BYTES = 1 << 20
 _MARKDOWN = (".md", ".markdown")
@@ -63,10 +68,11 @@ class Artifact(Command):
         holder = self._target
         if holder.issue:
             holder = holder._replace(issue=call.issue_key(holder.issue))
-        path, fields = (*holder.holder_path, "artifacts"), self.pick("name", "summary")
+        path = *holder.holder_path, "artifacts"
+        fields = self.pick("name", "summary")
         # JSON can spell a byte with six, and Dispatch limits it. A form carries bytes as they are.
         if "content" in self.args and len(self._data) < MAX_JSON_BYTES // 8:
-            answer = call.write("POST", path, {**fields, "content": self._markdown})
+            answer: records.Upload = call.write("POST", path, {**fields, "content": self._markdown})
         else:
             answer = call.upload(path, fields, self._mime(), self._data)
             call.wrote = True
@@ -152,7 +158,9 @@ class DocEdit(Command):
         where = lookup.document(call, self._target, from_ref="artifact" not in self.given)
         guards.keep_open_asks(call, where, self.args["ops"])
         path = "artifacts", where.artifact["id"], "edits"
-        answer = call.write("POST", path, self.pick("ops", "precondition", "summary"))
+        answer: records.Edited = call.write(
+            "POST", path, self.pick("ops", "precondition", "summary")
+        )
         version = answer.get("version")
         made = f"version {version['number']}" if version else "no new version"
         return [
@@ -164,7 +172,7 @@ class DocEdit(Command):
         ]
 
 
-def _decision_checks(call: Call, project: str, advised: Json) -> Iterator[str]:
+def _decision_checks(call: Call, project: str, advised: records.Advice) -> Iterator[str]:
     for check in advised.get("decision_block_checks") or []:
         yield f"New decision block {check['block_id']}:"
         yield from hits.related_check(
@@ -172,7 +180,7 @@ def _decision_checks(call: Call, project: str, advised: Json) -> Iterator[str]:
         )
 
 
-def _without_effect(answer: Json) -> Iterator[str]:
+def _without_effect(answer: records.Edited) -> Iterator[str]:
     if unchanged := answer.get("unchanged_ops"):
         yield f"These ops changed nothing (counting from 0): {', '.join(map(str, unchanged))}."
     elif answer.get("changed") is False:

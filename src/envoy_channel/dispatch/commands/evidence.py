@@ -1,13 +1,19 @@
 """What one phase of work leaves for the next: handoffs, and the results of checks."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import THE_ISSUE, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Choice, Many, Number, Text, read_json, too_long
 from envoy_channel.dispatch.output import exact_json
 from envoy_channel.dispatch.summaries import actor_name
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import counted, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _MAX_HANDOFF_BYTES = 262_144
 _PHASE_FORM = (
@@ -33,10 +39,12 @@ class HandoffWrite(Command):
     names_code = True
 
     def check(self) -> None:
-        if (body := self.args.get("body")) is None:
+        body = self.args.get("body")
+        if body is None:
             return
         try:
-            if (size := len(body.encode())) > _MAX_HANDOFF_BYTES:
+            size = len(body.encode())
+            if size > _MAX_HANDOFF_BYTES:
                 self.problems.append(too_long("--body", size, _MAX_HANDOFF_BYTES, "byte"))
             elif not isinstance(read_json(body), dict):
                 self.problems.append("--body must be one JSON object")
@@ -44,8 +52,11 @@ class HandoffWrite(Command):
             self.problems.append(f"--body {error}")
 
     def run(self, call: Call) -> list[str]:
-        key, phase = call.issue_key(self.args["issue"]), self.args["phase"]
-        handoff = call.write("POST", ("issues", key, "handoffs", phase), self.pick("body"))
+        key = call.issue_key(self.args["issue"])
+        phase = self.args["phase"]
+        handoff: records.Handoff = call.write(
+            "POST", ("issues", key, "handoffs", phase), self.pick("body")
+        )
         call.details["handoff"] = handoff["id"]
         return [f"Recorded {_named(handoff)}"]
 
@@ -58,15 +69,16 @@ class HandoffRead(Command):
     names_code = True
 
     def run(self, call: Call) -> list[str]:
-        key, phase = call.issue_key(self.args["issue"]), self.args["phase"]
+        key = call.issue_key(self.args["issue"])
+        phase = self.args["phase"]
         if version := self.args.get("version"):
-            listed = call.get("issues", key, "handoffs")
+            listed: list[records.Handoff] = call.get("issues", key, "handoffs")
             ids = {one["version"]: one["id"] for one in listed if one["phase"] == phase}
             if version not in ids:
                 latest = f"the latest is {max(ids)}" if ids else "it has none"
                 text = f"{key} has no version {version} of its {phase} handoff; {latest}"
                 raise DispatchError(text, status=404, body={"code": "HANDOFF_NOT_FOUND"})
-            handoff = call.get("handoffs", ids[version])
+            handoff: records.Handoff = call.get("handoffs", ids[version])
         else:
             handoff = call.get("issues", key, "handoffs", phase, "latest")
         call.details["handoff"] = handoff["id"]
@@ -74,7 +86,7 @@ class HandoffRead(Command):
         return [one_line(f"Read {_named(handoff)}, written {by}"), exact_json(handoff["body"])]
 
 
-def _named(handoff: Json) -> str:
+def _named(handoff: records.Handoff) -> str:
     return "the {phase} handoff of {issue_key}, version {version} (id {id})".format_map(handoff)
 
 
@@ -112,7 +124,7 @@ class Result(Command):
     def run(self, call: Call) -> list[str]:
         key = call.issue_key(self.args["issue"])
         body = {name: value for name, value in self.args.items() if name != "issue"}
-        answer = call.write(
+        answer: records.RecordedResult = call.write(
             "POST", ("issues", key, "results"), {**body, "commit": body["commit"].lower()}
         )
         result = answer["result"]
@@ -132,16 +144,17 @@ class Results(Command):
 
     def run(self, call: Call) -> list[str]:
         key = call.issue_key(self.args["issue"])
-        answer = call.get("issues", key, "results")
+        answer: records.Checks = call.get("issues", key, "results")
         if not answer["verification_artifact_id"]:
             return [f"{key} has no Verification document, and so no checks."]
         checks = answer["checks"] or []
         return [f"{counted(len(checks), 'check')} on {key}.", *map(_check_row, checks)]
 
 
-def _check_row(check: Json) -> str:
+def _check_row(check: records.Check) -> str:
     latest = "no result"
     if results := check.get("results"):
         latest = "{verdict} at {commit_sha} by {role}".format_map(results[0])
-        latest += f" ({currency})" if (currency := results[0].get("currency")) else ""
+        if currency := results[0].get("currency"):
+            latest += f" ({currency})"
     return one_line(f"- {check['block_id']} [{check['when']}] {check['text']} · {latest}")

@@ -1,5 +1,9 @@
 """Listing and searching."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import hits
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import ISSUE_FORM, PROJECT_FORM, STATUSES, THE_PROJECT, Command
@@ -7,6 +11,9 @@ from envoy_channel.dispatch.fields import Choice, Many, Number, Switch, Text
 from envoy_channel.dispatch.issue_text import issue_row, session_titles
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import counted, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _PAGE = 50
 _OFFSET = Number("offset", "How many to skip")
@@ -42,13 +49,15 @@ class Issues(Command):
         query |= {name: value for name, value in self.args.items() if name != "all"}
         if "parent" in query:
             query["parent"] = call.issue_key(query["parent"])
-        answer = call.get("issues", **query)
+        answer: records.IssuePage | list[records.IssueRow] = call.get("issues", **query)
         offset = query.get("offset", 0)
         if isinstance(answer, list):
             # A server from before paging sends everything, whatever it was asked.
-            rows, total = answer[offset:][: query.get("limit")], len(answer)
+            rows = answer[offset:][: query.get("limit")]
+            total = len(answer)
         else:
-            rows, total = answer["issues"], answer["total"]
+            rows = answer["issues"]
+            total = answer["total"]
         titles = session_titles(call, rows)
         heading = f"{counted(total, 'issue')} in {self.args['project']}"
         return [
@@ -72,7 +81,9 @@ class Search(Command):
 
     def run(self, call: Call) -> list[str]:
         query = self.args["query"]
-        answer = call.get("search", q=query, **self.pick("project", "limit", "offset"))
+        answer: records.SearchResults = call.get(
+            "search", q=query, **self.pick("project", "limit", "offset")
+        )
         found = answer["results"]
         total = answer.get("total", len(found))
         reachable = answer.get("reachable", total)
@@ -105,7 +116,8 @@ class Related(Command):
         self.require_any("title", "text")
 
     def run(self, call: Call) -> list[str]:
-        project, body = self.args["project"], self.pick("title", "text", "keywords_only")
+        project = self.args["project"]
+        body = self.pick("title", "text", "keywords_only")
         if "exclude_issue" in self.args:
             body["exclude_issue"] = call.issue_key(self.args["exclude_issue"])
         check = call.run(call.client.write("POST", ("projects", project, "related"), body))

@@ -1,6 +1,9 @@
 """Creating, changing and claiming an issue."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import advice, hits, refs
 from envoy_channel.dispatch.call import Call
@@ -18,6 +21,9 @@ from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Choice, Many, Number, Record, Switch, Text
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.protocol.http import Json
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _MAX_TITLE = 1000
 _LATER_FIELDS = ("repo", "blocked_by", "components")
@@ -78,9 +84,12 @@ class Issue(_Edit):
     local_default = "project"
 
     def run(self, call: Call) -> list[str]:
-        project, title = self.args["project"], self.args["title"]
+        project = self.args["project"]
+        title = self.args["title"]
         try:
-            issue = call.write("POST", ("issues",), self.with_keys(call, dict(self.args)))
+            issue: records.Issue = call.write(
+                "POST", ("issues",), self.with_keys(call, dict(self.args))
+            )
         except DispatchError as error:
             if error.code != "POSSIBLE_DUPLICATE":
                 raise
@@ -92,7 +101,8 @@ class Issue(_Edit):
                 ),
                 "Work on one of those, or repeat the call with --force if yours is different.",
             ]
-        key = call.details["issue"] = issue["key"]
+        key = issue["key"]
+        call.details["issue"] = key
         named = f"{key}: {issue['title']} → {call.dashboard}/issues/{key}"
         if issue.get("created") is False:
             return [f"Not created: {self.args.get('external', title)} is already held by {named}"]
@@ -112,7 +122,7 @@ def _unsaved(name: str) -> str:
     return f"{name.replace('_', ' ')} NOT saved, as this Dispatch has no such field"
 
 
-def _components_hint(call: Call, issue: Json) -> Iterator[str]:
+def _components_hint(call: Call, issue: records.Issue) -> Iterator[str]:
     components = issue.get("components") or {}
     if components.get("ids") or components.get("mode") == "none":
         return
@@ -179,9 +189,9 @@ class IssueUpdate(_Edit):
 
     def run(self, call: Call) -> list[str]:
         key = call.issue_key(self.args["issue"])
-        before = call.get("issues", key)
+        before: records.IssueDetails = call.get("issues", key)
         body = self._body(call, before)
-        posted = None
+        posted: records.Message | None = None
         if "reason" in self.args:
             reason = {"body": self.args["reason"]}
             try:
@@ -190,7 +200,7 @@ class IssueUpdate(_Edit):
                 error.adding("That was the posting of the reason; the issue was not changed.")
                 raise
         try:
-            issue = call.write("PATCH", ("issues", key), body)
+            issue: records.Issue = call.write("PATCH", ("issues", key), body)
         except DispatchError as error:
             if posted:
                 error.adding(f"The reason is already posted, as message {posted['id']}.")
@@ -203,7 +213,7 @@ class IssueUpdate(_Edit):
             *advice.after_write(call, Ref(issue=key), issue, *kinds),
         ]
 
-    def _body(self, call: Call, before: Json) -> Json:
+    def _body(self, call: Call, before: records.Issue) -> Json:
         body = self.with_keys(call, self.pick(*self._changes))
         body |= {name: None for name in ("parent", "repo") if body.get(name) == ""}
         if added := body.get("external_links"):
@@ -215,10 +225,10 @@ class IssueUpdate(_Edit):
         return body
 
 
-def _change(name: str, sent: Json, before: Json, after: Json) -> str:
+def _change(name: str, sent: Json, before: records.Issue, after: records.Issue) -> str:
     if name in _LATER_FIELDS and name not in after:
         return _unsaved(name)
-    value = (sent | after)[name]
+    value = {**sent, **after}[name]
     if name == "status":
         return f"status {before['status']} -> {value}"
     if name == "rank":
@@ -241,17 +251,21 @@ class Claim(Command):
     names_code = True
 
     def run(self, call: Call) -> list[str]:
-        key, release = call.issue_key(self.args["issue"]), self.uses("release")
-        issue = call.write("DELETE" if release else "POST", ("issues", key, "claim"), {})
+        key = call.issue_key(self.args["issue"])
+        release = self.uses("release")
+        issue: records.Issue = call.write(
+            "DELETE" if release else "POST", ("issues", key, "claim"), {}
+        )
         mover = (
             "Legion moves it"
             if issue.get("legion_managed_status")
             else "move it with dispatch issue-update"
         )
         status = f"Its status is still {issue['status']}; {mover}."
-        if release:
+        claim = issue.get("claim")
+        if release or not claim:
             return [f"{key}: claim released. {status}"]
         return [
-            f"{key}: claimed by you since {issue['claim']['at']}. {status} "
+            f"{key}: claimed by you since {claim['at']}. {status} "
             "What people write on it now comes to this session. Release it when you stop."
         ]

@@ -1,11 +1,18 @@
 """Messages in an issue's conversation, and replies to a person who wrote to this session."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import advice, pictures
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import ISSUE, MAX_BODY, Command
 from envoy_channel.dispatch.fields import Text
 from envoy_channel.dispatch.owners import check_same_owner
 from envoy_channel.dispatch.refs import Ref
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _LONGEST_SESSION = Ref(agent="s" * 128)
 
@@ -30,7 +37,8 @@ class Message(Command):
 
     def check(self) -> None:
         self.require_any("issue", "in_reply_to")
-        self._parent = parent = self.item("in_reply_to", "message", blocks=True)
+        parent = self.item("in_reply_to", "message", blocks=True)
+        self._parent = parent
         self._issue: str = self.args.get("issue") or (parent.issue if parent else "")
         holder = Ref(issue=self._issue) if self._issue else _LONGEST_SESSION
         check_same_owner(self, "in_reply_to", parent, holder)
@@ -44,7 +52,7 @@ class Message(Command):
         if parent := self._parent:
             body["in_reply_to"] = parent.item
             body |= {"in_reply_to_block": parent.block} if parent.block else {}
-        message = call.write("POST", ("issues", owner.issue, "messages"), body)
+        message: records.Message = call.write("POST", ("issues", owner.issue, "messages"), body)
         call.details["message"] = message["id"]
         address = owner._replace(kind="message", item=message["id"]).address
         notes = advice.after_write(call, owner, message, "triage", "asks", "writes")
@@ -53,7 +61,9 @@ class Message(Command):
     def _reply_directly(self, call: Call, parent_id: str) -> list[str]:
         text = pictures.attach(call, Ref(agent=call.session_id), self.args["body"], self._pictures)
         body = {"body": text, "attempt": 1}
-        reply = call.write("POST", ("messages", parent_id, "reply"), body, follow_up="true")
+        reply: records.Message = call.write(
+            "POST", ("messages", parent_id, "reply"), body, follow_up="true"
+        )
         call.details["message"] = reply["id"]
         thread = f"Read the conversation: dispatch read --message {parent_id}"
         if reply.get("duplicate") or reply["body"].strip() != text.strip():

@@ -1,11 +1,17 @@
 """Projects, and the repositories that their architecture is imported from."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch.call import Call
 from envoy_channel.dispatch.command import PROJECT_FORM, REPOSITORY_FORM, THE_PROJECT, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Text
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 
 class Project(Command):
@@ -18,8 +24,9 @@ class Project(Command):
     example = "--key OPS --name Operations"
 
     def run(self, call: Call) -> list[str]:
-        project = call.write("POST", ("projects",), self.args)
-        key = call.details["project"] = project["key"]
+        project: records.Project = call.write("POST", ("projects",), self.args)
+        key = project["key"]
+        call.details["project"] = key
         return [
             f"Created project {key} ({project['name']}) at {project['created_at']}: "
             f"{call.dashboard}/projects/{key}"
@@ -30,7 +37,8 @@ class Projects(Command):
     """List the projects."""
 
     def run(self, call: Call) -> list[str]:
-        rows = [one_line(f"{one['key']} {one['name']}") for one in call.get("projects")]
+        projects: list[records.Project] = call.get("projects")
+        rows = [one_line(f"{one['key']} {one['name']}") for one in projects]
         return rows or ["No projects. Create one with dispatch project."]
 
 
@@ -41,7 +49,8 @@ class ArchitectureSync(Command):
     example = "--project OPS"
 
     def run(self, call: Call) -> list[str]:
-        project = call.details["project"] = self.args["project"]
+        project = self.args["project"]
+        call.details["project"] = project
         if repo := self.args.get("repo"):
             path = "projects", project, "architecture-sources", *repo.split("/"), "sync"
             sources = [call.run(call.client.write("POST", path, None))]
@@ -52,17 +61,20 @@ class ArchitectureSync(Command):
         ]
 
 
-def _synced(project: str, source: Json) -> str:
+def _synced(project: str, source: records.ArchitectureSource) -> str:
     origin = f"{project} from {source['repo']}@{source['branch']}"
     if error := source.get("last_error"):
         return f"Could not sync {origin}: {error}"
     return f"Synced {origin}: commit {source['last_commit']} at {source['last_sync_at']}."
 
 
-def architecture_sources(call: Call, project: str, *, sync: bool = False) -> list[Json]:
+def architecture_sources(
+    call: Call, project: str, *, sync: bool = False
+) -> list[records.ArchitectureSource]:
     """A project's sources, after importing them if `sync`. Older servers have one at most."""
 
-    def request(route: str) -> list[Json]:
+    def request(route: str) -> list[records.ArchitectureSource]:
+        answer: records.ArchitectureSource | list[records.ArchitectureSource] | None
         if sync:
             path = "projects", project, route, "sync"
             answer = call.run(call.client.write_with_status("POST", path, None, patient=False))[1]

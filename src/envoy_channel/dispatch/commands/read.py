@@ -1,6 +1,9 @@
 """Reading whatever a reference names."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import issue_text, item_text, lookup, pictures, refs
 from envoy_channel.dispatch.call import Call, meanwhile
@@ -10,8 +13,10 @@ from envoy_channel.dispatch.fields import Number, Switch, Text
 from envoy_channel.dispatch.item_text import section
 from envoy_channel.dispatch.owners import named_owner
 from envoy_channel.dispatch.refs import Ref
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 _EVENTS = 10
 _EVENT_PAGE = 200
@@ -41,7 +46,8 @@ class Read(Command):
         else:
             self._target = named_owner(self, self.reference("ref"), bare_project=True)
         self.refuse_together("events", "all_events")
-        if not (target := self._target):
+        target = self._target
+        if not target:
             return
         if target.agent or (target.version and not target.block):
             self.problems.append(f"read {target.address} with dispatch doc-read --ref")
@@ -64,8 +70,8 @@ class Read(Command):
         if target.document:
             where = lookup.document(call, target, from_ref="artifact" not in self.given)
             return [
-                *item_text.document(where.artifact, where.document),
-                *_graph(call, where.document)(),
+                *item_text.document(where.artifact, where.ref),
+                *_graph(call, where.ref)(),
             ]
         if target.project:
             documents = call.get("projects", target.project, "artifacts", unlinked="true")
@@ -89,7 +95,7 @@ class Read(Command):
                 lambda: call.get_if_possible(*path, "references", versions="latest")
             )
             coverage = meanwhile(lambda: call.get_if_possible(*path, "coverage"))
-        issue = call.get(*path)
+        issue: records.IssueDetails = call.get(*path)
         events = _events(
             call, issue, None if self.uses("all_events") else self.args.get("events", _EVENTS)
         )
@@ -114,14 +120,16 @@ class Read(Command):
         ]
 
 
-def _events(call: Call, issue: Json, count: int | None) -> list[Json]:
+def _events(call: Call, issue: records.Issue, count: int | None) -> list[records.Event]:
     """The last `count` events that the issue had when it was read, oldest first."""
     last = issue["last_seq"]
     after = max(0, last - count) if count else 0
-    events: list[Json] = []
+    events: list[records.Event] = []
     while after < last:
         limit = min(_EVENT_PAGE, last - after)
-        page = call.get("issues", issue["key"], "events", after=after, limit=limit)
+        page: list[records.Event] = call.get(
+            "issues", issue["key"], "events", after=after, limit=limit
+        )
         events += page
         if len(page) < limit:
             break
@@ -131,12 +139,12 @@ def _events(call: Call, issue: Json, count: int | None) -> list[Json]:
 
 def _item(call: Call, target: Ref, *, whole_thread: bool) -> list[str]:
     if target.kind != "message":
-        answer = lookup.read_item(call, target)
+        thread = lookup.read_thread(call, target)
     elif whole_thread:
-        answer = call.get("messages", target.item, session=call.session_id)
+        thread = call.get("messages", target.item, session=call.session_id)
     else:
-        answer = call.get("issues", target.issue, "messages", target.item)
-    item = answer[target.kind]
+        thread = call.get("issues", target.issue, "messages", target.item)
+    item = lookup.first_post(thread)
     call.details[target.kind] = item["id"]
     if target.kind == "message":
         target = Ref(issue=item.get("issue_key") or "", kind="message")
@@ -144,16 +152,20 @@ def _item(call: Call, target: Ref, *, whole_thread: bool) -> list[str]:
     graph = (
         _graph(call, target._replace(item=item["id"])) if target.issue or target.project else list
     )
-    lines = item_text.ask(answer) if target.kind == "ask" else item_text.thread(answer, target.kind)
-    said = [(one["created_at"], item_text.words(one)) for one in [item, *answer["replies"]]]
-    said += [(one["at"], one.get("text") or "") for one in answer.get("answers") or []]
+    lines = (
+        item_text.ask(thread)
+        if target.kind == "ask"
+        else item_text.conversation(thread, target.kind)
+    )
+    said = [(one["created_at"], item_text.words(one)) for one in [item, *thread["replies"]]]
+    said += [(one["at"], one.get("text") or "") for one in thread.get("answers") or []]
     return [*lines, *pictures.show_embedded(call, (text for _, text in sorted(said))), *graph()]
 
 
 def _block(call: Call, target: Ref) -> list[str]:
     outward = meanwhile(lambda: call.get_if_possible("references", **{"from": target.address}))
     try:
-        inward = call.get("references", to=target.address)
+        inward: records.Links = call.get("references", to=target.address)
     except DispatchError as error:
         if error.not_found:
             error.adding(f"There is no block {target.address}.")

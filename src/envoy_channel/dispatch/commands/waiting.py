@@ -1,13 +1,19 @@
 """Who this session is, and what waits for it or for its person."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from envoy_channel.dispatch import summaries
 from envoy_channel.dispatch.call import Call, meanwhile
 from envoy_channel.dispatch.command import PROJECT_FORM, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Text
 from envoy_channel.dispatch.state import now_iso
-from envoy_channel.protocol.http import Json
 from envoy_channel.util.text import counted, one_line
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol import dispatch_records as records
 
 
 class OpenAsks(Command):
@@ -17,7 +23,7 @@ class OpenAsks(Command):
 
     def run(self, call: Call) -> list[str]:
         if project := self.args.get("project"):
-            listing = call.get("asks", "open", project=project)
+            listing: records.OpenAsks = call.get("asks", "open", project=project)
         else:
             listing = call.run(call.client.open_asks(call.session_id))
         return [summaries.open_asks_summary(listing, call.dashboard, project)]
@@ -49,8 +55,10 @@ class Inbox(Command):
         credentials = meanwhile(lambda: _credential_requests(call))
         groups: dict[str, list[str]] = {"Needs you": [], "Waiting on agents": [], "Snoozed": []}
         now = now_iso()
-        for ask in call.get("inbox", assignee="me"):
-            if (until := ask.get("snoozed_until") or "") > now:
+        asks: list[records.InboxAsk] = call.get("inbox", assignee="me")
+        for ask in asks:
+            until = ask.get("snoozed_until") or ""
+            if until > now:
                 groups["Snoozed"].append(f"{_inbox_row(ask)} · until {until}")
             else:
                 waits = ask.get("waiting_on") == "agent"
@@ -61,7 +69,7 @@ class Inbox(Command):
         return lines + credentials()
 
 
-def _inbox_row(ask: Json) -> str:
+def _inbox_row(ask: records.InboxAsk) -> str:
     priority = "" if ask.get("priority") is None else f"P{ask['priority']} · "
     owner = ask.get("issue_key") or f"document {ask.get('artifact_id')}"
     if document := ask.get("document"):
@@ -74,12 +82,13 @@ def _credential_requests(call: Call) -> list[str]:
         answer = call.get("credential-requests", approver="me", patient=False)
     except DispatchError as error:
         return [one_line(f"Credential requests: unavailable ({error})")]
+    pending: list[records.CredentialRequest] = answer["pending"] if answer else []
     rows = [
         one_line(
             f"- {row['kind']} · {', '.join(row.get('identifiers') or [])} · "
             f"{row['requested_at']} · {row.get('approve_url') or row['record_id']}"
         )
-        for row in (answer["pending"] if answer else [])
+        for row in pending
         if row.get("state", "pending") == "pending"
     ]
     return [f"Credential requests ({len(rows)}):", *(rows or ["- none"])]
@@ -89,7 +98,7 @@ class Whoami(Command):
     """Show this session's id, and whom its token acts for."""
 
     def run(self, call: Call) -> list[str]:
-        me = call.get("whoami")
+        me: records.Identity = call.get("whoami")
         if person := me.get("owner") or me.get("login"):
             lines = [f"Session {call.session_id} acts for {person}."]
         elif service := me.get("service"):

@@ -1,9 +1,11 @@
 """Reads what people wrote to a session, and keeps the last good list for when a read fails."""
 
+from __future__ import annotations
+
 import json
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.state import SessionFolder, now_iso
@@ -12,6 +14,10 @@ from envoy_channel.hosts.claude_code.hooks import dispatch_access
 from envoy_channel.hosts.claude_code.hooks.event import defused, log
 from envoy_channel.protocol.http import Json
 from envoy_channel.settings.outcomes import DispatchServer
+from envoy_channel.util import jsontext
+
+if TYPE_CHECKING:
+    from envoy_channel.protocol.dispatch_records import AnswersListing
 
 CACHE = "answers.json"
 SECONDS = 10.0
@@ -61,10 +67,9 @@ class AnswersList:
         """One of the session's files; empty if it is missing or damaged."""
         try:
             with open(self.folder.path(name), "rb") as file:
-                content = json.load(file)
-        except (OSError, ValueError, RecursionError):
+                return jsontext.parse_object(file.read()) or {}
+        except OSError:
             return {}
-        return content if isinstance(content, dict) else {}
 
     def store(self, name: str, content: dict[str, Any]) -> None:
         try:
@@ -72,7 +77,7 @@ class AnswersList:
         except OSError as error:
             log(f"cannot write {self.folder.path(name)}: {error.strerror}")
 
-    def _fetch(self, server: DispatchServer, characters: int) -> Json:
+    def _fetch(self, server: DispatchServer, characters: int) -> AnswersListing:
         return dispatch_access.read(
             self.env,
             server,
@@ -82,7 +87,7 @@ class AnswersList:
 
     def _from_cache(self, url: str | None, reason: str) -> str | None:
         """The list last read from `url`, if it still has an item."""
-        cached = self.load(CACHE)
+        cached = cast("AnswersListing", self.load(CACHE))
         try:
             if url and cached.get("dispatch_url") == url and _rendered(cached):
                 return _rendered(cached, reason)
@@ -91,7 +96,7 @@ class AnswersList:
         return None
 
 
-def _rendered(listing: Json, failure: str | None = None) -> str | None:
+def _rendered(listing: AnswersListing, failure: str | None = None) -> str | None:
     try:
         return answers_context(listing, now=time.time(), failure=failure, disarm=defused)
     except dispatch_access.MALFORMED as error:

@@ -8,7 +8,7 @@ from envoy_channel.settings.outcomes import DispatchServer
 
 if TYPE_CHECKING:
     from envoy_channel.dispatch.client import Dispatch
-    from envoy_channel.protocol.http import Exchange, Json
+    from envoy_channel.protocol.http import Exchange, T
 
 LOCAL_ROWS = 3
 """Someone who configured nothing did not ask for an issue tracker in every session's context."""
@@ -29,8 +29,8 @@ def read(
     env: Mapping[str, str],
     server: DispatchServer,
     seconds: float,
-    call: "Callable[[Dispatch], Exchange[Json]]",
-) -> "Json":
+    call: "Callable[[Dispatch], Exchange[T]]",
+) -> "T":
     """One attempt at `call`. Raises `DispatchError`."""
     # Imported here, since most sessions never get this far.
     from envoy_channel.net import blocking  # noqa: I001
