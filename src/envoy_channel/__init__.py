@@ -1,3 +1,3 @@
 """A durable inbox for every Claude Code session."""
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
