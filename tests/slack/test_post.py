@@ -151,3 +151,19 @@ async def test_a_reader_sees_what_was_written_and_only_links_and_mentions_are_ma
         "a &lt; b &amp;&amp; List&lt;T&gt; &amp;amp; &lt;!channel&gt; <@U12> "
         "<https://example.com/?a&amp;b|R&amp;D>"
     )
+
+
+async def test_a_bot_token_in_the_settings_goes_only_to_the_server_written_beside_it(
+    sandbox, slack
+):
+    (sandbox.bin / "agent-secrets").unlink()
+    settings = sandbox.folder("home/.config/legion") / "envoy.json"
+    settings.write_text(json.dumps({"slack": {"botToken": f"!echo {TOKEN}"}}))
+    assert "slack.botToken is for https://slack.com" in await failure(sandbox)
+    assert not slack.posts
+
+    await reply.post({**sandbox.env, "ENVOY_SLACK_BOT_TOKEN": TOKEN}, **REPLY)
+    section = {"botToken": f"!echo {TOKEN}", "apiUrl": sandbox.env.pop("SLACK_POST_API_URL")}
+    settings.write_text(json.dumps({"slack": section}))
+    assert (await reply.post(sandbox.env, **REPLY))["ts"] == POSTED["ts"]
+    assert slack.posts == [REPLY, REPLY]

@@ -18,6 +18,13 @@ _META = {
     "in_reply_to": "in_reply_to",
     "source_session": "from_session",
 }
+_AS_GIVEN = {
+    "urgency": "urgency",
+    "expects_reply": "expects_reply",
+    "in_reply_to": "re",
+    "supersedes": "supersedes",
+}
+"""The envelope's fields that a card shows unchanged, and its name for each."""
 _TOPIC_LENGTH = 512
 _PLAIN_ID = re.compile(r"[\w./=-]{1,256}", re.ASCII)
 _UUID_END = r"(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -27,6 +34,8 @@ _NAMED_SESSION = re.compile(
 
 
 class Card(NamedTuple):
+    """A message as the model reads it."""
+
     text: str
     meta: dict[str, str]
     """The attributes of the `<channel>` tag."""
@@ -95,6 +104,7 @@ def _fields(reading: Reading, event: DispatchEvent | None, subject: str, reader:
 
 
 def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
+    """Whom the message is to and from, its time and id, and what its sender asked for."""
     fields: Json = {}
     # A forward comes on the inbox, and keeps its own topic.
     forwarded = subject == subjects.inbox(reader)
@@ -106,7 +116,7 @@ def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
     elif topic:  # Only the channel has a tag to say this in.
         fields["topic"] = topic
     fields["from"] = sender_name(envelope)
-    if (sender := envelope.get("sender")) and (title := sender.get("title")):
+    if title := envelope.get("sender", {}).get("title"):
         fields["from"] += f" ({layout.head(title)})"
     fields["at"] = layout.moment(envelope.get("issued_at"))
     fields["id"] = envelope.get("event_id") or "unknown"
@@ -114,27 +124,20 @@ def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
         fields["kept_at"] = layout.moment(envelope["kept_at"])
     if "expires_at" in envelope:
         fields["by"] = layout.moment(envelope["expires_at"])
-    for name, label in _AS_GIVEN:
+    for name, label in _AS_GIVEN.items():
         if value := envelope.get(name):
             fields[label] = value
     return fields
 
 
-_AS_GIVEN = (
-    ("urgency", "urgency"),
-    ("expects_reply", "expects_reply"),
-    ("in_reply_to", "re"),
-    ("supersedes", "supersedes"),
-)
-
-
 def _add_reply_hints(fields: Json, envelope: Envelope) -> None:
     if envelope.get("expects_reply") == "none":
         return
-    if envelope.get("source") == "agent" and (session := envelope.get("source_session")):
+    session = envelope.get("source_session")
+    if session and envelope.get("source") == "agent":
         arguments = {"session_id": session, "in_reply_to": fields["id"], "message": "..."}
         fields["reply_with"] = {"tool": "envoy_send", "args": arguments}
-    if (sender := envelope.get("sender")) and (roles := sender.get("roles")):
+    if roles := envelope.get("sender", {}).get("roles"):
         arguments = {"topic": subjects.role(roles[0]), "message": "..."}
         fields["reply_role"] = {"tool": "envoy_publish", "args": arguments}
 
@@ -155,6 +158,7 @@ def _other_session(envelope: Envelope, reader: str, event: DispatchEvent | None)
         if "01a0" in text or "ession" in text:
             expected = (reader, envelope.get("source_session"), event and event.author_id)
             for found in _NAMED_SESSION.finditer(text):
-                if (named := found[1] or found[2]) not in expected:
+                named = found[1] or found[2]
+                if named not in expected:
                     return named
     return None

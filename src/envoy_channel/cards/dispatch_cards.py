@@ -87,7 +87,9 @@ def appendix(event: DispatchEvent) -> str:
 
 
 def _owner(event: DispatchEvent) -> str | None:
-    return event.issue_key or (event.document and " / ".join(event.document)) or event.artifact_id
+    """The issue or document that the event belongs to."""
+    document = " / ".join(event.document or ())
+    return event.issue_key or document or event.artifact_id
 
 
 def _reference(event: DispatchEvent, kind: str, item: Any) -> str:
@@ -99,7 +101,9 @@ def _reference(event: DispatchEvent, kind: str, item: Any) -> str:
 
 
 def _reply_words(event: DispatchEvent) -> list[str] | None:
-    item, ask = event.payload.get("id"), event.payload.get("ask_id")
+    """The arguments of the `dispatch` command that answers the event, if one does."""
+    item = event.payload.get("id")
+    ask = event.payload.get("ask_id")
     owner = ["--issue", event.issue_key] if event.issue_key else []
     if not isinstance(item, str):
         return None
@@ -108,7 +112,8 @@ def _reply_words(event: DispatchEvent) -> list[str] | None:
     if event.document and not owner:
         owner = ["--project", event.document[0], "--artifact", event.document[1]]
     if event.type == "comment.created" and owner:
-        return ["comment", *owner, *(("--reply-to-ask", str(ask)) if ask else ("--reply-to", item))]
+        parent = ["--reply-to-ask", str(ask)] if ask else ["--reply-to", item]
+        return ["comment", *owner, *parent]
     return None
 
 

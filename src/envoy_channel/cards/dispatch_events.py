@@ -30,6 +30,8 @@ _TARGETED_PAYLOADS: dict[str, dict[str, Any]] = {
 
 
 class DispatchEvent(NamedTuple):
+    """Something that happened to an issue, a document or an ask."""
+
     type: str
     actor: Json
     payload: Json
@@ -80,7 +82,8 @@ def read_event(envelope: Envelope) -> DispatchEvent | Rejection | None:
     topic = envelope.get("topic", "")
     if "delivery" not in data:
         return _event(data, topic, None)
-    raw, delivery = member(data, "event"), member(data, "delivery")
+    raw = member(data, "event")
+    delivery = member(data, "delivery")
     path = _reply_path(raw, delivery)
     event = _event(raw, topic, delivery.get("mode"))
     if path and event and _is_whole(event):
@@ -124,7 +127,9 @@ def _event(raw: Json, topic: str, mode: str | None) -> DispatchEvent | None:
 
 
 def _reply_path(raw: Json, delivery: Json) -> tuple[str, ...]:
-    attempt, item = delivery.get("attempt"), member(raw, "payload").get("id")
+    """The route by which Dispatch takes an answer to a targeted frame, if the frame tells."""
+    attempt = delivery.get("attempt")
+    item = member(raw, "payload").get("id")
     valid = (
         type(attempt) is int and attempt > 0 and delivery.get("mode") in ("aside", "steer", "btw")
     )
@@ -141,6 +146,7 @@ def _reply_path(raw: Json, delivery: Json) -> tuple[str, ...]:
 
 
 def _is_whole(event: DispatchEvent) -> bool:
+    """Whether a targeted frame has every field that Dispatch's contract requires."""
     payload = event.payload
     return (
         _is_uuid(payload.get("id"))

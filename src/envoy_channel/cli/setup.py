@@ -54,7 +54,7 @@ def _has_driver() -> bool:
 
 def _install_driver() -> None:
     if Layout(os.environ).running_in_it():
-        build.ensure_driver(os.environ, output.note)
+        build.ensure_extra(os.environ, "driver", output.note)
         importlib.invalidate_caches()
     elif not _has_driver():
         raise EnvoyError(

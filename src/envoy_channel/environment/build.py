@@ -12,11 +12,12 @@ from contextlib import contextmanager
 
 from envoy_channel import programs
 from envoy_channel.environment import failures
-from envoy_channel.environment.layout import DRIVER_REQUIREMENTS, REQUIREMENTS, Layout
+from envoy_channel.environment.layout import REQUIREMENTS, Layout
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
 
 STEP_SECONDS = 1200
+EXTRAS = {"driver": "the Claude Agent SDK, a download of about 160 MB", "slack": "Slack's SDK"}
 # Importing these shows that the environment works, and compiles the part of it that we use.
 _CHECK = (
     "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, "
@@ -35,16 +36,17 @@ def ensure(env: Mapping[str, str], say: Callable[[str], None], *, check: bool = 
     return layout.python
 
 
-def ensure_driver(env: Mapping[str, str], say: Callable[[str], None]) -> None:
-    """Add the Agent SDK to an environment that is ready."""
+def ensure_extra(env: Mapping[str, str], extra: str, say: Callable[[str], None]) -> None:
+    """Add one of `EXTRAS` to an environment that is ready. A file of its name marks it as there."""
     layout = Layout(env)
-    if os.path.exists(layout.driver_marker):
+    marker = os.path.join(layout.folder, extra)
+    if os.path.exists(marker):
         return
     with _turn(layout, env, say) as installer:
-        if not os.path.exists(layout.driver_marker):
-            say("Installing the Claude Agent SDK, a download of about 160 MB")
-            installer.install(DRIVER_REQUIREMENTS)
-            files.replace_file(layout.driver_marker, b"")
+        if not os.path.exists(marker):
+            say(f"Installing {EXTRAS[extra]}")
+            installer.install(os.path.join(os.path.dirname(REQUIREMENTS), f"{extra}.txt"))
+            files.replace_file(marker, b"")
 
 
 @contextmanager

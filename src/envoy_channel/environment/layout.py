@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 REQUIREMENTS = os.path.join(programs.PACKAGE, "environment", "requirements.txt")
-DRIVER_REQUIREMENTS = os.path.join(programs.PACKAGE, "environment", "driver.txt")
 
 
 class Layout:

@@ -1,6 +1,7 @@
 """What `envoy.json` may hold. A problem is named by key or position, never by content."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -82,6 +83,14 @@ def _servers(value: object, name: str) -> tuple[str, ...]:
     return tuple(server.strip() for server in value)
 
 
+def _repositories(value: object, name: str) -> tuple[str, ...]:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        named = tuple(each.strip() for each in value)
+        if all(re.fullmatch(r"([\w.-]+/){1,2}[\w.-]+", each, re.ASCII) for each in named):
+            return named
+    raise SettingsError(f'{name} must be a list of names such as "owner/repo" or "host/owner/repo"')
+
+
 SECTIONS: dict[str, dict[str, Callable[[object, str], object]]] = {
     "dispatch": {"enabled": _flag, "serverUrl": _url, "token": _text},
     "envoy": {
@@ -91,4 +100,6 @@ SECTIONS: dict[str, dict[str, Callable[[object, str], object]]] = {
         "token": _text,
         "natsSeed": _text,
     },
+    "github": {"repositories": _repositories},
+    "slack": {"apiUrl": _url, "botToken": _text, "appToken": _text},
 }

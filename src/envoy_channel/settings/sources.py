@@ -76,7 +76,7 @@ def _first_choice(env: Mapping[str, str], chosen: File) -> str | None:
     for variable in _SERVER_VARIABLES:
         if env.get(variable):
             return f"{variable} is set"
-    for name in schema.SECTIONS:
+    for name in ("dispatch", "envoy"):
         try:
             values = chosen.section(name)
         except SettingsError:

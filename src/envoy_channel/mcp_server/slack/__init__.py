@@ -1,1 +1,1 @@
-"""Replying in a Slack thread without ever holding the bot's token."""
+"""Replying in a Slack thread."""

@@ -6,11 +6,9 @@ shape and error codes that Slack documents.
 
 import json
 import re
-from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Request
-from envoy_channel.settings.addresses import http_url
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 
 TOKEN_NAME = "LEGION_SLACK_BOT_TOKEN"
@@ -34,14 +32,6 @@ _CODES = """
 _CODES_AFTER_POSSIBLE_SUCCESS = ("fatal_error", "internal_error")
 
 
-def base_url(env: Mapping[str, str]) -> str:
-    url = http_url(env.get("SLACK_POST_API_URL") or "https://slack.com/api", "SLACK_POST_API_URL")
-    parts = urlsplit(url)
-    if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "localhost", "::1"):
-        raise EnvoyError("SLACK_POST_API_URL must be https, or http on this machine")
-    return url
-
-
 def post_message(base: str, token: str, message: Json) -> Exchange[Json]:
     """One attempt only: Slack has no idempotency key."""
     headers = {
@@ -53,10 +43,7 @@ def post_message(base: str, token: str, message: Json) -> Exchange[Json]:
         response = yield Request("POST", f"{base}/chat.postMessage", headers, body, SECONDS)
     except NoAnswer:
         raise EnvoyError(f"Slack did not answer; {UNCERTAIN}") from None
-    try:
-        answer = json.loads(response.body)
-    except (ValueError, RecursionError):
-        answer = None
+    answer = jsontext.parse_object(response.body) or {}
     match answer:
         case {"ok": False}:
             raise EnvoyError(_refusal(answer.get("error")))

@@ -1,6 +1,7 @@
-"""The only process that holds the Slack token. `agent-secrets` starts it.
+"""What `agent-secrets` starts: the only process that it gives the Slack token to.
 
-It reads the message from stdin and prints one line: `{"posted": {...}}` or `{"error": "..."}`.
+Its argument is the API's address. It reads the message from stdin, and prints one line:
+`{"posted": {...}}` or `{"error": "..."}`.
 """
 
 import json
@@ -18,7 +19,7 @@ def main(argv: list[str]) -> int:
     report: Json
     try:
         token = checked(os.environ.get(api.TOKEN_NAME, "").strip(), api.TOKEN_NAME)
-        exchange = api.post_message(api.base_url(os.environ), token, json.load(sys.stdin.buffer))
+        exchange = api.post_message(argv[0], token, json.load(sys.stdin.buffer))
         report = {"posted": blocking.run(exchange)}
     except EnvoyError as error:
         report = {"error": str(error)}

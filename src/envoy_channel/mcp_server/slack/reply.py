@@ -1,4 +1,4 @@
-"""Checks a reply, then has `agent-secrets` run the poster with the token."""
+"""Checks a reply, and posts it with the token from the settings or else from `agent-secrets`."""
 
 import contextlib
 import json
@@ -13,8 +13,12 @@ import anyio
 
 from envoy_channel import programs
 from envoy_channel.mcp_server.slack import api, links
+from envoy_channel.net import blocking
 from envoy_channel.protocol.http import Json
+from envoy_channel.settings import integrations
 from envoy_channel.settings.addresses import http_url
+from envoy_channel.settings.location import chosen_path
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line, printable
 
@@ -29,18 +33,22 @@ async def post(env: Mapping[str, str], *, channel: str, thread_ts: str, text: st
             f"the text names the internal address {host!r}; use a public link or leave it out. "
             "Nothing was posted"
         )
-    api.base_url(env)  # Refused here, before a person is asked to release the token.
+    message = {"channel": channel, "thread_ts": thread_ts, "text": links.escape(text)}
+    slack = await anyio.to_thread.run_sync(integrations.slack, env, "botToken")
+    if slack.token:
+        exchange = api.post_message(slack.url, slack.token, message)
+        return await anyio.to_thread.run_sync(blocking.run, exchange)
+
     broker = shutil.which("agent-secrets", path=env.get("PATH", ""))
     if broker is None:
         raise EnvoyError(
-            "slack_post gets its token from agent-secrets, which is not on PATH. Nothing was posted"
+            f"slack_post has no token: slack.botToken is not set in {chosen_path(env)}, and "
+            "agent-secrets is not on PATH. Nothing was posted"
         )
     reason = printable(one_line(f"Reply in Slack channel {channel}, thread {thread_ts}"))
     argv = [broker, api.TOKEN_NAME, "--reason", reason, "--wait", "0s", "--"]
-    message = json.dumps(
-        {"channel": channel, "thread_ts": thread_ts, "text": links.escape(text)}
-    ).encode()
-    return _outcome(*await _run([*argv, *programs.command("slack")], env, message))
+    argv += [*programs.command("slack"), slack.url]
+    return _outcome(*await _run(argv, env, json.dumps(message).encode()))
 
 
 def _private_hosts(env: Mapping[str, str]) -> set[str]:
@@ -82,11 +90,7 @@ async def _run(
 
 
 def _outcome(status: int | None, stdout: bytes, stderr: bytes) -> Json:
-    try:
-        report = json.loads(stdout.strip().rpartition(b"\n")[2])
-    except ValueError:
-        report = None
-    match report:
+    match jsontext.parse_object(stdout.strip().rpartition(b"\n")[2]):
         case {"posted": dict(posted)}:
             return posted
         case {"error": str(error)}:

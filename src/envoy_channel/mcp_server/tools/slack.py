@@ -12,14 +12,15 @@ class ReplyArguments(Arguments):
     thread_ts: str = Field(
         min_length=1, max_length=200, description="The event's `thread_ts`, or else its `ts`."
     )
-    text: str = Field(min_length=1, max_length=4000, description="In Slack's mrkdwn.")
+    text: str = Field(
+        min_length=1, max_length=4000, description="In Slack's mrkdwn, with no &amp; escapes."
+    )
 
 
 @tool(ReplyArguments)
 async def slack_post(session: Session, arguments: ReplyArguments) -> Json:
-    """Reply in a Slack thread as the team's bot. It needs the agent-secrets program, and refuses
-    text that names an internal address. If an error says that the message may have been posted,
-    do not post it again.
+    """Reply in a Slack thread as the team's bot. It refuses text that names an internal address.
+    If an error says that the message may have been posted, do not post it again.
     """
     from envoy_channel.mcp_server.slack import reply  # Few sessions ever need it.
 
