@@ -10,8 +10,11 @@ from unittest import mock
 
 from benchmarks.harness import time_call, time_command
 from envoy_channel.hub.asks import requests
+from envoy_channel.hub.asks.api import ENDPOINTS
 from envoy_channel.hub.asks.call import Roster
-from envoy_channel.hub.asks.store import Tables, encode
+from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.services import Principal
+from envoy_channel.util import jsontext
 from support.hub import Hub, ok
 from support.installed import SHIM
 
@@ -43,20 +46,23 @@ def ask(hub, path=ASKS, session="asker"):
 def fill(hub, count):
     """Straight into the database while the hub is down, and without the check for related items."""
 
-    def post(path, **body):
+    def post(path, arguments, **body):
         body["actor"] = {"kind": "session", "id": f"s{_random.randrange(100)}"}
-        request = requests.ApiRequest(None, "POST", path, body=encode(body).encode())
+        request = requests.ApiRequest(
+            Principal("agent"), posts[path], arguments, body=jsontext.encode(body)
+        )
         assert requests.carry_out(store, request, datetime.now(UTC), nobody).status == 201
 
-    nobody = Roster(list, lambda session: [session])
+    posts = {endpoint.path: endpoint for endpoint in ENDPOINTS if endpoint.method == "POST"}
+    nobody = Roster(list, lambda session: [session], lambda session: "")
     ok(hub.get("/api/v1/projects"))
     hub.stop()
     store = Tables(str(hub.sandbox.state / "hub" / "asks.db"))
-    unchecked = mock.patch("envoy_channel.hub.asks.index.suggestions", return_value={})
+    unchecked = mock.patch("envoy_channel.hub.asks.search.suggestions", return_value={})
     with unchecked, store.transaction():
         for number in range(2, count + 2):
-            post("/issues", project="INBOX", title=text(6), force=True)
-            post(f"/issues/INBOX-{number}/asks", question=text(12))
+            post("/issues", {}, project="INBOX", title=text(6), force=True)
+            post("/issues/{key}/asks", {"key": f"INBOX-{number}"}, question=text(12))
         store.run("DELETE FROM outbox")
     store.close()
     hub.start()

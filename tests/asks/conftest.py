@@ -4,12 +4,14 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 import pytest
+from starlette.routing import compile_path
 
 from envoy_channel.hub.asks import requests
-from envoy_channel.hub.asks.api import projects
+from envoy_channel.hub.asks.api import ENDPOINTS, projects
 from envoy_channel.hub.asks.call import Roster
-from envoy_channel.hub.asks.fields import stamp
-from envoy_channel.hub.asks.store import Tables
+from envoy_channel.hub.asks.records import stamp
+from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.services import Principal
 from support.hub import Hub
 from support.sandbox import Sandbox
 
@@ -18,6 +20,9 @@ class Answer(NamedTuple):
     status: int
     body: object
     replayed: bool
+
+
+PATHS = [(compile_path(endpoint.path)[0], endpoint) for endpoint in ENDPOINTS]
 
 
 class Api:
@@ -47,11 +52,17 @@ class Api:
         if method != "GET" and not person:
             body.setdefault("actor", {"kind": "session", "id": by})
         data = json.dumps(body).encode() if raw is None else raw
-        request = requests.ApiRequest(person, method, path, parse_qsl(query), data, keys)
-        self.now += timedelta(seconds=1)
-        reply = requests.carry_out(
-            self.store, request, self.now, Roster(lambda: self.sessions, self.line)
+        principal = Principal("person", name=person) if person else Principal("agent")
+        endpoint, found = next(
+            (endpoint, found)
+            for pattern, endpoint in PATHS
+            if endpoint.method == method and (found := pattern.match(path))
         )
+        pairs = parse_qsl(query)
+        request = requests.ApiRequest(principal, endpoint, found.groupdict(), pairs, data, keys)
+        self.now += timedelta(seconds=1)
+        roster = Roster(lambda: self.sessions, self.line, lambda session: "")
+        reply = requests.carry_out(self.store, request, self.now, roster)
         return Answer(reply.status, json.loads(reply.body), reply.replayed)
 
     def __call__(self, route, /, by="asker", **body):
@@ -77,9 +88,9 @@ class Api:
 
     def outbox(self):
         """Take the envelopes that wait to be published."""
-        queued = self.store.records("SELECT envelope FROM outbox ORDER BY id")
+        queued = self.store.column("SELECT envelope FROM outbox ORDER BY id")
         self.store.run("DELETE FROM outbox")
-        return queued
+        return [json.loads(text) for text in queued]
 
     def woken(self):
         """Take the outbox, and name the sessions whose inboxes it was for."""

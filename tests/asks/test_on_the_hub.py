@@ -101,6 +101,33 @@ def test_a_damaged_database_is_named_and_kept_and_mail_still_flows(sandbox):
     assert file.read_text() == "not a database"
 
 
+@pytest.mark.parametrize("flip", [b"[", b"\xff"])
+def test_a_damaged_row_hides_no_other_and_its_ask_can_still_be_answered(sandbox, flip):
+    hub = Hub(sandbox)
+    session = hub.receiver("asker")
+    asks = [ask(hub, question) for question in ("First?", "Second?", "Third?")]
+    for text in ("spoilt", "whole"):
+        api(hub, "POST", "/issues/INBOX-1/comments", ask_id=asks[0], body=text)
+    hub.stop()
+    file = sandbox.state / "hub" / "asks.db"
+    with contextlib.closing(sqlite3.connect(file)) as db, db:
+        db.execute("INSERT INTO outbox (envelope) VALUES ('{\"event_id')")
+    data = file.read_bytes()
+    for text in (b'"Second?"', b'"spoilt"', b'"Questions from agents"'):
+        data = data.replace(b":" + text, flip + text)
+    file.write_bytes(data)
+    hub.start()
+
+    listed = hub.get("/api/v1/inbox").json()
+    assert [each["id"] for each in listed] == asks
+    assert [reply["body"] for reply in listed[0]["thread"]] == ["whole"]
+    assert "damaged" in listed[1]["question"]
+    assert "Second?" in listed[1]["question"]
+    assert hub.get("/api/v1/issues/INBOX-1").json()["title"] == "Questions from agents"
+    assert hub.person.post(f"/api/v1/asks/{asks[1]}/answer", GO).status_code == 200
+    session.wait_for("INBOX-1 ask answered: go")
+
+
 def test_asks_and_replies_raise_desktop_notifications_with_none_of_their_text(sandbox):
     log, program = sandbox.tmp / "shown", sandbox.bin / "notify-send"
     log.touch()

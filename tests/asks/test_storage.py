@@ -1,4 +1,5 @@
 import contextlib
+import re
 import sqlite3
 import stat
 from datetime import timedelta
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from envoy_channel.hub.asks import schema
 from envoy_channel.hub.asks.api import ENDPOINTS
-from envoy_channel.hub.asks.refusal import Refusal
+from envoy_channel.util.errors import Refusal
 
 ASK = "POST /issues/INBOX-1/asks"
 PERSON = "user@example.com"
@@ -62,7 +63,8 @@ def test_the_database_and_its_journal_are_private(api, tmp_path):
 @pytest.mark.parametrize("version", range(1, len(schema.STEPS) + 1))
 def test_a_database_of_any_released_version_opens_with_all_it_held(open_api, tmp_path, version):
     with contextlib.closing(sqlite3.connect(tmp_path / "asks.db")) as db:
-        db.executescript(Path(__file__).with_name(f"version_{version}.sql").read_text())
+        for step in range(1, version + 1):
+            db.executescript(Path(__file__).with_name(f"version_{step}.sql").read_text())
     api = open_api()
     layout = "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY name"
     assert api.store.column(layout) == open_api("fresh.db").store.column(layout)
@@ -108,6 +110,22 @@ def test_the_work_of_a_request_does_not_grow_with_what_is_stored(api):
     assert min(steps() for _ in range(3)) < 1.2 * few
 
 
+def test_one_more_ask_costs_no_more_among_many_like_it(api):
+    def steps_after(count):
+        for number in range(count):
+            api.ask(f"May I rotate the staging key {number}?")
+        counted = []
+        api.store._db.set_progress_handler(lambda: counted.append(1), 10)
+        api("POST /projects/INBOX/related", text="May I rotate the staging key?")
+        api.store._db.set_progress_handler(None, 0)
+        return len(counted)
+
+    old = api.ask("Shall we rotate the zebra certificate?")
+    assert steps_after(150) * 1.2 > steps_after(450)
+    (hit, *_) = api("POST /projects/INBOX/related", text="rotate the zebra")["related"]
+    assert hit["id"] == old
+
+
 _KEYS = """actor question options label selected text expected_edited_at body ask_id reply_to turn
 title project key name status parent blocked_by labels priority route rank after external kind
 reason external_links url target attempt error in_reply_to components origin id"""
@@ -131,6 +149,6 @@ def test_no_body_or_query_crashes_an_endpoint(api, body, word):
     }
     query = "&".join(f"{key}={word}" for key in ("q", "since", "ref", "label", "id_prefix"))
     for method, path, *_ in ENDPOINTS:
-        parts = [names.get(path[n - 1], "s") if p == "*" else p for n, p in enumerate(path)]
+        filled = re.sub(r"(\w+)/\{\w+\}", lambda at: f"{at[1]}/{names.get(at[1], 's')}", path)
         for by in ("asker", PERSON):
-            assert api.send(f"{method} /{'/'.join(parts)}?{query}", by, **body).status < 500
+            assert api.send(f"{method} {filled}?{query}", by, **body).status < 500

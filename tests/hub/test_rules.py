@@ -14,6 +14,7 @@ from envoy_channel.hub.mail import messages, window
 from envoy_channel.hub.mail.position import Position
 from envoy_channel.hub.mail.rate import Rate
 from envoy_channel.hub.mail.window import SentFrame, Window
+from envoy_channel.hub.services import Principal
 from envoy_channel.protocol import subjects
 from envoy_channel.util.errors import Refusal
 
@@ -88,7 +89,7 @@ def test_any_body_is_read_or_refused(body):
     body = {"session_id": "a", "message": "m", **body}
     try:
         assert RegistrationRequest(body).id == "a"
-        assert None not in messages.for_send(body, "a", "session", 1).values()
+        assert None not in messages.for_send(body, "a", Principal("agent"), 1).values()
     except Refusal as refusal:
         assert refusal.status == 400
 

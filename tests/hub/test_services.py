@@ -12,7 +12,7 @@ from envoy_channel.hub.app import Hub
 from envoy_channel.hub.auth import Access
 from envoy_channel.hub.local import disk
 from envoy_channel.hub.mail import sweeper
-from envoy_channel.hub.services import Site
+from envoy_channel.hub.services import Principal, Site
 from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.util.errors import Refusal
 from support.broker import Broker
@@ -31,7 +31,7 @@ async def hub(sandbox):
 
 
 async def send(hub, text):
-    return await hub.send({"target_session": "a", "message": text}, "session")
+    return await hub.send({"target_session": "a", "message": text}, Principal("agent"))
 
 
 async def test_a_bucket_writes_only_at_the_expected_revision(hub):
@@ -121,7 +121,7 @@ async def test_a_follower_in_the_middle_of_a_clear_gets_an_ad_hoc_topic(hub):
     topic = "notifications.team.core"
     await hub.directory.register({"session_id": "a", "topics": [topic]})
     await hub.registry.update("a", lambda old: replace(old, successor="b", relayed=True))
-    await hub.post.publish({"topic": topic, "message": "meanwhile"}, "session")
+    await hub.post.publish({"topic": topic, "message": "meanwhile"}, Principal("agent"))
     await hub.store.feed.sync()
     assert len(hub.tracker.backlog.of("a")) == 1
 
@@ -132,7 +132,7 @@ async def test_a_hub_that_was_cut_off_learns_of_follows_before_it_relays(hub):
     followed = replace(hub.registry.records["a"], follows={topic: 0})
     listeners, state.on_message = state.on_message, []
     await state.stream.append("$KV.envoy_hub.session.a", json.dumps(followed.write()).encode())
-    await hub.post.publish({"topic": topic, "message": "event"}, "session")
+    await hub.post.publish({"topic": topic, "message": "event"}, Principal("agent"))
     await state.sync()
     state.on_message, state.seq = listeners, state.seq - 1
     hub.relays.restart()

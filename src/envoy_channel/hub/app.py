@@ -24,7 +24,7 @@ from envoy_channel.hub.mail.submit import Submit
 from envoy_channel.hub.mail.sweeper import Sweeper
 from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.mail.writer import Writer
-from envoy_channel.hub.services import Bucket, Caller, Mail, Site, Stored
+from envoy_channel.hub.services import Bucket, Mail, Principal, Site, Stored
 from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.tasks import Changes, persist, wait_set
@@ -87,8 +87,8 @@ class Hub:
                 task.cancel()
             await asyncio.wait(tasks, timeout=2)
 
-    def caller(self, request: HTTPConnection) -> Caller | None:
-        return self.access.caller(request)
+    def caller(self, request: HTTPConnection) -> Principal:
+        return self.access.require(request)
 
     def bucket(self, name: str) -> Bucket:
         return self.store.bucket(name)
@@ -96,7 +96,7 @@ class Hub:
     async def publish(self, envelope: Envelope) -> Stored:
         return await self.post.deposit(envelope)
 
-    async def send(self, message: Json, caller: Caller) -> Json:
+    async def send(self, message: Json, caller: Principal) -> Json:
         return await self.post.send(message, caller)
 
     async def sessions(self, *, stopped: bool = False) -> list[Json]:
@@ -105,6 +105,10 @@ class Hub:
     def line(self, session_id: str) -> list[str]:
         heir = self.registry.heir(session_id)
         return self.registry.line(heir.id if heir else session_id)
+
+    def member_of(self, session_id: str) -> str:
+        record = self.registry.records.get(session_id)
+        return record.member if record else ""
 
     async def recent_mail(self, limit: int = 100) -> list[Mail]:
         return await self.receipts.recent(limit)

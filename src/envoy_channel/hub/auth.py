@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from starlette.requests import HTTPConnection
 
 from envoy_channel.hub.issued import IssuedSecrets
-from envoy_channel.hub.services import Caller
+from envoy_channel.hub.services import Principal
 from envoy_channel.util.errors import Refusal
 
 
@@ -28,26 +28,27 @@ class Access:
     person_tokens: Sequence[str] = field(repr=False)
     script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
 
-    def caller(self, request: HTTPConnection) -> Caller | None:
+    def identify(self, request: HTTPConnection) -> Principal | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             given = token.strip().encode()
             if any(hmac.compare_digest(given, known.encode()) for known in self.session_tokens):
-                return "session"
+                return Principal("agent")
             if any(hmac.compare_digest(given, known.encode()) for known in self.person_tokens):
-                return "person"
+                return Principal("person")
             if self.script_tokens.find(token.strip(), time.time()):
-                return "person"
+                return Principal("person")
         # With no token to ask for, the Host header is what keeps a web page's requests out.
         host = request.headers.get("host", "")
         name, _, port = host.rpartition(":")
         if not self.session_tokens and is_loopback(name if port.isdigit() else host):
-            return "session"
+            return Principal("agent")
         return None
 
-    def require(self, request: HTTPConnection) -> Caller:
-        if caller := self.caller(request):
+    def require(self, request: HTTPConnection) -> Principal:
+        if caller := self.identify(request):
             return caller
         if self.session_tokens:
-            raise Refusal(401, "unauthorized")
+            code = "UNAUTHORIZED" if "authorization" in request.headers else "NO_IDENTITY"
+            raise Refusal(401, "unauthorized", code=code)
         raise Refusal(421, "this hub has no token, so it answers only at a loopback address")

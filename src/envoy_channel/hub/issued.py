@@ -17,6 +17,8 @@ class Grant(BaseModel, frozen=True):
     """Whom a secret stands for."""
 
     name: str
+    member: str = ""
+    machine: str = ""
     until: float | None = None
     """In Unix seconds. None for a secret that lasts until it is revoked."""
     program: str | None = None

@@ -1,4 +1,4 @@
-"""What the hub offers the packages that extend it: `page`, with `asks`, and `webhooks`.
+"""What the hub offers the packages that extend it: `asks`, `page` and `webhooks`.
 
 Each exports `mount(services)`, an async context manager that yields a list of Starlette routes
 and runs its background work until it is left. The hub adds no check to those routes: each one
@@ -8,14 +8,29 @@ listener's error format.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol
 
 from starlette.requests import HTTPConnection
 
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 
-Caller: TypeAlias = Literal["session", "person"]
+
+@dataclass(frozen=True)
+class Principal:
+    """Who calls. It comes from the credential, and no field of a request can change it."""
+
+    kind: Literal["agent", "person", "service"]
+    member: str = ""
+    """Whose agent or person it is on a team. Empty on a hub with one person."""
+    machine: str = ""
+    """Which of that member's machines has the credential."""
+    name: str = ""
+    """What a person who is no member is called in the record."""
+
+
+SERVICE = Principal("service")
+"""The hub itself, its webhooks and its asks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +87,8 @@ class Services(Protocol):
     @property
     def site(self) -> Site: ...
 
-    def caller(self, request: HTTPConnection) -> Caller | None:
-        """Whose bearer token the request carries; None for a wrong or missing one."""
+    def caller(self, request: HTTPConnection) -> Principal:
+        """Whose bearer token the request carries. Raises `Refusal` for a wrong or missing one."""
 
     def bucket(self, name: str) -> Bucket:
         """The keys under `name`, a lower-case word."""
@@ -87,7 +102,7 @@ class Services(Protocol):
         again. Mail for a role with no holder waits for the next.
         """
 
-    async def send(self, message: Json, caller: Caller) -> Json:
+    async def send(self, message: Json, caller: Principal) -> Json:
         """`POST /v1/messages/send`, with its body, its answer and its refusals."""
 
     async def sessions(self, *, stopped: bool = False) -> list[Json]:
@@ -98,6 +113,9 @@ class Services(Protocol):
 
         Answered from memory, so it works while the bus is down.
         """
+
+    def member_of(self, session_id: str) -> str:
+        """Whose session it is; empty if it is nobody's. Answered from memory."""
 
     async def recent_mail(self, limit: int = 100) -> list[Mail]:
         """The latest direct mail, oldest first."""

@@ -64,6 +64,11 @@ def is_private(topic: str, session_id: str) -> bool:
     return any(overlap(topic, family + ">") for family in PRIVATE_FAMILIES)
 
 
+def is_session_id(text: str) -> bool:
+    """Whether an inbox can be named after `text`."""
+    return len(text) <= 256 and re.fullmatch(r"[\w=/-]+(?:\.[\w=/-]+)*", text, re.ASCII) is not None
+
+
 def is_token(text: str) -> bool:
     """Whether `text` is one literal token, as a session id must be to have a relay."""
     return re.fullmatch(_TOKEN, text) is not None

@@ -1,4 +1,4 @@
-"""The store as the hub's event loop sees it."""
+"""asks.db as the hub's event loop sees it."""
 
 import asyncio
 import os
@@ -7,40 +7,42 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
-from envoy_channel.hub.asks.call import Roster
-from envoy_channel.hub.asks.fields import stamp
-from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Tables
-from envoy_channel.hub.services import Services
-from envoy_channel.protocol.http import Json
+from envoy_channel.hub.asks.call import ApiCall, Roster
+from envoy_channel.hub.asks.desktop import Desktop
+from envoy_channel.hub.asks.records import stamp
+from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
+from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.services import Principal, Services
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 FILE = "asks.db"
 
 
 class AsksDatabase:
-    """One thread does all the work, so writes take turns and a disk sync delays no relay.
+    """Owns the one thread that uses the file, so writes take turns and a sync delays no relay.
 
     The file is opened on first use: a person who only sends mail never has one, and a damaged
     one does not keep the hub from starting.
     """
 
-    def __init__(self, hub: Services) -> None:
+    def __init__(self, hub: Services, desktop: Desktop | None) -> None:
         self.path = os.path.join(hub.site.data_dir, FILE)
-        self.on_event: Callable[[Json], None] = lambda event: None
         self._hub = hub
+        self._desktop = desktop
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "asks")
-        self._store: Tables | None = None
+        self._tables: Tables | None = None
         self._written = asyncio.Event()
 
     @property
     def exists(self) -> bool:
-        return self._store is not None or os.path.exists(self.path)
+        return self._tables is not None or os.path.exists(self.path)
 
     def next_write(self) -> asyncio.Event:
         """Set by the first write from now on. Take it before the read that it should follow."""
@@ -51,12 +53,20 @@ class AsksDatabase:
         try:
             return await self._loop.run_in_executor(self._thread, lambda: job(self._opened()))
         except (sqlite3.Error, OSError) as error:
-            raise Refusal(500, "INTERNAL", f"cannot use {self.path}: {error}") from error
+            raise Refusal(500, f"cannot use {self.path}: {error}") from error
 
-    async def serve(self, request: requests.ApiRequest) -> requests.ApiReply:
-        def job(store: Tables) -> requests.ApiReply:
-            roster = Roster(self._sessions, cache(self._line))
-            reply = requests.carry_out(store, request, datetime.now(UTC), roster)
+    async def read(self, principal: Principal, job: Callable[[ApiCall], T]) -> T:
+        """Run `job` on the records that `principal` may see."""
+
+        def as_principal(tables: Tables) -> T:
+            return job(ApiCall(tables, principal, datetime.now(UTC), self._roster(principal)))
+
+        return await self.work(as_principal)
+
+    async def serve(self, request: ApiRequest) -> ApiReply:
+        def job(tables: Tables) -> ApiReply:
+            roster = self._roster(request.principal)
+            reply = requests.carry_out(tables, request, datetime.now(UTC), roster)
             if reply.events:  # Told from here, since the caller may be gone by now.
                 self._loop.call_soon_threadsafe(self._announce, reply)
             return reply
@@ -68,29 +78,35 @@ class AsksDatabase:
         self._thread.shutdown()
 
     def _close(self) -> None:
-        if self._store:
-            self._store.close()
+        if self._tables:
+            self._tables.close()
 
     def _opened(self) -> Tables:
-        if self._store is None:
-            store = Tables(self.path)
-            projects.provide_default(store, stamp(datetime.now(UTC)))
-            self._store = store
-        return self._store
+        if self._tables is None:
+            tables = Tables(self.path)
+            projects.provide_default(tables, stamp(datetime.now(UTC)))
+            self._tables = tables
+        return self._tables
 
-    def _sessions(self) -> list[Json]:
-        asked = asyncio.run_coroutine_threadsafe(self._hub.sessions(stopped=True), self._loop)
-        return asked.result()
+    def _roster(self, principal: Principal) -> Roster:
+        """For one request. The directory belongs to the event loop, so each call goes there."""
 
-    def _line(self, session_id: str) -> list[str]:
-        async def on_the_loop() -> list[str]:
-            return self._hub.line(session_id)
+        def sessions() -> list[SessionRow]:
+            listing = self._hub.sessions(stopped=True)
+            rows = asyncio.run_coroutine_threadsafe(listing, self._loop).result()
+            return cast(list[SessionRow], rows)
 
-        return asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result()
+        def on_the_loop(look_up: Callable[[str], T]) -> Callable[[str], T]:
+            async def run(session: str) -> T:
+                return look_up(session)
 
-    def _announce(self, reply: requests.ApiReply) -> None:
+            return cache(lambda id: asyncio.run_coroutine_threadsafe(run(id), self._loop).result())
+
+        return Roster(sessions, on_the_loop(self._hub.line), on_the_loop(self._hub.member_of))
+
+    def _announce(self, reply: ApiReply) -> None:
         self._written.set()
         self._written = asyncio.Event()
         self._hub.announce_change()
-        for event in reply.events:
-            self.on_event(event)
+        if self._desktop:
+            self._desktop.notice(reply.events)

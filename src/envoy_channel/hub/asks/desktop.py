@@ -4,13 +4,14 @@ It holds nothing that the agent wrote. Any user of the machine can read a progra
 notifications show on locked and shared screens.
 """
 
-import asyncio
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from envoy_channel.hub.tasks import wait_set
-from envoy_channel.protocol.http import Json
+import anyio
+
+from envoy_channel.hub.asks.records import Event
+from envoy_channel.util.tasks import Flag
 from envoy_channel.util.text import counted
 
 _SECONDS_APART = 2.0
@@ -32,31 +33,30 @@ class Desktop:
     """A burst of asks becomes one notification, so that an agent in a loop cannot flood."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+        self._env = dict(env)
         self._count = 0
-        self._asked = asyncio.Event()
+        self._asked = Flag()
 
-    def on_event(self, event: Json) -> None:
-        asked = event["type"] == "ask.opened"
-        handed_back = event["type"] == "comment.created" and event["payload"]["turn"] == "human"
-        if (asked or handed_back) and event["actor"]["kind"] == "session":
-            self._count += 1
+    def notice(self, events: Sequence[Event]) -> None:
+        self._count += sum(map(_waits_for_the_person, events))
+        if self._count:
             self._asked.set()
 
     async def show_next(self) -> None:
-        await wait_set(self._asked, None)
-        count, self._count = self._count, 0
-        if argv := command(self._env, count):
-            await self._show(argv)
-        await asyncio.sleep(_SECONDS_APART)
+        await self._asked.wait()
+        argv = command(self._env, self._count)
+        self._count = 0
+        self._asked.clear()
+        if argv:
+            quiet = subprocess.DEVNULL
+            with anyio.move_on_after(_SECONDS_TO_SHOW):
+                await anyio.run_process(
+                    argv, env=self._env, stdin=quiet, stdout=quiet, stderr=quiet, check=False
+                )
+        await anyio.sleep(_SECONDS_APART)
 
-    async def _show(self, argv: list[str]) -> None:
-        quiet = subprocess.DEVNULL
-        process = await asyncio.create_subprocess_exec(
-            *argv, env=dict(self._env), stdin=quiet, stdout=quiet, stderr=quiet
-        )
-        try:
-            await asyncio.wait_for(process.wait(), _SECONDS_TO_SHOW)
-        finally:
-            if process.returncode is None:
-                process.kill()
+
+def _waits_for_the_person(event: Event) -> bool:
+    asked = event["type"] == "ask.opened"
+    handed_back = event["type"] == "comment.created" and event["payload"]["turn"] == "human"
+    return (asked or handed_back) and event["actor"]["kind"] == "session"

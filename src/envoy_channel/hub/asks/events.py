@@ -1,14 +1,13 @@
 """Who hears of an event, and the envelope that tells them. No I/O and no clock."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
-from envoy_channel.hub.asks.rules import session_of
-from envoy_channel.protocol import subjects
+from envoy_channel.hub.asks.records import Actor, Delivery, Event, epoch_ms, session_of
+from envoy_channel.hub.asks.rules import answer_text
 from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 from envoy_channel.util.text import head, one_line
 
 _FOR_THE_CLAIMANT = ("ask.answered", "ask.resolved", "comment.", "message.created")
@@ -22,9 +21,9 @@ class Audience(NamedTuple):
     authors: Mapping[str, str] = {}
     """Hear of it when a person acted. Each maps to how the event relates to that session."""
 
-    def renamed(self, heir: Callable[[str], str]) -> "Audience":
-        authors = {heir(session): how for session, how in self.authors.items()}
-        return Audience([heir(session) for session in self.followers], authors)
+    def renamed(self, current_id: Callable[[str], str]) -> "Audience":
+        authors = {current_id(session): how for session, how in self.authors.items()}
+        return Audience([current_id(session) for session in self.followers], authors)
 
 
 def is_quiet(kind: str, payload: Json) -> bool:
@@ -32,26 +31,27 @@ def is_quiet(kind: str, payload: Json) -> bool:
     return kind == "message.delivery" or (kind == "message.created" and bool(payload["target"]))
 
 
-def notifies(kind: str, payload: Json, actor: Json) -> bool:
+def notifies(kind: str, payload: Json, actor: Actor) -> bool:
     return not is_quiet(kind, payload) and (actor["kind"] == "user" or kind.startswith("child."))
 
 
-def topics(
-    event: Json, audience: Audience, routed_to: str | None, claimant: str | None
+def recipients(
+    event: Event, audience: Audience, routed_to: str | None, claimant: str | None
 ) -> list[str]:
-    """Where `event` is published. A session is never sent its own write."""
+    """The sessions that are sent `event`. None is sent its own write."""
     sessions = list(audience.followers)
     if event["notify"]:
         sessions += filter(None, (routed_to, *audience.authors))
         if claimant and event["type"].startswith(_FOR_THE_CLAIMANT):
             sessions.append(claimant)
-    actor = session_of(event["actor"])
-    inboxes = [subjects.inbox(each) for each in dict.fromkeys(sessions) if each != actor]
-    # Inboxes go first: an agent is waiting on those.
-    return [*inboxes, f"notifications.dispatch.issue.{event['issue_key']}.{event['type']}"]
+    return [each for each in dict.fromkeys(sessions) if each != session_of(event["actor"])]
 
 
-def relation(event: Json, session: str, audience: Audience) -> str | None:
+def topic(event: Event) -> str:
+    return f"notifications.dispatch.issue.{event['issue_key']}.{event['type']}"
+
+
+def relation(event: Event, session: str, audience: Audience) -> str | None:
     """How `dispatch answers` lists the event for a session that was sent it, if it does."""
     if event["actor"]["kind"] != "user":
         return None
@@ -67,34 +67,31 @@ def relation(event: Json, session: str, audience: Audience) -> str | None:
     return None
 
 
-def envelope_id(event: Json) -> str:
-    return f"dispatch-{event['id']}"
-
-
-def envelope(event: Json, topic: str, delivery: Json | None = None) -> Envelope:
+def envelope(event: Event, topic: str, delivery: Delivery | None = None) -> Envelope:
     """With `delivery`, the frame of a targeted message, which its session can reply to."""
-    kind, payload, name = event["type"], event["payload"], envelope_id(event)
+    payload = event["payload"]
     if delivery:
         # Its own id, as a session that follows the issue has skipped the quiet event of this one.
-        name = delivery["envelope_id"]
+        event_id = f"dispatch-{delivery['message_id']}"
         attempt = {"attempt": delivery["attempt"], "mode": delivery["delivery"]}
         content: Json = {"event": event, "delivery": attempt}
     else:
-        content = {**event, "quiet": is_quiet(kind, payload)}
+        event_id = f"dispatch-{event['id']}"
+        content = {**event, "quiet": is_quiet(event["type"], payload)}
     made: Envelope = {
-        "event_id": name,
-        "dedupe_key": name,
-        "trace_id": name,
+        "event_id": event_id,
+        "dedupe_key": event_id,
+        "trace_id": event_id,
         "source": "dispatch",
         "source_event_id": str(event["id"]),
         "topic": topic,
         "issued_at": epoch_ms(event["created_at"]),
         "payload_summary": summarise(payload["body"].strip()) if delivery else _summary(event),
-        "payload": json.dumps(content, ensure_ascii=False, separators=(",", ":")),
+        "payload": jsontext.compact(content),
     }
     if session := session_of(event["actor"]):
         made["source_session"] = session
-    if parent := _parent(kind, payload):
+    if parent := _parent(event["type"], payload):
         made["in_reply_to"] = parent
     if urgency := payload.get("urgency"):
         made["urgency"] = urgency
@@ -103,15 +100,7 @@ def envelope(event: Json, topic: str, delivery: Json | None = None) -> Envelope:
     return made
 
 
-def epoch_ms(stamp: str) -> int:
-    return int(datetime.fromisoformat(stamp).timestamp() * 1000)
-
-
-def answer_text(answer: Json) -> str:
-    return " - ".join(filter(None, (", ".join(answer["selected"]), answer["text"])))
-
-
-def _summary(event: Json) -> str:
+def _summary(event: Event) -> str:
     payload = event["payload"]
     if event["type"] == "ask.answered":
         detail = answer_text(payload["answer"])

@@ -2,26 +2,27 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from envoy_channel.hub.asks.api import ENDPOINTS, unserved
-from envoy_channel.hub.asks.call import ApiCall, Roster
-from envoy_channel.hub.asks.fields import Fields, Query, parse_body, stamp
-from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Tables, encode
-from envoy_channel.protocol.http import Json
+from envoy_channel.hub.asks.call import ApiCall, Endpoint, Roster
+from envoy_channel.hub.asks.inputs import parse_body
+from envoy_channel.hub.asks.records import Event, stamp
+from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.services import Principal
+from envoy_channel.util import jsontext
+from envoy_channel.util.errors import Refusal
 
 KEY = r"[A-Za-z0-9._:-]{1,128}"
 _KEY_LIFE = timedelta(hours=24)
 
 
 class ApiRequest(NamedTuple):
-    person: str | None
-    """None for the token that sessions hold."""
-    method: str
-    path: str
+    principal: Principal
+    endpoint: Endpoint
+    arguments: Mapping[str, str]
+    """The parameters of the endpoint's path."""
     query: Sequence[tuple[str, str]] = ()
     body: bytes = b""
     keys: Sequence[str] = ()
@@ -31,63 +32,64 @@ class ApiRequest(NamedTuple):
 class ApiReply(NamedTuple):
     status: int
     body: bytes
-    events: Sequence[Json] = ()
+    events: Sequence[Event] = ()
     replayed: bool = False
 
 
 def refused(refusal: Refusal) -> ApiReply:
-    return ApiReply(refusal.status, encode(refusal.body).encode(errors="replace"))
+    """Dispatch's clients expect a code, which the rest of the hub does not give."""
+    codes = {400: "INVALID_JSON", 413: "CAP_EXCEEDED", 429: "RATE_LIMITED"}
+    code = codes.get(refusal.status, "INTERNAL")
+    body = {"error": str(refusal), "code": code, **refusal.details}
+    return ApiReply(refusal.status, jsontext.encode(body))
 
 
-def check_served(method: str, path: str) -> None:
-    if not ENDPOINTS.match(method, path):
-        raise unserved.refusal(method, path)
-
-
-def carry_out(store: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
+def carry_out(tables: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
     """The write, its events and the stored reply commit together.
 
     So a repeat finds all of them or none, and there is no such state as "still running" or
     "written, but the reply is lost".
     """
-    with store.transaction():
-        if not request.keys or request.method not in ("POST", "PATCH"):
-            return _handle(store, request, moment, roster)
-        if len(request.keys) > 1 or not re.fullmatch(KEY, request.keys[0]):
-            raise Refusal(400, "KEY_INVALID", f"send one Idempotency-Key that matches {KEY}")
-        # A session must not be able to read, or use up, the key of a person's request.
-        key = ("person " if request.person else "session ") + request.keys[0]
-        line = repr((request.method, request.path, request.query)).encode()
-        fingerprint = hashlib.sha256(line + request.body).digest()
-        store.run("DELETE FROM requests WHERE at < ?", stamp(moment - _KEY_LIFE))
-        known = store.run("SELECT fingerprint, status, body FROM requests WHERE key = ?", key)
+    method = request.endpoint.method
+    with tables.transaction():
+        if not request.keys or method not in ("POST", "PATCH"):
+            return _handle(tables, request, moment, roster)
+        key = _stored_key(request)
+        line = repr((method, request.endpoint.path.format_map(request.arguments), request.query))
+        fingerprint = hashlib.sha256(line.encode() + request.body).digest()
+        tables.run("DELETE FROM requests WHERE at < ?", stamp(moment - _KEY_LIFE))
+        known = tables.run("SELECT fingerprint, status, body FROM requests WHERE key = ?", key)
         for first, status, body in known.fetchall():
             if first != fingerprint:
-                raise Refusal(
-                    422, "KEY_REUSED", "that Idempotency-Key was used for another request"
-                )
+                text = "that Idempotency-Key was used for another request"
+                raise Refusal(422, text, code="KEY_REUSED")
             return ApiReply(status, body, replayed=True)
-        reply = _handle(store, request, moment, roster)
-        store.run(
+        reply = _handle(tables, request, moment, roster)
+        tables.run(
             "INSERT INTO requests VALUES (?, ?, ?, ?, ?)",
             *(key, fingerprint, reply.status, reply.body, stamp(moment)),
         )
         return reply
 
 
-def _handle(store: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
+def _stored_key(request: ApiRequest) -> str:
+    """Nobody can read or use up the key of another member's request, nor a session a person's."""
+    if len(request.keys) > 1 or not re.fullmatch(KEY, request.keys[0]):
+        raise Refusal(400, f"send one Idempotency-Key that matches {KEY}", code="KEY_INVALID")
+    kind = "person" if request.principal.kind == "person" else "session"
+    return " ".join(filter(None, (kind, request.principal.member, request.keys[0])))
+
+
+def _handle(tables: Tables, request: ApiRequest, moment: datetime, roster: Roster) -> ApiReply:
     try:
-        if not (match := ENDPOINTS.match(request.method, request.path)):
-            raise unserved.refusal(request.method, request.path)
-        endpoint, arguments = match
-        if endpoint.person_only and not request.person:
-            raise Refusal(403, "HUMAN_ONLY", "only a person can do this; a session's token cannot")
-        body = Fields(parse_body(request.body), endpoint.invalid)
-        body.get("actor", dict)  # Any write may carry one, whether or not it is recorded.
-        call = ApiCall(store, request.person, Query(request.query), body, moment, roster)
-        with store.transaction():
-            result = endpoint.handler(call, *arguments)
-            body.refuse_unread()
+        if request.endpoint.person_only and request.principal.kind != "person":
+            text = "only a person can do this; a session's token cannot"
+            raise Refusal(403, text, code="HUMAN_ONLY")
+        body = parse_body(request.body)
+        call = ApiCall(tables, request.principal, moment, roster, request.query, body)
+        with tables.transaction():
+            result = request.endpoint.handler(call, **request.arguments)
+            call.refuse_unread_body()
     except Refusal as refusal:
         return refused(refusal)
-    return ApiReply(call.status, encode(result).encode(errors="replace"), call.events)
+    return ApiReply(call.status, jsontext.encode(result), call.events)

@@ -1,15 +1,15 @@
 """The database's layout, as the steps that build it. `PRAGMA user_version` counts those taken.
 
-A record is stored once, as the JSON that the API serves. Every column that a query needs is
+A record is stored once, as the JSON that the API serves. The columns that queries need are
 generated from that JSON, so the two cannot disagree.
 
-A released step never changes: add another, and a dump of the old layout to the tests.
+A released step never changes: add another, and a copy of it to the tests.
 """
 
 import sqlite3
 from collections.abc import Sequence
 
-from envoy_channel.hub.asks.refusal import Refusal
+from envoy_channel.util.errors import Refusal
 
 _VERSION_1 = """
 CREATE TABLE projects (
@@ -122,7 +122,16 @@ CREATE TABLE searchable (
 CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'porter unicode61 remove_diacritics 2');
 """
 
-STEPS = (_VERSION_1,)
+# On a team, the member that a row is private to. Empty for a row that is everyone's.
+_VERSION_2 = """
+ALTER TABLE asks ADD COLUMN member TEXT NOT NULL DEFAULT '';
+ALTER TABLE comments ADD COLUMN member TEXT NOT NULL DEFAULT '';
+ALTER TABLE messages ADD COLUMN member TEXT NOT NULL DEFAULT '';
+ALTER TABLE events ADD COLUMN member TEXT NOT NULL DEFAULT '';
+ALTER TABLE searchable ADD COLUMN member TEXT NOT NULL DEFAULT '';
+"""
+
+STEPS = (_VERSION_1, _VERSION_2)
 
 
 def migrate(db: sqlite3.Connection, steps: Sequence[str] = STEPS) -> None:
@@ -131,9 +140,9 @@ def migrate(db: sqlite3.Connection, steps: Sequence[str] = STEPS) -> None:
     if version > len(steps):
         raise Refusal(
             409,
-            "DATABASE_TOO_NEW",
             f"the asks database has version {version}, and this hub knows up to {len(steps)}: "
             "update claude-envoy",
+            code="DATABASE_TOO_NEW",
         )
     for number, step in enumerate(steps[version:], version + 1):
         with db:

@@ -16,6 +16,7 @@ _GITHUB_KINDS = ("pr", "issue", "push", "workflow", "comment", "mention", "*", "
 @dataclass(frozen=True, kw_only=True)
 class SessionRecord:
     id: str
+    member: str = ""
     dir: str = ""
     title: str = ""
     host: str = ""

@@ -18,7 +18,6 @@ _KINDS = {
     list: "an array",
     dict: "an object",
 }
-_SESSION_ID = re.compile(r"[\w=/-]+(?:\.[\w=/-]+)*", re.ASCII)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -76,7 +75,7 @@ def strings(body: Json, name: str) -> list[str]:
 
 def session_id(body: Json, name: str = "session_id") -> str:
     required(body, name)
-    if not _SESSION_ID.fullmatch(value := short(body, name)):
+    if not subjects.is_session_id(value := short(body, name)):
         raise bad(name, "can hold only letters, digits, - _ = / and single dots")
     return value
 

@@ -20,12 +20,12 @@ from envoy_channel.hub.http.body import read_body
 from envoy_channel.hub.limits import BODY_BYTES, RECEIPT_WAIT_SECONDS
 from envoy_channel.hub.mail.replay import Replay
 from envoy_channel.hub.metrics import Metrics
-from envoy_channel.hub.services import Caller
+from envoy_channel.hub.services import Principal
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError, Refusal
 
-Endpoint = Callable[[Request, Json, Caller], Awaitable[Any]]
+Endpoint = Callable[[Request, Json, Principal], Awaitable[Any]]
 
 
 class Api:
@@ -55,31 +55,31 @@ class Api:
         handlers = dict.fromkeys((Refusal, HTTPException, Exception), _explain)
         return Starlette(routes=[*routes, *more], exception_handlers=handlers)
 
-    async def send(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def send(self, request: Request, body: Json, caller: Principal) -> Json:
         return await self._hub.post.send(body, caller)
 
-    async def publish(self, request: Request, body: Json, caller: Caller) -> Response:
+    async def publish(self, request: Request, body: Json, caller: Principal) -> Response:
         answer = await self._hub.post.publish(body, caller)
         return _json(answer, 202 if "kept" in answer else 200)
 
-    async def register(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def register(self, request: Request, body: Json, caller: Principal) -> Json:
         answer = await self._hub.directory.register(body)
         await self._hub.forwards.hand_over_kept(answer["session_id"])
         return answer
 
-    async def unfollow(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def unfollow(self, request: Request, body: Json, caller: Principal) -> Json:
         return await self._hub.directory.unfollow(body)
 
-    async def interests(self, request: Request, body: Json, caller: Caller) -> Json | list[Json]:
+    async def interests(self, request: Request, body: Json, caller: Principal) -> Json | list[Json]:
         if not body["session_id"]:
             return await self._hub.directory.interests()
         return await self._hub.directory.interests_of(fields.session_id(body))
 
-    async def drop_interests(self, request: Request, body: Json, caller: Caller) -> Response:
+    async def drop_interests(self, request: Request, body: Json, caller: Principal) -> Response:
         await self._hub.directory.drop_interests(fields.session_id(body))
         return Response(status_code=204)
 
-    async def sessions(self, request: Request, body: Json, caller: Caller) -> list[Json]:
+    async def sessions(self, request: Request, body: Json, caller: Principal) -> list[Json]:
         query = request.query_params
         return await self._hub.directory.rows(
             stopped="stopped" in query.get("include", "").split(","),
@@ -87,14 +87,14 @@ class Api:
             title=query.get("title", ""),
         )
 
-    async def session(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def session(self, request: Request, body: Json, caller: Principal) -> Json:
         return await self._hub.directory.row(fields.session_id(body))
 
-    async def report(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def report(self, request: Request, body: Json, caller: Principal) -> Json:
         await self._hub.expiry.report(fields.session_id(body), body)
         return {}
 
-    async def deregister(self, request: Request, body: Json, caller: Caller) -> Json | Response:
+    async def deregister(self, request: Request, body: Json, caller: Principal) -> Json | Response:
         instance = request.query_params.get("client_instance_id", "")
         deleted = await self._hub.directory.deregister(fields.session_id(body), instance)
         if not instance:
@@ -103,21 +103,21 @@ class Api:
             return {"deleted": True}
         return {"deleted": False, "reason": "another process has registered this session"}
 
-    async def claim_role(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def claim_role(self, request: Request, body: Json, caller: Principal) -> Json:
         holder = await self._hub.roles.claim(body)
         await self._hub.forwards.hand_over_kept(holder.id)
         return self._hub.directory.interest(holder)
 
-    async def role(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def role(self, request: Request, body: Json, caller: Principal) -> Json:
         role = fields.role(body)
         holder = await self._hub.roles.holder(role)
         shown = ("last_seen", "title", "dir", "machine_id", "host", "capabilities")
         return {"role": role, "holder": holder.id, **{key: getattr(holder, key) for key in shown}}
 
-    async def replay(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def replay(self, request: Request, body: Json, caller: Principal) -> Json:
         return await Replay(self._hub.store, self._hub.registry, body).answer()
 
-    async def receipt(self, request: Request, body: Json, caller: Caller) -> Json:
+    async def receipt(self, request: Request, body: Json, caller: Principal) -> Json:
         try:
             wait = float(request.query_params.get("wait") or 0)
         except ValueError:

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import uvicorn
-from starlette.routing import BaseRoute
 
 from envoy_channel.hub import page, webhooks
 from envoy_channel.hub.app import Hub
+from envoy_channel.hub.asks import web as asks
 from envoy_channel.hub.http.routes import Api
 
 
@@ -40,9 +40,10 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
     _allow_many_connections()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(hub.running())
-        routes: list[BaseRoute] = []
-        for extension in (webhooks, page):
-            routes += await stack.enter_async_context(extension.mount(hub))
+        database = await stack.enter_async_context(asks.open_database(hub))
+        routes = asks.api_routes(hub, database)
+        routes += await stack.enter_async_context(webhooks.mount(hub))
+        routes += await stack.enter_async_context(page.mount(hub, database))
         api = Api(hub)
         config = uvicorn.Config(
             api.application(routes),

@@ -6,7 +6,7 @@ from typing import cast
 
 from envoy_channel.hub.directory.record import MODES
 from envoy_channel.hub.http import fields
-from envoy_channel.hub.services import Caller
+from envoy_channel.hub.services import Principal
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import (
     REPLY_WISHES,
@@ -29,12 +29,12 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
-def for_send(body: Json, target: str, caller: Caller, now: int) -> Envelope:
+def for_send(body: Json, target: str, caller: Principal, now: int) -> Envelope:
     key = fields.short(body, "idempotency_key") or new_id()
     return _from_request(body, subjects.inbox(target), f"agent.{target}.{key}", caller, now)
 
 
-def for_publish(body: Json, caller: Caller, now: int) -> Envelope:
+def for_publish(body: Json, caller: Principal, now: int) -> Envelope:
     topic = fields.topic(fields.required(body, "topic").strip(), "topic", pattern=False)
     if not topic.startswith(subjects.ROOT):
         raise fields.bad("topic", f"must start with {subjects.ROOT}")
@@ -120,10 +120,10 @@ def expiry_notice(
     return envelope
 
 
-def _from_request(body: Json, topic: str, key: str, caller: Caller, now: int) -> Envelope:
+def _from_request(body: Json, topic: str, key: str, caller: Principal, now: int) -> Envelope:
     message = fields.required(body, "message")
     source = fields.choice(body, "source", SOURCES) or "agent"
-    if source in PERSONS_SOURCES and caller != "person":
+    if source in PERSONS_SOURCES and caller.kind != "person":
         raise Refusal(403, f"the sessions' token cannot send as {source}; that takes a person's")
     summary = summarise(message)
     if not summary.strip():

@@ -12,7 +12,7 @@ from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.forwards import Forwards
 from envoy_channel.hub.mail.rate import Rate
 from envoy_channel.hub.mail.writer import Writer
-from envoy_channel.hub.services import Caller, Stored
+from envoy_channel.hub.services import Principal, Stored
 from envoy_channel.hub.store.stream import Stream
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, Sender, read
@@ -39,7 +39,7 @@ class Submit:
         self._limits = limits
         self._rate = Rate(limits.send_rate)
 
-    async def send(self, body: Json, caller: Caller) -> Json:
+    async def send(self, body: Json, caller: Principal) -> Json:
         fields.required(body, "target_session")
         target = fields.short(body, "target_session")
         envelope = self._admit(messages.for_send(body, target, caller, now_ms()), caller)
@@ -62,7 +62,7 @@ class Submit:
             "kept_days": self._limits.mail_seconds // 86400,
         }
 
-    async def publish(self, body: Json, caller: Caller) -> Json:
+    async def publish(self, body: Json, caller: Principal) -> Json:
         envelope = self._admit(messages.for_publish(body, caller, now_ms()), caller)
         if subjects.is_role(envelope["topic"]):
             keep = fields.optional(body, "keep", True)
@@ -101,9 +101,9 @@ class Submit:
             return record
         return None
 
-    def _admit(self, envelope: Envelope, caller: Caller) -> Envelope:
+    def _admit(self, envelope: Envelope, caller: Principal) -> Envelope:
         name = envelope.get("source_session")
-        self._rate.admit(name or f"<{caller}>", time.monotonic())
+        self._rate.admit(name or f"<{caller.kind}>", time.monotonic())
         if name:
             record = self._registry.records.get(name) or SessionRecord(id=name)
             known = {

@@ -8,17 +8,16 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
 
-from envoy_channel.hub.asks import requests, service, web
+from envoy_channel.hub.asks import requests, web
 from envoy_channel.hub.asks.database import AsksDatabase
-from envoy_channel.hub.asks.fields import Fields, parse_body
-from envoy_channel.hub.asks.refusal import Refusal, not_found
-from envoy_channel.hub.asks.store import encode
+from envoy_channel.hub.asks.inputs import not_found
 from envoy_channel.hub.page import records, sign_in, view
-from envoy_channel.hub.services import Services
-from envoy_channel.protocol.asks import NOT_SERVED
+from envoy_channel.hub.services import Principal, Services
+from envoy_channel.util import jsontext
+from envoy_channel.util.errors import Refusal
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -50,10 +49,10 @@ class Page:
     def __init__(self, hub: Services, database: AsksDatabase | None) -> None:
         self._hub = hub
         self._database = database
-        self._browsers = sign_in.SignIn(hub.site)
+        self._browsers = sign_in.SignIn(hub)
         self._rest_until = 0.0
 
-    def routes(self) -> list[Route]:
+    def routes(self) -> list[BaseRoute]:
         table: list[tuple[str, str, Handler]] = [
             ("GET", "/", self._file),
             # The links that `dispatch` prints.
@@ -61,22 +60,18 @@ class Page:
             ("GET", "/projects/{rest:path}", self._file),
             ("GET", "/agents/{rest:path}", self._file),
             ("GET", "/page/static/{name}", self._file),
-            ("POST", "/page/key", self._sign_in),
-            ("DELETE", "/page/key", self._sign_out),
+            ("POST", "/page/key", self._browsers.new_key),
+            ("DELETE", "/page/key", self._browsers.sign_out),
             ("GET", "/page/state", self._state),
-            ("POST", "/page/api/{path:path}", self._write),
-            ("POST", "/page/link", self._link),
+            ("POST", "/page/link", self._browsers.new_code),
         ]
-        return [Route(path, self._guarded(run), methods=[method]) for method, path, run in table]
+        own = [Route(path, self._guarded(run), methods=[method]) for method, path, run in table]
+        return [*own, *web.routes("/page/api", self._database, self._browsers.writer, ["POST"])]
 
     def _guarded(self, handler: Handler) -> Handler:
         async def endpoint(request: Request) -> Response:
-            host, url = request.headers.get("host", ""), self._hub.site.url
             try:
-                if not sign_in.is_our_host(host, url):
-                    raise Refusal(421, "WRONG_HOST", f"this hub's address (its --url) is {url}")
-                if not sign_in.is_our_origin(request.headers.get("origin"), host, url):
-                    raise Refusal(403, "WRONG_ORIGIN", "other sites cannot use this page")
+                self._browsers.check_site(request)
                 response = await handler(request)
             except Refusal as refusal:
                 response = web.as_response(requests.refused(refusal))
@@ -91,32 +86,6 @@ class Page:
             if file.name == name and file.suffix in _TYPES:
                 return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
         raise not_found("that file")
-
-    async def _link(self, request: Request) -> Response:
-        if (caller := self._hub.caller(request)) != "person":
-            status, code = (403, "HUMAN_ONLY") if caller else (401, "UNAUTHORIZED")
-            raise Refusal(status, code, "only a person can open the page")
-        self._require_database()
-        person = (await _fields(request)).optional_text("person", 320) or service.SOMEONE
-        code = self._browsers.new_code(person)
-        return JSONResponse({"code": code, "seconds": sign_in.CODE_SECONDS})
-
-    async def _sign_in(self, request: Request) -> Response:
-        code = (await _fields(request)).text("code", 400)
-        return JSONResponse({"key": await self._browsers.new_key(request, code)})
-
-    async def _sign_out(self, request: Request) -> Response:
-        self._browsers.sign_out(request)
-        return JSONResponse({})
-
-    def _require_database(self) -> AsksDatabase:
-        if self._database is None:
-            raise Refusal(400, NOT_SERVED, service.ELSEWHERE)
-        return self._database
-
-    async def _write(self, request: Request) -> Response:
-        person = await self._browsers.writer(request)
-        return await web.respond(self._require_database(), request, person)
 
     async def _state(self, request: Request) -> Response:
         """All that the page shows, unless it is the version `seen`. With `hold`, wait for news."""
@@ -136,17 +105,15 @@ class Page:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._hub.wait_for_change(change), _LOOK_AGAIN_SECONDS)
 
-    async def _snapshot(self, person: str, issue: str | None) -> bytes:
+    async def _snapshot(self, person: Principal, issue: str | None) -> bytes:
         began = time.monotonic()
-        stored = await self._require_database().work(lambda store: records.read(store, issue))
+        stored = await web.require(self._database).read(
+            person, lambda call: records.read(call, issue)
+        )
         sessions = await self._hub.sessions(stopped=True)
         mail = await self._hub.recent_mail(records.RECENT)
-        state = encode(view.state(person, stored, sessions, mail)).encode(errors="replace")
+        state = jsontext.encode(view.state(person.name, stored, sessions, mail))
         # On a busy hub there is always news. Resting keeps a page to a tenth of the hub's time.
         ended = time.monotonic()
         self._rest_until = ended + min(max(9 * (ended - began), 0.05), 1.0)
         return state
-
-
-async def _fields(request: Request) -> Fields:
-    return Fields(parse_body(await web.json_body(request)), "INVALID_JSON")

@@ -13,16 +13,20 @@ import os
 import re
 import secrets
 import time
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import anyio.to_thread
 import psutil
+from pydantic import Field
 from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
-from envoy_channel.hub.asks.refusal import Refusal
+from envoy_channel.hub.asks import web
+from envoy_channel.hub.asks.inputs import Fields, OptionalText, limit, parse_body
 from envoy_channel.hub.issued import Grant, IssuedSecrets
-from envoy_channel.hub.services import Site
+from envoy_channel.hub.services import Principal, Services
+from envoy_channel.util.errors import Refusal
 
 CODE_SECONDS = 5 * 60
 KEY_SECONDS = 7 * 24 * 3600
@@ -31,53 +35,88 @@ _CODE_CHARACTERS = "23456789ABCDEFGHJKMNPQRSTVWXYZ"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
+class _LinkRequest(Fields):
+    person: Annotated[OptionalText, limit(320)] = None
+
+
+class _KeyRequest(Fields):
+    typed: Annotated[str, limit(400)] = Field(alias="code")
+
+
 class SignIn:
     """Owns the codes that wait to be used, and the keys of the browsers that are signed in."""
 
-    def __init__(self, site: Site) -> None:
-        self._local = site.local
+    def __init__(self, hub: Services) -> None:
+        self._hub = hub
         self._codes = IssuedSecrets()
-        path = os.path.join(site.data_dir, "page-keys.json")
-        self._keys = IssuedSecrets(path if site.data_dir else None)
+        path = os.path.join(hub.site.data_dir, "page-keys.json")
+        self._keys = IssuedSecrets(path if hub.site.data_dir else None)
 
-    def new_code(self, person: str) -> str:
+    def check_site(self, request: Request) -> None:
+        """Refuse a request that another website has made a browser send."""
+        host = request.headers.get("host", "")
+        url = self._hub.site.url
+        if not is_our_host(host, url):
+            raise Refusal(421, f"this hub's address (its --url) is {url}", code="WRONG_HOST")
+        if not is_our_origin(request.headers.get("origin"), host, url):
+            raise Refusal(403, "other sites cannot use this page", code="WRONG_ORIGIN")
+
+    async def new_code(self, request: Request) -> Response:
+        """`POST /page/link`."""
+        caller = self._hub.caller(request)
+        if caller.kind != "person":
+            raise Refusal(403, "only a person can open the page", code="HUMAN_ONLY")
+        if not self._hub.site.serves_asks:
+            raise web.not_here()
+        named = _LinkRequest.read(parse_body(await web.json_body(request))).person
+        grant = Grant(
+            name=caller.member or named or "person",
+            member=caller.member,
+            machine=caller.machine,
+            until=time.time() + CODE_SECONDS,
+        )
         code = "".join(secrets.choice(_CODE_CHARACTERS) for _ in range(12))
-        self._codes.add(code, Grant(name=person, until=time.time() + CODE_SECONDS))
-        return f"{code[:4]}-{code[4:8]}-{code[8:]}"
+        self._codes.add(code, grant)
+        return JSONResponse({"code": f"{code[:4]}-{code[4:8]}-{code[8:]}", "seconds": CODE_SECONDS})
 
-    async def new_key(self, request: Request, typed: str) -> str:
+    async def new_key(self, request: Request) -> Response:
+        """`POST /page/key`, with a code as typed or a whole link."""
+        typed = _KeyRequest.read(parse_body(await web.json_body(request))).typed
         code = re.sub(r"[\s-]", "", typed.rpartition("#code=")[2]).upper()
         grant = self._codes.find(code, time.time())
         if grant is None:
-            raise Refusal(401, "LINK_USED", "That code is wrong, already used or expired.")
+            raise Refusal(401, "That code is wrong, already used or expired.", code="LINK_USED")
         self._codes.revoke(code)
         key = secrets.token_urlsafe(32)
         terms = {"until": time.time() + KEY_SECONDS, "program": await self._program(request)}
         self._keys.add(key, grant.model_copy(update=terms))
-        return key
+        return JSONResponse({"key": key})
 
-    def sign_out(self, request: Request) -> None:
+    async def sign_out(self, request: Request) -> Response:
+        """`DELETE /page/key`."""
         self._keys.revoke(_key(request))
+        return JSONResponse({})
 
-    def reader(self, request: Request) -> str:
+    def reader(self, request: Request) -> Principal:
         """The person whose key the request carries."""
-        return self._grant(request).name
-
-    async def writer(self, request: Request) -> str:
-        """As `reader`, for a request that acts as that person."""
         grant = self._grant(request)
-        if grant.program != await self._program(request):
-            raise Refusal(401, "UNAUTHORIZED", "Another program signed in with this key.")
-        return grant.name
+        return Principal("person", grant.member, grant.machine, grant.name)
+
+    async def writer(self, request: Request) -> Principal:
+        """As `reader`, for a request that acts as that person."""
+        self.check_site(request)
+        if self._grant(request).program != await self._program(request):
+            raise Refusal(401, "Another program signed in with this key.", code="UNAUTHORIZED")
+        return self.reader(request)
 
     def _grant(self, request: Request) -> Grant:
         grant = self._keys.find(_key(request), time.time())
         if grant is None:
-            raise Refusal(401, "UNAUTHORIZED", "This browser is not signed in.")
+            raise Refusal(401, "This browser is not signed in.", code="UNAUTHORIZED")
         return grant
 
     async def _program(self, request: Request) -> str | None:
-        if not (self._local and request.client):
+        if not (self._hub.site.local and request.client):
             return None
         hub_port = request.scope["server"][1]
         return await anyio.to_thread.run_sync(_program_at, request.client.port, hub_port)

@@ -7,8 +7,8 @@ terminal.
 import json
 from collections.abc import Sequence
 
-from envoy_channel.hub.asks.events import answer_text, epoch_ms
-from envoy_channel.hub.asks.rules import session_of
+from envoy_channel.hub.asks.records import Actor, epoch_ms, session_of
+from envoy_channel.hub.asks.rules import answer_text
 from envoy_channel.hub.page.records import RECENT, PageRecords
 from envoy_channel.hub.services import Mail
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
@@ -51,7 +51,7 @@ class _Names:
         name = self._titles.get(id) or last_title or id
         return {"kind": "session", "id": id, "name": printable(head(name, 120))}
 
-    def actor(self, actor: Json) -> Json:
+    def actor(self, actor: Actor) -> Json:
         if session := session_of(actor):
             return self.session(session, actor.get("origin", {}).get("session_title"))
         name = "You" if actor["id"] == self._person else printable(actor["id"])

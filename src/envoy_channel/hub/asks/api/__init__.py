@@ -1,18 +1,16 @@
-"""The routes under `/api/v1`, one module for each kind of record."""
+"""The handlers under `/api/v1`, one module for each kind of record."""
 
 from envoy_channel.hub.asks.api import (
-    answers,
     asks,
     comments,
     inbox,
-    issue_edits,
+    issue_lists,
     issues,
     messages,
     projects,
     unserved,
 )
-from envoy_channel.hub.asks.call import Endpoints
 
-# `inbox` goes before `asks`, whose `/asks/*` would also fit `/asks/open`.
-_MODULES = (inbox, asks, answers, comments, messages, issues, issue_edits, projects, unserved)
-ENDPOINTS = Endpoints(endpoint for module in _MODULES for endpoint in module.endpoints)
+# `inbox` goes before `asks`, whose `/asks/{ask_id}` would also fit `/asks/open`.
+_MODULES = (inbox, asks, comments, messages, issues, issue_lists, projects, unserved)
+ENDPOINTS = [endpoint for module in _MODULES for endpoint in module.endpoints]

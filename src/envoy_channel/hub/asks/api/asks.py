@@ -1,96 +1,98 @@
 """Asking, answering, and following an ask."""
 
 import uuid
+from typing import Literal
 
-from envoy_channel.hub.asks import index, journal, rules
+from envoy_channel.hub.asks import journal, records, rules, search
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.events import Audience
-from envoy_channel.hub.asks.fields import session_id
-from envoy_channel.hub.asks.refusal import Refusal, not_found
+from envoy_channel.hub.asks.inputs import Query, not_found
+from envoy_channel.hub.asks.records import Ask, Comment, session_of
+from envoy_channel.hub.asks.tables import ASKS, COMMENTS, EVENTS, ISSUES
 from envoy_channel.protocol.http import Json
+from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
 
 
-def followers(call: ApiCall, ask_id: str) -> list[str]:
-    return call.store.column("SELECT session_id FROM followers WHERE ask_id = ?", ask_id)
+class _ByState(Query):
+    code = "INVALID_ASK_STATE"
+    state: Literal["all", "open", "answered"] = "all"
 
 
-def add_follower(call: ApiCall, ask_id: str, session: str | None) -> bool:
+def followers(call: ApiCall, ask: Ask) -> list[str]:
+    return call.tables.column("SELECT session_id FROM followers WHERE ask_id = ?", ask["id"])
+
+
+def add_follower(call: ApiCall, ask: Ask, session: str | None) -> bool:
     """Whether the session is new to the ask."""
     sql = "INSERT OR IGNORE INTO followers VALUES (?, ?, ?)"
-    return session is not None and call.store.run(sql, ask_id, session, call.now).rowcount > 0
+    return session is not None and call.tables.run(sql, ask["id"], session, call.now).rowcount > 0
 
 
-def replies(call: ApiCall, ask_id: str) -> list[Json]:
-    return call.store.records("SELECT doc FROM comments WHERE ask_id = ? ORDER BY rowid", ask_id)
-
-
-def shown(ask: Json, thread: list[Json]) -> Json:
-    if ask["state"] != "open":
-        return ask
-    return {**ask, "waiting_on": rules.waiting_on(thread[-1] if thread else None)}
+def replies(call: ApiCall, ask: Ask) -> list[Comment]:
+    return call.select(COMMENTS, "ask_id = ?", ask["id"])
 
 
 def of_issue(call: ApiCall, key: str, state: str | None) -> list[Json]:
-    where, values = ("AND state = ?", [key, state]) if state else ("", [key])
-    sql = f"SELECT doc FROM asks WHERE issue_key = ? {where} ORDER BY rowid"
-    return [shown(ask, replies(call, ask["id"])) for ask in call.store.records(sql, *values)]
+    if state:
+        found = call.select(ASKS, "issue_key = ? AND state = ?", key, state)
+    else:
+        found = call.select(ASKS, "issue_key = ?", key)
+    return [_shown(ask, replies(call, ask)) for ask in found]
 
 
-def change(call: ApiCall, ask: Json, kind: str, **more: object) -> Json:
-    """Save `ask` and tell its followers."""
-    call.store.save("asks", ask)
-    index.add(call.store, "ask", ask)
-    issue = call.load("issues", ask["issue_key"])
-    journal.record(call, issue, kind, {**ask, **more}, Audience(followers(call, ask["id"])))
+def save(call: ApiCall, ask: Ask, event: str, **more: object) -> Ask:
+    """Store `ask` and tell its followers. `more` goes into the event."""
+    call.tables.save(ASKS, ask)
+    if ask["answer"]:
+        words = [ask["question"], rules.answer_text(ask["answer"])]
+    else:
+        words = [ask["question"], *(option["label"] for option in ask["options"])]
+    search.add(call, "ask", ask["id"], ask["issue_key"], " ".join(words), ask.get("member", ""))
+    issue = call.load(ISSUES, ask["issue_key"])
+    journal.record(call, issue, event, {**ask, **more}, Audience(followers(call, ask)))
     return ask
 
 
-@endpoints.add("POST /issues/*/asks", "INVALID_ASK")
+def _shown(ask: Ask, thread: list[Comment]) -> Json:
+    return {**ask, "waiting_on": rules.waiting_on(thread)} if ask["state"] == "open" else dict(ask)
+
+
+@endpoints.add("POST /issues/{key}/asks")
 def create(call: ApiCall, key: str) -> Json:
     issue = call.open_issue(key)
-    call.body.refuse_unserved(anchor="documents")
-    ask = {
-        "id": str(uuid.uuid4()),
-        "issue_key": key,
-        "author": call.actor,
-        "kind": "question",
-        **rules.wording(call.body),
-        "anchor": None,
-        "state": "open",
-        "answer": None,
-        "opened_event_id": journal.next_event_id(call),
-        "created_at": call.now,
-        "edited_at": None,
-    }
-    related = index.suggestions(call.store, ask["question"], issue["project"])
-    add_follower(call, ask["id"], rules.session_of(call.actor))
-    change(call, ask, "ask.opened")
+    new = call.body(rules.NewAsk)
+    ask = records.new_ask(str(uuid.uuid4()), key, new.question, call.actor, call.now)
+    ask = rules.reworded(ask, new)
+    ask["opened_event_id"] = journal.next_event_id(call)
+    if call.member:
+        ask["member"] = call.member
+    related = search.suggestions(call, ask["question"], issue["project"])
+    add_follower(call, ask, session_of(call.actor))
+    save(call, ask, "ask.opened")
     call.status = 201
     return {**ask, "advice": {"issue_status": issue["status"], "suggestions": related}}
 
 
-@endpoints.add("GET /issues/*/asks")
+@endpoints.add("GET /issues/{key}/asks")
 def list_asks(call: ApiCall, key: str) -> list[Json]:
-    call.load("issues", key)
-    state = call.query.get("state") or "all"
-    if state not in ("all", "open", "answered"):
-        raise Refusal(400, "INVALID_ASK_STATE", "state must be one of all, open, answered")
+    call.load(ISSUES, key)
+    state = call.query(_ByState).state
     return of_issue(call, key, None if state == "all" else state)
 
 
-@endpoints.add("GET /asks/*")
+@endpoints.add("GET /asks/{ask_id}")
 def read(call: ApiCall, ask_id: str) -> Json:
-    ask = call.load("asks", ask_id)
-    issue = call.load("issues", ask["issue_key"])
-    thread = replies(call, ask["id"])
-    history = call.store.records("SELECT doc FROM events WHERE about = ? ORDER BY id", ask["id"])
-    following = call.store.run(
+    ask = call.load(ASKS, ask_id)
+    issue = call.load(ISSUES, ask["issue_key"])
+    thread = replies(call, ask)
+    history = call.select(EVENTS, "about = ?", ask["id"])
+    following = call.tables.run(
         "SELECT session_id, since FROM followers WHERE ask_id = ? ORDER BY since", ask["id"]
     )
     return {
-        "ask": shown(ask, thread),
+        "ask": _shown(ask, thread),
         "replies": thread,
         "edits": [
             {"previous": e["payload"]["previous"], "edited_by": e["actor"], "at": e["created_at"]}
@@ -104,55 +106,60 @@ def read(call: ApiCall, ask_id: str) -> Json:
     }
 
 
-@endpoints.add("PATCH /asks/*", "INVALID_ASK")
-def edit(call: ApiCall, ask_id: str) -> Json:
-    ask = call.load("asks", ask_id)
-    allowed = bool(call.person) or call.is_caller(ask["author"])
-    edited = rules.edit(ask, call.body, call.now, allowed=allowed)
-    previous = {key: ask[key] for key in rules.WORDING}
-    return change(call, edited, "ask.edited", previous=previous, edited_by=call.actor)
+@endpoints.add("PATCH /asks/{ask_id}")
+def edit(call: ApiCall, ask_id: str) -> Ask:
+    ask = call.load(ASKS, ask_id)
+    wording = call.body(rules.Wording)
+    allowed = call.by_person or call.is_caller(ask["author"])
+    edited = rules.edit(ask, wording, call.now, allowed=allowed)
+    previous = {key: value for key, value in ask.items() if key in rules.WORDING}
+    return save(call, edited, "ask.edited", previous=previous, edited_by=call.actor)
 
 
-@endpoints.add("POST /asks/*/resolve", "INVALID_RESOLUTION")
-def resolve(call: ApiCall, ask_id: str) -> Json:
-    kind = call.body.choice("kind", ("retracted", "resolved"))
-    reason = call.body.text("reason", rules.MAX_BODY)
-    ask = rules.resolve(call.load("asks", ask_id), kind, reason, call.actor, call.now)
-    return change(call, ask, "ask.resolved")
+@endpoints.add("POST /asks/{ask_id}/resolve")
+def resolve(call: ApiCall, ask_id: str) -> Ask:
+    new = call.body(rules.NewResolution)
+    ask = rules.resolve(call.load(ASKS, ask_id), new.kind, new.reason, call.actor, call.now)
+    return save(call, ask, "ask.resolved")
 
 
-@endpoints.add("POST /asks/*/answer", "INVALID_ANSWER", person_only=True)
-def answer(call: ApiCall, ask_id: str) -> Json:
-    ask = call.load("asks", ask_id)
-    answered = rules.answer(ask, call.body, call.actor["id"], call.now)
+@endpoints.add("POST /asks/{ask_id}/answer", person_only=True)
+def answer(call: ApiCall, ask_id: str) -> Ask:
+    ask = call.load(ASKS, ask_id)
+    answered = rules.answer(ask, call.body(rules.NewAnswer), call.actor["id"], call.now)
     earlier = {"previous_answer": ask["answer"]} if ask["answer"] else {}
-    return change(call, answered, "ask.answered", **earlier)
+    return save(call, answered, "ask.answered", **earlier)
 
 
-@endpoints.add("PUT /asks/*/followers/*")
+@endpoints.add("PUT /asks/{ask_id}/followers/{session}")
 def follow(call: ApiCall, ask_id: str, session: str) -> Json:
     ask = _followed(call, ask_id, session)
-    if add_follower(call, ask["id"], session):
+    if add_follower(call, ask, session):
         _announce_follower(call, ask, session, "ask.follower_added")
     return {"ask_id": ask["id"], "session_id": session}
 
 
-@endpoints.add("DELETE /asks/*/followers/*")
+@endpoints.add("DELETE /asks/{ask_id}/followers/{session}")
 def unfollow(call: ApiCall, ask_id: str, session: str) -> Json:
     ask = _followed(call, ask_id, session)
     sql = "DELETE FROM followers WHERE ask_id = ? AND session_id = ?"
-    if not sum(call.store.run(sql, ask["id"], name).rowcount for name in call.roster.line(session)):
+    removed = [call.tables.run(sql, ask["id"], id).rowcount for id in call.roster.line(session)]
+    if not any(removed):
         raise not_found(f"{session} among the ask's followers", "FOLLOWER_NOT_FOUND")
     _announce_follower(call, ask, session, "ask.follower_removed")
     return {"ask_id": ask["id"], "session_id": session}
 
 
-def _followed(call: ApiCall, ask_id: str, session: str) -> Json:
-    if rules.session_of(call.actor) not in (None, session_id(session)):
-        raise Refusal(403, "FOLLOWER_FORBIDDEN", "a session follows and unfollows for itself only")
-    return call.load("asks", ask_id)
+def _followed(call: ApiCall, ask_id: str, session: str) -> Ask:
+    call.own_session(session)
+    if session_of(call.actor) not in (None, session):
+        text = "a session follows and unfollows for itself only"
+        raise Refusal(403, text, code="FOLLOWER_FORBIDDEN")
+    return call.load(ASKS, ask_id)
 
 
-def _announce_follower(call: ApiCall, ask: Json, session: str, kind: str) -> None:
-    payload = {"ask_id": ask["id"], "session_id": session, "by": call.actor}
-    journal.record(call, call.load("issues", ask["issue_key"]), kind, payload, Audience([session]))
+def _announce_follower(call: ApiCall, ask: Ask, session: str, event: str) -> None:
+    about = {"ask_id": ask["id"], "session_id": session, "by": call.actor}
+    if "member" in ask:
+        about["member"] = ask["member"]
+    journal.record(call, call.load(ISSUES, ask["issue_key"]), event, about, Audience([session]))

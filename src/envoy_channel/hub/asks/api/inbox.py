@@ -1,95 +1,210 @@
-"""Lists of open asks: a session's, a project's, and all that wait for the person."""
+"""What waits for a person, and what people have written to a session."""
 
-import json
 import sys
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
+
+from pydantic import Field
 
 from envoy_channel.hub.asks import rules
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
-from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Tables
+from envoy_channel.hub.asks.inputs import Moment, Query
+from envoy_channel.hub.asks.records import Ask, Comment, Message, stamp
+from envoy_channel.hub.asks.tables import ASKS, COMMENTS, ISSUES, MESSAGES, PROJECTS
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
+from envoy_channel.util.errors import Refusal
+from envoy_channel.util.text import utf16_length
 
 endpoints = Endpoints()
 
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+_IN_PROJECT = "issue_key GLOB ? || '-*'"
 
-def open_asks(store: Tables, where: str = "1", *values: object, newest: int = -1) -> list[Json]:
+
+class OpenAsk(Ask):
+    """An ask as the inbox lists it."""
+
+    waiting_on: str
+    owner: dict[str, dict[str, str]]
+    """The `key` and `title` of its `issue`."""
+    priority: int | None
+    snoozed_until: None
+    thread: list[Comment]
+
+
+class _InboxQuery(Query):
+    id_prefix: str | None = None
+    project: str | None = None
+    newest: int = Field(-1, ge=1, le=sys.maxsize)
+
+
+class _OpenQuery(Query):
+    author_session: str | None = None
+    project: str | None = None
+    since: Moment = None
+
+
+class _AnswersQuery(Query):
+    since: Moment = None
+    max_chars: int = Field(sys.maxsize, ge=1, le=100_000)
+
+
+def open_asks(call: ApiCall, where: str = "1", *values: object, newest: int = -1) -> list[OpenAsk]:
     """Open asks with their replies: by the issue's priority, then the oldest first.
 
     A limit keeps the newest, so that a new ask shows even above a pile that nobody will answer.
     """
-    rows = store.run(
-        "SELECT id, doc, title, priority FROM ("
-        "SELECT asks.rowid AS place, id, asks.doc, title, priority "
-        f"FROM asks CROSS JOIN issues ON key = issue_key WHERE state = 'open' AND {where} "
-        "ORDER BY place DESC LIMIT ?) ORDER BY priority IS NULL, priority, place",
-        *values,
-        newest,
-    ).fetchall()
+    asks = call.select(
+        ASKS, f"state = 'open' AND {where}", *values, order="rowid DESC", limit=newest
+    )
     threads = defaultdict(list)
-    for reply in store.records(
-        "SELECT doc FROM comments WHERE ask_id IN (SELECT value FROM json_each(?)) ORDER BY rowid",
-        json.dumps([row[0] for row in rows]),
-    ):
+    ids = jsontext.compact([ask["id"] for ask in asks])
+    for reply in call.select(COMMENTS, f"ask_id {_IN_LIST}", ids):
         threads[reply["ask_id"]].append(reply)
-    found = []
-    for ask_id, doc, title, priority in rows:
-        ask, thread = json.loads(doc), threads[ask_id]
-        ask["waiting_on"] = rules.waiting_on(thread[-1] if thread else None)
-        ask["owner"] = {"issue": {"key": ask["issue_key"], "title": title}}
-        ask.update(priority=priority, snoozed_until=None, thread=thread)
-        found.append(ask)
-    return found
+    keys = jsontext.compact(list({ask["issue_key"] for ask in asks}))
+    rows = call.tables.run(f"SELECT key, title, priority FROM issues WHERE key {_IN_LIST}", keys)
+    issues = {key: (title or "", priority) for key, title, priority in rows}
+
+    found: list[OpenAsk] = []
+    for ask in reversed(asks):
+        title, priority = issues.get(ask["issue_key"], ("", None))
+        thread = threads[ask["id"]]
+        found.append(
+            {
+                **ask,
+                "waiting_on": rules.waiting_on(thread),
+                "owner": {"issue": {"key": ask["issue_key"], "title": title}},
+                "priority": priority,
+                "snoozed_until": None,
+                "thread": thread,
+            }
+        )
+    return sorted(found, key=lambda ask: (ask["priority"] is None, ask["priority"] or 0))
 
 
 @endpoints.add("GET /inbox")
-def inbox(call: ApiCall) -> list[Json]:
-    # Everyone who holds the person token shares one inbox, so `assignee` narrows nothing.
-    if prefix := call.query.get("id_prefix"):
-        by_id = "asks.rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
-        return open_asks(call.store, by_id, prefix, prefix + "~")
-    newest = call.query.number("newest", 1, sys.maxsize, -1)
-    if project := call.query.get("project"):
-        call.load("projects", project)
-    return open_asks(call.store, "project = coalesce(?, project)", project, newest=newest)
+def inbox(call: ApiCall) -> list[OpenAsk]:
+    # An ask goes to its session's own person, so `assignee` narrows nothing.
+    query = call.query(_InboxQuery)
+    if query.id_prefix:
+        by_id = "rowid IN (SELECT rowid FROM asks WHERE id BETWEEN ? AND ?)"
+        return open_asks(call, by_id, query.id_prefix, query.id_prefix + "~")
+    if query.project:
+        call.load(PROJECTS, query.project)
+        return open_asks(call, _IN_PROJECT, query.project, newest=query.newest)
+    return open_asks(call, newest=query.newest)
 
 
 @endpoints.add("GET /asks/open")
 def summary(call: ApiCall) -> Json:
-    session, project = call.query.get("author_session"), call.query.get("project")
-    if bool(session) == bool(project):
-        code = "AUTHOR_SESSION_OR_PROJECT_" + ("CONFLICT" if session else "REQUIRED")
-        raise Refusal(400, code, "give exactly one of author_session and project")
-    if project:
-        call.load("projects", project)
-        asks = open_asks(call.store, "project = ?", project)
+    query = call.query(_OpenQuery)
+    if query.project and not query.author_session:
+        call.load(PROJECTS, query.project)
+        asks = open_asks(call, _IN_PROJECT, query.project)
+    elif query.author_session and not query.project:
+        ids = jsontext.compact(call.roster.line(query.author_session))
+        by_author = f"SELECT rowid FROM asks WHERE author {_IN_LIST} AND state = 'open'"
+        asks = open_asks(call, f"rowid IN ({by_author})", ids)
     else:
-        line = json.dumps(call.roster.line(session or ""))
-        by_author = "SELECT rowid FROM asks WHERE author IN (SELECT value FROM json_each(?))"
-        asks = open_asks(call.store, f"asks.rowid IN ({by_author} AND state = 'open')", line)
-    since = call.query.moment("since")
+        code = "AUTHOR_SESSION_OR_PROJECT_" + ("CONFLICT" if query.project else "REQUIRED")
+        raise Refusal(400, "give exactly one of author_session and project", code=code)
     for_people = sum(ask["waiting_on"] == "human" for ask in asks)
+    since = query.since
     return {
-        "session_id": session or "",
+        "session_id": query.author_session or "",
         "as_of": call.now,
         "opened_since": since is not None and any(ask["created_at"] >= since for ask in asks),
         "count": len(asks),
         "waiting_on_human": for_people,
         "waiting_on_agent": len(asks) - for_people,
-        "asks": [_row(ask, call.moment) for ask in asks],
+        "asks": [_summary_row(ask, call.moment) for ask in asks],
     }
 
 
-def _row(ask: Json, now: datetime) -> Json:
+def _summary_row(ask: OpenAsk, now: datetime) -> Json:
     kept = ("id", "question", "kind", "urgency", "created_at", "priority", "owner", "waiting_on")
-    thread = ask["thread"]
+    last = ask["thread"][-1] if ask["thread"] else None
     return {
-        **{key: ask[key] for key in kept},
+        **{key: value for key, value in ask.items() if key in kept},
         "ref": f"/issues/{ask['issue_key']}/asks/{ask['id']}",
         "age_seconds": int((now - datetime.fromisoformat(ask["created_at"])).total_seconds()),
-        "human_replied": any(reply["author"]["kind"] == "user" for reply in thread),
-        "last_reply": {key: thread[-1][key] for key in ("author", "created_at")}
-        if thread
-        else None,
+        "human_replied": any(reply["author"]["kind"] == "user" for reply in ask["thread"]),
+        "last_reply": last and {"author": last["author"], "created_at": last["created_at"]},
+    }
+
+
+@endpoints.add("GET /agents/{session}/answers")
+def answers(call: ApiCall, session: str) -> Json:
+    """For a session to read back after its context was compacted."""
+    query = call.query(_AnswersQuery)
+    since = query.since or stamp(call.moment - timedelta(hours=72))
+    if not stamp(call.moment - timedelta(days=7)) <= since <= call.now:
+        raise query.invalid("since must be within the last 7 days")
+    rows = call.tables.run(
+        "SELECT kind, id, relation, replaced, at FROM heard WHERE session_id = ? AND at >= ? "
+        "ORDER BY at DESC, id DESC",
+        call.own_session(session),
+        since,
+    ).fetchall()
+    room = query.max_chars
+    items = []
+    for kind, name, relation, replaced, at in rows:
+        words = _persons_words(call, kind, name)
+        if words is None:
+            continue
+        item = {"id": name, "relation": relation, "at": at, "kind": kind, **words}
+        item |= _place(call, session, kind, name, item.pop("issue_key"))
+        items.append({**item, "replaced": True} if replaced else item)
+        room -= utf16_length(item["text"])
+        if room < 0:
+            break
+    return {"session_id": session, "since": since, "total": len(rows), "items": items}
+
+
+def _persons_words(call: ApiCall, kind: str, name: str) -> Json | None:
+    """None if the record is damaged."""
+    if kind == "ask":
+        ask = call.find(ASKS, name)
+        return _answer(ask) if ask else None
+    if kind != "comment":
+        message = call.find(MESSAGES, name)
+        return _written(message) if message else None
+    comment = call.find(COMMENTS, name)
+    if comment is None:
+        return None
+    words = _written(comment)
+    if comment["edited_at"]:
+        words["edited_at"] = comment["edited_at"]
+    if comment["ask_id"] and (ask := call.find(ASKS, comment["ask_id"])):
+        words["ask"] = {"id": ask["id"], "question": ask["question"]}
+    return words
+
+
+def _written(post: Comment | Message) -> Json:
+    return {"author": post["author"], "text": post["body"], "issue_key": post["issue_key"]}
+
+
+def _answer(ask: Ask) -> Json | None:
+    answer = ask["answer"]
+    if answer is None:
+        return None
+    words = {
+        "kind": "answer",
+        "author": {"kind": "user", "id": answer["user"]},
+        "text": answer["text"] or "",
+        "ask": {"id": ask["id"], "question": ask["question"]},
+        "issue_key": ask["issue_key"],
+    }
+    return {**words, "selected": answer["selected"]} if answer["selected"] else words
+
+
+def _place(call: ApiCall, session: str, kind: str, name: str, issue_key: str | None) -> Json:
+    issue = call.find(ISSUES, issue_key) if issue_key else None
+    if issue is None:
+        return {"owner": None, "ref": None, "href": f"/agents/{session}/live"}
+    return {
+        "owner": {"issue": {"key": issue_key, "title": issue["title"]}},
+        "ref": f"dispatch://{issue_key}/{kind}/{name}",
+        "href": f"/issues/{issue_key}/{kind}s/{name}",
     }

@@ -1,86 +1,112 @@
 """Projects, search, and who is there."""
 
 import re
-import sys
 import time
+from typing import Annotated
 
-from envoy_channel.hub.asks import index
-from envoy_channel.hub.asks.api import issues
+from pydantic import Field
+
+from envoy_channel.hub.asks import records, search
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
-from envoy_channel.hub.asks.refusal import Refusal
-from envoy_channel.hub.asks.store import Tables
+from envoy_channel.hub.asks.inputs import Body, Count, Query, Text, limit
+from envoy_channel.hub.asks.records import Project
+from envoy_channel.hub.asks.tables import ISSUES, PROJECTS, Tables
 from envoy_channel.protocol.asks import DEFAULT_ISSUE, DEFAULT_PROJECT
 from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
 
+_SearchWords = Annotated[str, limit(1000)]
 
-def provide_default(store: Tables, now: str) -> None:
-    if store.find("issues", DEFAULT_ISSUE):
-        return
-    hub = {"kind": "system", "id": "hub"}
-    issue = issues.blank(DEFAULT_PROJECT, 1, "Questions from agents", hub, now)
-    with store.transaction():
-        store.save("projects", {"key": DEFAULT_PROJECT, "name": "Inbox", "created_at": now})
-        store.save("issues", {**issue, "status": "in_progress"})
+
+class _NewProject(Body):
+    code = "INVALID_PROJECT"
+    key: str
+    name: Annotated[Text, limit(80)]
+
+
+class _SearchQuery(Query):
+    q: _SearchWords = ""
+    project: str | None = None
+    limit: int = Field(20, ge=1, le=50)
+    offset: Count = 0
+
+
+class _Draft(Body):
+    title: str = ""
+    text: str = ""
+    exclude_issue: str | None = None
+    keywords_only: bool = True
+    """There is no other kind of search here."""
+
+
+def provide_default(tables: Tables, now: str) -> None:
+    """The project and the issue that an ask goes to when it names none."""
+    with tables.transaction():
+        if not tables.find(PROJECTS, DEFAULT_PROJECT):
+            inbox: Project = {"key": DEFAULT_PROJECT, "name": "Inbox", "created_at": now}
+            tables.save(PROJECTS, inbox)
+        if not tables.find(ISSUES, DEFAULT_ISSUE):
+            issue = records.new_issue(DEFAULT_PROJECT, 1, "Questions from agents", records.HUB, now)
+            issue["status"] = "in_progress"
+            tables.save(ISSUES, issue)
 
 
 @endpoints.add("GET /projects")
-def list_projects(call: ApiCall) -> list[Json]:
-    return call.store.records("SELECT doc FROM projects ORDER BY key")
+def list_projects(call: ApiCall) -> list[Project]:
+    return call.select(PROJECTS, order="key")
 
 
-@endpoints.add("POST /projects", "INVALID_PROJECT")
-def create(call: ApiCall) -> Json:
-    key = call.body.text("key", 100)
-    if not re.fullmatch("[A-Z][A-Z0-9]{1,9}", key):
-        raise call.body.invalid("key must be 2 to 10 capitals and digits, starting with a capital")
-    if call.store.find("projects", key):
-        raise Refusal(409, "PROJECT_EXISTS", f"project {key} already exists")
-    project = {"key": key, "name": call.body.text("name", 80), "created_at": call.now}
-    call.store.save("projects", {**project, "created_by": call.actor})
+@endpoints.add("POST /projects")
+def create(call: ApiCall) -> Project:
+    new = call.body(_NewProject)
+    if not re.fullmatch("[A-Z][A-Z0-9]{1,9}", new.key):
+        raise new.invalid("key must be 2 to 10 capitals and digits, starting with a capital")
+    if call.find(PROJECTS, new.key):
+        raise Refusal(409, f"project {new.key} already exists", code="PROJECT_EXISTS")
+    project: Project = {"key": new.key, "name": new.name, "created_at": call.now}
+    stored: Project = {**project, "created_by": call.actor}
+    call.tables.save(PROJECTS, stored)
     call.status = 201
     return project
 
 
 @endpoints.add("GET /search")
-def search(call: ApiCall) -> Json:
+def find(call: ApiCall) -> Json:
     started = time.perf_counter()
-    query = call.query.get("q") or ""
-    if len(query) > 1000:
-        raise Refusal(400, "CAP_EXCEEDED", f"q is too long: {len(query)}/1000")
-    if (match := index.expression(query)) is None:
-        raise Refusal(400, "INVALID_QUERY", "q needs at least one word to look for")
-    if project := call.query.get("project"):
-        call.load("projects", project)
-    limit = call.query.number("limit", 1, 50, 20)
-    offset = call.query.number("offset", 0, sys.maxsize, 0)
-    total = index.count(call.store, match, project)
+    query = call.query(_SearchQuery)
+    match = search.expression(query.q)
+    if match is None:
+        raise query.invalid("q needs at least one word to look for")
+    if query.project:
+        call.load(PROJECTS, query.project)
+    total = search.count(call, match, query.project)
     return {
-        "results": index.find(call.store, match, project, limit, offset),
+        "results": search.find(call, match, query.project, query.limit, query.offset),
         "total": total,
         "reachable": total,
-        "limit": limit,
-        "offset": offset,
+        "limit": query.limit,
+        "offset": query.offset,
         "took_ms": round((time.perf_counter() - started) * 1000),
     }
 
 
-@endpoints.add("POST /projects/*/related")
+@endpoints.add("POST /projects/{project}/related")
 def related(call: ApiCall, project: str) -> Json:
-    call.load("projects", project)
-    call.body.get("keywords_only", bool)  # There is no other kind of search here.
-    text = " ".join(call.body.get(key, str) or "" for key in ("title", "text"))
-    return index.suggestions(call.store, text, project, call.body.get("exclude_issue", str))
+    call.load(PROJECTS, project)
+    draft = call.body(_Draft)
+    return search.suggestions(call, f"{draft.title} {draft.text}", project, draft.exclude_issue)
 
 
 @endpoints.add("GET /whoami")
 def whoami(call: ApiCall) -> Json:
-    return (
-        {"kind": "user", "login": call.person} if call.person else {"kind": "agent", "owner": None}
-    )
+    if call.by_person:
+        return {"kind": "user", "login": call.actor["id"]}
+    return {"kind": "agent", "owner": call.member or None}
 
 
 @endpoints.add("GET /agents")
-def agents(call: ApiCall) -> list[Json]:
-    return [row for session, row in call.sessions.items() if call.is_live(session)]
+def agents(call: ApiCall) -> list[SessionRow]:
+    return [row for row in call.sessions.values() if row.get("activity") != "stopped"]

@@ -4,9 +4,9 @@ Reads that a served command makes on the side get an empty result. The rest is r
 """
 
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
-from envoy_channel.hub.asks.fields import quoted
-from envoy_channel.hub.asks.refusal import Refusal, not_served
+from envoy_channel.hub.asks.inputs import not_served, quoted
 from envoy_channel.protocol.http import Json
+from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
 
@@ -27,20 +27,21 @@ def refusal(method: str, path: str) -> Refusal:
 
 @endpoints.add("GET /references")
 def references(call: ApiCall) -> Json:
-    return {"node": {"ref": call.query.get("to") or call.query.get("from")}, "edges": []}
+    named = call.query_values("to") + call.query_values("from")
+    return {"node": {"ref": next(iter(named), None)}, "edges": []}
 
 
-@endpoints.add("GET /issues/*/references")
+@endpoints.add("GET /issues/{key}/references")
 def referenced_documents(call: ApiCall, key: str) -> Json:
     return {"members": [], "truncated": False}
 
 
-@endpoints.add("GET /issues/*/coverage")
+@endpoints.add("GET /issues/{key}/coverage")
 def coverage(call: ApiCall, key: str) -> Json:
     return {"gaps": []}
 
 
-@endpoints.add("GET /projects/*/architecture-sources")
+@endpoints.add("GET /projects/{project}/architecture-sources")
 @endpoints.add("GET /credential-requests")
-def nothing(call: ApiCall, *names: str) -> list[Json]:
+def nothing(call: ApiCall, project: str = "") -> list[Json]:
     return []
