@@ -60,7 +60,7 @@ class Mailer:
         else:
             answer = self._client.post("send", {**fields, "target_session": session.id})
         event_id = None if kind == "event" else answer["event_id"]
-        self.stored.append(Stored(number, frozenset([session.name]), event_id))
+        self.stored.append(Stored(number, frozenset([session.name]), event_id, kind))
         return self.stored[-1]
 
     def delivered_at(self):

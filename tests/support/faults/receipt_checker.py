@@ -15,6 +15,7 @@ class Stored(NamedTuple):
     """Whom it may reach."""
     event_id: str | None
     """None for a topic event, which has no receipt."""
+    kind: str = "plain"
 
 
 class Reading(NamedTuple):

@@ -46,7 +46,9 @@ class ScriptedSession:
             return asked is not None and texts[asked + 1 :]
 
         self.order("tool", tool, arguments)
-        return eventually(result, 60)[0]
+        text = eventually(result, 60)[0]
+        assert "No such tool" not in text, self.log()
+        return text
 
     def clear(self):
         """Returns the next conversation's id, for the caller to put in `id`."""

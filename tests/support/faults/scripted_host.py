@@ -121,7 +121,8 @@ class Plugin:
     def start_server(self, session_id):
         self.stop_server()
         [entry] = json.loads((self._root / ".mcp.json").read_text())["mcpServers"].values()
-        env = {**self._env, **entry.get("env", {}), "CLAUDE_CODE_SESSION_ID": session_id}
+        own = {name: self._expand(value) for name, value in entry.get("env", {}).items()}
+        env = {**self._env, **own, "CLAUDE_CODE_SESSION_ID": session_id}
         self._server = subprocess.Popen(
             self._argv(entry), env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -161,8 +162,11 @@ class Plugin:
                 )
 
     def _argv(self, entry):
-        words = [entry["command"], *entry.get("args", [])]
-        return [word.replace("${CLAUDE_PLUGIN_ROOT}", str(self._root)) for word in words]
+        return [self._expand(word) for word in (entry["command"], *entry.get("args", []))]
+
+    def _expand(self, text):
+        variable = r"\$\{(\w+)(?::-([^}]*))?\}"
+        return re.sub(variable, lambda found: self._env.get(found[1], found[2] or ""), text)
 
     def _write(self, message):
         with contextlib.suppress(BrokenPipeError):
