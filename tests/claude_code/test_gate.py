@@ -5,7 +5,7 @@ import pytest
 from envoy_channel.hosts.claude_code import gate
 from envoy_channel.hosts.claude_code.arguments import ClaudeArguments
 from envoy_channel.hosts.claude_code.config import Settings, combine_managed, read_settings
-from envoy_channel.hosts.claude_code.processes import Process
+from envoy_channel.hosts.processes import Process
 
 OURS = "plugin:claude-envoy@envoy"
 DEV = "--dangerously-load-development-channels"

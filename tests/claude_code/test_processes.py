@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from envoy_channel.hosts.claude_code import processes
-from envoy_channel.hosts.claude_code.processes import Process, find_claude
+from envoy_channel.hosts import processes
+from envoy_channel.hosts.claude_code.identity import find_claude
+from envoy_channel.hosts.processes import Process
 from support.sandbox import ROOT
 
 
@@ -37,7 +38,8 @@ AS_ON_MACOS = """
 import json, os, subprocess, sys, psutil
 sys.platform = "darwin"
 sys.path.insert(0, sys.argv[1])
-from envoy_channel.hosts.claude_code import gate, processes
+from envoy_channel.hosts.claude_code import gate
+from envoy_channel.hosts import processes
 arguments = gate.describe_launch({}, processes.describe(os.getpid())).arguments
 print(json.dumps([arguments.one_shot, arguments.values("--settings")]))
 """

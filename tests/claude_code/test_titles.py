@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts import titles
 from support.claude import Terminal
 from support.sandbox import ROOT
 
 PRINT_PLACE = f"""
 import os, sys, time
 sys.path.insert(0, {str(ROOT / "src")!r})
-from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts import titles
 while not os.path.exists("named"):
     time.sleep(0.02)
 print("place is", titles.place_name(os.environ, "/home/user/shop"), flush=True)

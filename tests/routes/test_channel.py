@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from envoy_channel.hosts.claude_code.routes.selector import CHANNEL_SECONDS
+from envoy_channel.hosts.claude_code.routes.channel import CHANNEL_SECONDS
 from support.claude_standin import ALLOWLIST, CHANNEL_FLAG, ClaudeStandin
 from support.sandbox import eventually
 from support.server import Server, ToolFailed

@@ -4,7 +4,7 @@ import json
 import socket
 import time
 
-from envoy_channel.hosts.claude_code.routes.selector import FAILING
+from envoy_channel.hosts.claude_code.routes.waker import FAILING
 from support.claude_standin import ClaudeStandin
 from support.sandbox import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from envoy_channel.cards import notices
-from envoy_channel.hosts.claude_code.routes.headline import headline
+from envoy_channel.hosts.headline import headline
 from envoy_channel.session.mailbox.messages import Batch, PendingMessage, Priority
 
 

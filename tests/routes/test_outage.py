@@ -1,8 +1,7 @@
 import json
 from pathlib import Path
 
-from envoy_channel.hosts.claude_code.routes.outage import PATIENCE_SECONDS, Outage
-from envoy_channel.hosts.claude_code.warning import SessionWarning
+from envoy_channel.hosts.claude_code.warning import PATIENCE_SECONDS, Outage, SessionWarning
 from support.claude_standin import hook_folder, run_hook
 from support.sandbox import eventually, free_port
 

@@ -1,24 +1,73 @@
-"""What the server needs from the program around it."""
+"""The two seams between the mailbox and an agent program.
 
+A `Host` says who the session is and what it is doing. A `Route` hands cards to the model and
+reports the evidence. Each agent program implements them in a folder of its own, and
+`tests/hosts/test_contract.py` holds every route to the same promises.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from envoy_channel.mcp_server.stdio import Stdout
+from envoy_channel.session.mailbox.messages import Batch
+from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 
 if TYPE_CHECKING:
     from envoy_channel.mcp_server.tools.tool import Tool
 
 
-class Host(Protocol):
-    async def session(self) -> Session:
-        """Work out who the session is. Called once; requests wait until it returns."""
+class Route(ABC):
+    """How cards get from a session's mailbox to its model.
 
-    async def run(self, session: Session, stdout: Stdout) -> None:
-        """Carry mail to the model and follow changes of id. Returning ends the server.
+    A route owns each batch from the moment it takes it until it settles it, in one of three ways:
+
+    - `confirm`, on evidence that the model was given it. That the host accepted it is not enough.
+    - `give_back`, on a sign that it was dropped. The route then offers it again.
+    - `set_aside`, when nobody can tell. It stays pending, and is not shown twice.
+
+    A batch that is unsettled when the server ends comes again with the next one.
+    """
+
+    @abstractmethod
+    def presence(self) -> Presence:
+        """What senders are told: the route's name, whether it can wake the model, and why not."""
+
+    async def run(self) -> None:
+        """Carry mail until cancelled, and call `Session.set_presence` when that changes.
+
+        Returning ends the server. By default nothing is carried, and the model has `envoy_read`.
+        """
+        await anyio.sleep_forever()
+
+    def expect_read(self, batch: Batch) -> bool:
+        """`envoy_read` is about to return `batch`. True if the route will settle it.
+
+        Otherwise the server confirms it once the tool's result has been written.
+        """
+        return False
+
+
+class Host(ABC):
+    """The agent program around a server. It owns the session's id, name, folder and activity."""
+
+    route: Route
+    """Set by `open`."""
+
+    @abstractmethod
+    async def open(self, stdout: Stdout) -> Session:
+        """Work out who the session is. Called once; the client's requests wait until it returns."""
+
+    async def run(self) -> None:
+        """Run the route, and tell the session of each change. Returning ends the server.
 
         It starts once the client is ready for notifications.
         """
+        await self.route.run()
 
     def tools(self) -> "Sequence[Tool[Any]]":
         """Tools besides the usual ones. Called in the thread that loads the SDK."""
+        return ()

@@ -1,26 +1,29 @@
 """Any MCP client as the server's host. Nothing wakes it: its model reads with `envoy_read`."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
 
-import anyio
-
-from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts import titles
+from envoy_channel.hosts.base import Host, Route
 from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 from envoy_channel.util import files
 
-if TYPE_CHECKING:
-    from envoy_channel.mcp_server.tools.tool import Tool
+
+class ReadRoute(Route):
+    """Mail waits until the model asks for it."""
+
+    def presence(self) -> Presence:
+        note = "this client cannot be woken, so its model must call envoy_read"
+        return Presence("envoy_read", note=note)
 
 
-class GenericHost:
+class GenericHost(Host):
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
 
-    async def session(self) -> Session:
+    async def open(self, stdout: Stdout) -> Session:
         # Never Claude Code's variables: they are those of a session whose shell started the client.
         session_id = self._env.get("ENVOY_SESSION_ID", "").strip()
         folder = os.getcwd()
@@ -31,12 +34,6 @@ class GenericHost:
             directory=folder,
             data_dir=files.data_dir(self._env),
         )
-        note = "this client cannot be woken, so its model must call envoy_read"
-        session.set_presence(Presence("envoy_read", note=note))
+        self.route = ReadRoute()
+        session.set_presence(self.route.presence())
         return session
-
-    async def run(self, session: Session, stdout: Stdout) -> None:
-        await anyio.sleep_forever()
-
-    def tools(self) -> "Sequence[Tool[Any]]":
-        return ()

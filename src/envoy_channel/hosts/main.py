@@ -1,12 +1,9 @@
-"""The server that an agent program starts."""
+"""The server that an agent program starts: chooses the host by the name that the client gives."""
 
 import os
 
 from envoy_channel import programs
 from envoy_channel.hosts.base import Host
-from envoy_channel.hosts.claude_code import gate
-from envoy_channel.hosts.claude_code.host import ClaudeHost
-from envoy_channel.hosts.generic import GenericHost
 from envoy_channel.mcp_server.server import serve
 from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.settings.switch import switched_off
@@ -20,10 +17,17 @@ def main(argv: list[str]) -> int:
 
 def take_over(handshake: Handshake, backlog: bytes) -> int:
     """Go on from a handshake that the launcher began."""
-    serve(_host_for, handshake, backlog)
+    serve(host_for, handshake, backlog)
 
 
-def _host_for(client: str) -> Host:
-    if client == "claude-code" or gate.forced(os.environ):
+def host_for(client: str) -> Host:
+    """`client` is `clientInfo.name` in the handshake. Only the chosen host is loaded."""
+    # The variable says that the client, whatever its name, takes Claude Code's channel.
+    if client == "claude-code" or os.environ.get("ENVOY_CHANNEL_LOADED", "").strip() == "1":
+        from envoy_channel.hosts.claude_code.host import ClaudeHost
+
         return ClaudeHost(os.environ)
+
+    from envoy_channel.hosts.generic import GenericHost
+
     return GenericHost(os.environ)

@@ -15,12 +15,14 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
+from envoy_channel.hosts.base import Route
 from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
 from envoy_channel.mcp_server.tools.tool import Tool
 from envoy_channel.protocol.handshake import REVISIONS, Handshake
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +31,25 @@ _request: ContextVar[object] = ContextVar("request")
 
 
 class ToolServer:
-    def __init__(self, session: Session, tools: Sequence[Tool[Any]], handshake: Handshake) -> None:
-        self._session, self._handshake = session, handshake
+    """Answers the client's tool calls. It owns each request until its answer is written."""
+
+    def __init__(
+        self, session: Session, route: Route, tools: Sequence[Tool[Any]], handshake: Handshake
+    ) -> None:
+        self._session = session
+        self._route = route
+        self._handshake = handshake
         self._tools = {tool.name: tool for tool in tools}
         self._unanswered: set[object] = set()
         self._unwritten: dict[object, Batch] = {}
         """What `envoy_read` has taken, by request, where no route will find evidence for it."""
 
-    async def run(
-        self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: asyncio.Event
-    ) -> None:
+    async def run(self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: Flag) -> None:
         """`idle` is set whenever every request in `lines` has been answered."""
-        self._lines, self._stdout, self._idle = lines, stdout, idle
-        mailbox = self._session.mailbox
-        if mailbox.on_read == mailbox.confirm:
-            mailbox.on_read = self._confirm_once_written
+        self._lines = lines
+        self._stdout = stdout
+        self._idle = idle
+        self._session.mailbox.on_read = self._settle_read
         to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
         sdk_out, from_sdk = anyio.create_memory_object_stream[SessionMessage](64)
         server: Server[None] = Server("envoy", on_call_tool=self._call)
@@ -52,11 +58,11 @@ class ToolServer:
             tasks.start_soon(self._write_answers, from_sdk)
             await serve_loop(server, sdk_in, sdk_out, lifespan_state=None)
 
-    async def _confirm_once_written(self, batch: Batch) -> None:
-        if _request.get() in self._unanswered:
-            self._unwritten[_request.get()] = batch
-        else:
+    async def _settle_read(self, batch: Batch) -> None:
+        if _request.get() not in self._unanswered:  # The client has cancelled the call.
             self._session.mailbox.give_back(batch)
+        elif not self._route.expect_read(batch):
+            self._unwritten[_request.get()] = batch
 
     async def _call(
         self, context: ServerRequestContext[None], call: types.CallToolRequestParams

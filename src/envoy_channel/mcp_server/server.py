@@ -21,6 +21,7 @@ from envoy_channel.session.session import Session
 from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag, background
 
 log = logging.getLogger(__name__)
 
@@ -42,48 +43,49 @@ def serve(host_for: Callable[[str], Host], handshake: Handshake, backlog: bytes)
 
 
 class _Server:
+    """The root of the task tree. It reads stdin, and owns the host and its session."""
+
     def __init__(self, host_for: Callable[[str], Host], handshake: Handshake) -> None:
         self._host_for = host_for
         self._handshake = handshake
-        self._introduced = asyncio.Event()
         self._requests: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._ready, self._idle = asyncio.Event(), asyncio.Event()
+        self._introduced = Flag()
+        """The client has given its name, or has shown that it will not."""
+        self._ready = Flag()
+        """The client takes notifications."""
+        self._idle = Flag()
+        """Every request has been answered."""
         self._idle.set()
 
     async def run(self, backlog: bytes) -> None:
         self._stdout = Stdout()
-        serving, receiving = anyio.CancelScope(), anyio.CancelScope()
+        self._serving = anyio.CancelScope()
         # Claude Code sends one signal after another; none may cut the clean stop short.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-
-        async def until(work: Callable[[], Awaitable[object]]) -> None:
-            try:
-                await work()
-            except* StdoutClosed:
-                pass
-            serving.cancel()
-
-        async def receive(session: Session) -> None:
-            with receiving:
-                await session.run()
+            asyncio.get_running_loop().add_signal_handler(number, self._serving.cancel)
 
         # The session outlasts the rest, so that a route can still confirm as it stops.
-        async with anyio.create_task_group() as outer:
-            with serving:
+        async with background() as outer:
+            with self._serving:
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(until, partial(self._read, backlog))
-                    tasks.start_soon(until, self._stdout.closed.wait)
-                    tasks.start_soon(until, _orphaned)
+                    tasks.start_soon(self._stop_after, partial(self._read, backlog))
+                    tasks.start_soon(self._stop_after, self._stdout.closed.wait)
+                    tasks.start_soon(self._stop_after, _orphaned)
                     await self._introduced.wait()
                     self._host = self._host_for(self._handshake.client)
-                    session = await self._host.session()
-                    outer.start_soon(receive, session)
-                    tasks.start_soon(until, partial(self._deliver, session))
-                    tasks.start_soon(until, partial(self._answer, session))
+                    session = await self._host.open(self._stdout)
+                    outer.start_soon(session.run)
+                    tasks.start_soon(self._stop_after, self._run_host)
+                    tasks.start_soon(self._stop_after, partial(self._answer, session))
                     tasks.start_soon(_log_settings, session)
                     tasks.start_soon(_expire_shared_secrets, session)
-            receiving.cancel()
+
+    async def _stop_after(self, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await work()
+        except* StdoutClosed:
+            pass
+        self._serving.cancel()
 
     async def _read(self, backlog: bytes) -> None:
         self._note_progress()
@@ -105,9 +107,9 @@ class _Server:
         if self._handshake.initialized:
             self._ready.set()
 
-    async def _deliver(self, session: Session) -> None:
+    async def _run_host(self) -> None:
         await self._ready.wait()
-        await self._host.run(session, self._stdout)
+        await self._host.run()
 
     async def _answer(self, session: Session) -> None:
         # The SDK takes most of a second to import. Mail does not need it, so it goes second.
@@ -130,13 +132,15 @@ class _Server:
         from envoy_channel.mcp_server.sdk import ToolServer
         from envoy_channel.mcp_server.tools import TOOLS
 
-        return ToolServer(session, [*TOOLS, *self._host.tools()], self._handshake).run
+        tools = [*TOOLS, *self._host.tools()]
+        return ToolServer(session, self._host.route, tools, self._handshake).run
 
 
 async def _log_settings(session: Session) -> None:
     with suppress(EnvoyError):  # Second, so that a `!command` does not run twice at once.
         await session.link.deployment()
-    env, project = session.profile.env, session.profile.directory
+    env = session.profile.env
+    project = session.profile.directory
     if notice := await anyio.to_thread.run_sync(start_notice, env, project, abandon_on_cancel=True):
         log.warning("%s", notice)
 

@@ -7,16 +7,19 @@ switch have a say too, so "loaded" only means that the channel is worth a try.
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from envoy_channel.hosts.claude_code import config
 from envoy_channel.hosts.claude_code.arguments import (
     CHANNELS,
     DEVELOPMENT_CHANNELS,
     ClaudeArguments,
 )
 from envoy_channel.hosts.claude_code.config import Json, Settings
-from envoy_channel.hosts.claude_code.processes import Process
+from envoy_channel.hosts.processes import Process
+from envoy_channel.util import files
 
 PLUGIN = "claude-envoy"
 _CACHED = re.compile(r"/plugins/cache/([^/]+)/[^/]+/[^/]+/?$")
@@ -37,6 +40,37 @@ class Launch(NamedTuple):
 class _Entry(NamedTuple):
     text: str
     development: bool
+
+
+class InboundPolicy:
+    """What the person's and the organisation's settings say about mail, as last read."""
+
+    FRESH_SECONDS = 0.5
+
+    def __init__(self, env: Mapping[str, str], project: str, launch: Launch) -> None:
+        self._env = env
+        self._project = project
+        self._launch = launch
+        self._arguments = launch.arguments or ClaudeArguments()
+        self._files = config.LastReadable(files.data_dir(env))
+        self._read()
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._read_at >= self.FRESH_SECONDS:
+            self._read()
+
+    def channel_may_load(self) -> bool:
+        if forced(self._env) is not None or self._arguments.one_shot:
+            return False
+        return why_no_channel(self._launch, self._settings.managed) is None
+
+    def _read(self) -> None:
+        self._read_at = time.monotonic()
+        self._settings = config.read_settings(
+            self._env, self._arguments, self._project, read=self._files.read
+        )
+        self.refusal = why_no_inbound(self._launch, self._settings)
+        """Why only a channel may bring mail in; None if any route may."""
 
 
 def describe_launch(env: Mapping[str, str], claude: Process | None) -> Launch:

@@ -5,25 +5,37 @@ they write to a folder named after Claude Code's pid, and the server reads it.
 """
 
 import contextlib
+import itertools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from envoy_channel.hosts.claude_code import gate, hook_folder, processes, titles, transcript
+from envoy_channel.hosts import processes, titles
+from envoy_channel.hosts.claude_code import gate, hook_folder, transcript
+from envoy_channel.hosts.claude_code.arguments import ClaudeArguments
 from envoy_channel.hosts.claude_code.hook_folder import HookFolder, HookInput
-from envoy_channel.hosts.claude_code.processes import Process
 from envoy_channel.hosts.claude_code.status import Status, StatusFile
+from envoy_channel.hosts.processes import Process
+from envoy_channel.util import pids
 
 _NAMES_KEPT = 30 * 86_400
+_LAUNCHERS = 8
+"""How many programs may stand between Claude Code and its server."""
 
 
 class Identity:
-    """Creating one may block for a few seconds, on tmux."""
+    """All that is known of one Claude Code: its process, its conversation and its name.
+
+    Only `refresh` and `hear` change it. Creating one may block for a few seconds, on tmux.
+    """
 
     def __init__(self, env: Mapping[str, str], project: str, data_dir: str) -> None:
-        self._env, self._data_dir = env, data_dir
+        self.env = env
+        self.project = project
+        self._data_dir = data_dir
         self.claude = self._find_claude()
         self.launch = gate.describe_launch(env, self.claude)
+        self.arguments = self.launch.arguments or ClaudeArguments()
         self.folder, self._status_file = self._files_of(
             self.claude or processes.describe(os.getppid()) or Process(os.getppid(), 0, 0.0, ())
         )
@@ -37,6 +49,9 @@ class Identity:
         self.started = False
         """The SessionStart hook has run, so Claude Code watches our bells."""
         self.has_hooks = False
+        self.typed_ahead = False
+        """The latest prompt was typed during a turn, whose id it then bears."""
+        self._prompt_id = ""
         self._stored = False
         self._place = titles.place_name(env, project)
         self._names = titles.GivenNames(data_dir)
@@ -49,7 +64,7 @@ class Identity:
 
     @property
     def title(self) -> str:
-        return titles.choose(self._env, self._given, self._place, self.session_id)
+        return titles.choose(self.env, self._given, self._place, self.session_id)
 
     @property
     def certain(self) -> bool:
@@ -60,7 +75,11 @@ class Identity:
         if arguments and not arguments.reopens:
             return True
         forks = arguments and arguments.has("--fork-session")
-        return not forks and bool(transcript.find(self._env, self.conversation))
+        return not forks and bool(transcript.find(self.env, self.conversation))
+
+    def claude_lives(self) -> bool:
+        """Behind a launcher that did not exec, the server's parent outlives Claude Code."""
+        return self.claude is None or pids.is_alive(self.claude.pid)
 
     def suspended(self) -> bool:
         now = self.claude and processes.describe(self.claude.pid)
@@ -68,18 +87,18 @@ class Identity:
 
     def resumable(self) -> bool:
         """Whether `claude --resume` would find the conversation, which its first prompt creates."""
-        arguments = self.launch.arguments
-        if arguments and arguments.has("--no-session-persistence"):
+        if self.arguments.has("--no-session-persistence"):
             return False
         if self.transcript_path and not self._stored:
             self._stored = os.path.exists(self.transcript_path)
         # With no hooks to go by, the hint that usually works is the better one.
-        return self._stored or not self.has_hooks or bool(arguments and arguments.one_shot)
+        return self._stored or not self.has_hooks or self.arguments.one_shot
 
     def refresh(self) -> list[HookInput]:
         """Take in what the hooks and Claude Code have written. Returns the hooks' part."""
         news = [heard for heard in self.folder.news() if self.hear(heard)]
-        before, self.status = self.status, self._status_file.read()
+        before = self.status
+        self.status = self._status_file.read()
         if not self.has_hooks and self.status.session_id:
             self._enter(self.status.session_id, cleared=False)
         if self.status.name and self.status.name != before.name:
@@ -98,6 +117,9 @@ class Identity:
         self.transcript_path = heard.transcript_path or self.transcript_path
         if heard.event in ("SessionStart", "UserPromptSubmit"):
             self._name(heard.session_title)
+        if heard.event == "UserPromptSubmit":
+            self.typed_ahead = bool(heard.prompt_id) and heard.prompt_id == self._prompt_id
+        self._prompt_id = heard.prompt_id or self._prompt_id
         return True
 
     def prune(self) -> None:
@@ -107,7 +129,9 @@ class Identity:
 
     def _enter(self, conversation: str, *, cleared: bool) -> None:
         if conversation and conversation != self.conversation:
-            self.conversation, self.cleared, self.transcript_path = conversation, cleared, None
+            self.conversation = conversation
+            self.cleared = cleared
+            self.transcript_path = None
             self._stored = False
             self._given = self._names.get(conversation)
 
@@ -122,7 +146,7 @@ class Identity:
         not_before = process.started - 0.05
         return (
             HookFolder(self._data_dir, process.pid, not_before),
-            StatusFile(self._env, process.pid, not_before),
+            StatusFile(self.env, process.pid, not_before),
         )
 
     def _find_claude(self) -> Process | None:
@@ -130,18 +154,14 @@ class Identity:
             folder, status = self._files_of(process)
             return bool(folder.news() or status.read().session_id)
 
-        if gate.forced(self._env) and not self._env.get("CLAUDE_PLUGIN_ROOT"):
+        if gate.forced(self.env) and not self.env.get("CLAUDE_PLUGIN_ROOT"):
             return None  # Nothing needs it, and the client may be any program.
-        return processes.find_claude(
-            processes.ancestors(), self._env.get("CLAUDE_PID"), has_session
-        )
+        return find_claude(processes.ancestors(), self.env.get("CLAUDE_PID"), has_session)
 
     def _pinned_id(self) -> str:
         """`ENVOY_SESSION_ID`, unless it was inherited from the session that started this one."""
-        pinned, outer = (
-            self._env.get("ENVOY_SESSION_ID", "").strip(),
-            self._env.get("CLAUDE_PID", ""),
-        )
+        pinned = self.env.get("ENVOY_SESSION_ID", "").strip()
+        outer = self.env.get("CLAUDE_PID", "")
         if not (pinned and self.claude):
             return pinned
         others = {p.pid: p for p in processes.ancestors()}
@@ -150,3 +170,29 @@ class Identity:
         others.pop(self.claude.pid, None)
         inherited = any(self._files_of(p)[0].pinned_id() == pinned for p in others.values())
         return "" if inherited else pinned
+
+
+def _named_claude(process: Process) -> bool:
+    """Whether the command line is one of those that Claude Code's installers produce."""
+    program = process.argv[0]
+    if os.path.basename(program).startswith("node") and process.argv[1:]:
+        program = process.argv[1]
+    return os.path.basename(program) == "claude" or any(
+        part in program for part in ("/claude/versions/", "/@anthropic-ai/claude-code/")
+    )
+
+
+def find_claude(
+    above: Iterable[Process], outer_pid: str | None, has_session: Callable[[Process], bool]
+) -> Process | None:
+    """The Claude Code that started this server, past any launcher that did not `exec`.
+
+    Claude Code gives `CLAUDE_PID` to commands and not to servers. A server that has it, as
+    `outer_pid`, belongs to a session started from inside another, and must stop short of that one.
+    """
+    for steps, process in enumerate(itertools.islice(above, _LAUNCHERS)):
+        if steps and str(process.pid) == outer_pid:
+            break
+        if _named_claude(process) or has_session(process):
+            return process
+    return None

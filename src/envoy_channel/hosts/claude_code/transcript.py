@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from envoy_channel.hosts.claude_code.config import Json, config_folder, parse_object
 
+_SEARCH_SECONDS = 0.5
 _OUR_HOOK = "envoy-hook"
 _HOOK_FAILURES = ("hook_cancelled", "hook_non_blocking_error", "hook_error_during_execution")
 
@@ -141,3 +142,36 @@ class Tail:
                     yield read_row(line)
         except OSError:
             return
+
+
+class TranscriptReader:
+    """Reads what is added to one conversation's transcript from now on, wherever that is.
+
+    Claude Code moves the file when the session enters or leaves a worktree.
+    """
+
+    def __init__(self, env: Mapping[str, str], conversation_id: str, path: str | None) -> None:
+        self._env = env
+        self.id = conversation_id
+        if not (path and os.path.exists(path)):
+            path = find(env, conversation_id)
+        self._tail = Tail(path) if path else None
+        self._searched_at = 0.0
+        self.left_at: float | None = None
+        """When the session went on to another conversation."""
+        self.stopped_at = 0.0
+        """When its latest turn ended."""
+
+    @property
+    def recorded(self) -> bool:
+        return self._tail is not None and os.path.exists(self._tail.path)
+
+    def rows(self, named_path: str | None, now: float) -> list[Row]:
+        if not self.recorded:
+            path = named_path if named_path and os.path.exists(named_path) else None
+            if not path and now - self._searched_at >= _SEARCH_SECONDS:
+                self._searched_at = now
+                path = find(self._env, self.id)
+            if path:
+                self._tail = Tail(path, from_start=True)
+        return list(self._tail.rows()) if self._tail else []

@@ -12,8 +12,29 @@ import os
 from envoy_channel.util import files
 from envoy_channel.util.text import head, one_line, printable
 
+PATIENCE_SECONDS = 5.0
+"""Longer than a restart of the hub takes."""
+
+
+class Outage:
+    """Tells a problem that is worth the person's attention from one that passes."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def lasting(self, problem: str | None, now: float) -> str | None:
+        if problem is None:
+            self._since = None
+        elif self._since is None:
+            self._since = now
+        elif now - self._since >= PATIENCE_SECONDS:
+            return problem
+        return None
+
 
 class SessionWarning:
+    """The line that the person's next prompt shows."""
+
     def __init__(self, hook_folder: str) -> None:
         self._path = os.path.join(hook_folder, "v1.trouble")
         self._troubled: bool | None = None

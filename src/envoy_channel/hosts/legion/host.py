@@ -10,11 +10,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
 from envoy_channel.dispatch.state import SessionFolder
-from envoy_channel.hosts.base import Host
-from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts import titles
+from envoy_channel.hosts.base import Host, Route
 from envoy_channel.hosts.legion import environment, phase_hook, route
 from envoy_channel.hosts.legion.bridge import BridgeInbox
 from envoy_channel.hosts.legion.log import log
@@ -25,51 +23,75 @@ from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import background
 
 if TYPE_CHECKING:
     from envoy_channel.mcp_server.tools.tool import Tool
 
 
-class PaneHost:
+class BridgeRoute(Route):
+    """The bridge's inbox, which answers once Claude Code has taken a line."""
+
+    def __init__(self, session: Session, inbox: BridgeInbox, worker: Worker | None) -> None:
+        self._session = session
+        self._inbox = inbox
+        self._worker = worker
+
+    def presence(self) -> Presence:
+        return Presence("bridge", ("aside", "steer"), wakeable=True)
+
+    async def run(self) -> None:
+        await route.deliver(self._session.mailbox, self._write)
+
+    async def _write(self, text: str, line_id: str | None) -> None:
+        if self._worker:
+            self._worker.reminder.note_line(text)
+        await self._inbox.write(text, line_id)
+
+
+class PaneHost(Host):
     """`parent` is the pid of the Claude Code that started this server."""
 
     def __init__(self, env: Mapping[str, str], parent: int) -> None:
-        self._env, self._parent = env, parent
+        self._env = env
+        self._parent = parent
         self._inbox = BridgeInbox(env.get("LEGION_CLAUDE_INBOX", ""))
         self._ordinary: Host | None = None
         """Carries the mail when there is no inbox."""
         self._worker: Worker | None = None
         self._bad_launch = ""
 
-    async def session(self) -> Session:
+    async def open(self, stdout: Stdout) -> Session:
         if self._env.get("LEGION_CLAUDE_INBOX"):
             session = _bridged_session(self._env)
         else:
             from envoy_channel.hosts.claude_code.host import ClaudeHost
 
             self._ordinary = ClaudeHost(self._env)
-            session = await self._ordinary.session()
+            session = await self._ordinary.open(stdout)
         if environment.is_worker(self._env):
             try:
                 self._worker = Worker(self._env, session, None if self._ordinary else self._inbox)
             except EnvoyError as error:
                 self._bad_launch = f"cannot start as a Legion worker: {error}"
                 log.error("%s", self._bad_launch)
+        if self._ordinary:
+            self.route = self._ordinary.route
+        else:
+            self.route = BridgeRoute(session, self._inbox, self._worker)
+            session.set_presence(self.route.presence())
+        self._session = session
         return session
 
-    async def run(self, session: Session, stdout: Stdout) -> None:
+    async def run(self) -> None:
         async def end_after(cause: Callable[[], Awaitable[str]]) -> None:
             self._end_pane(await cause())
 
-        async with anyio.create_task_group() as tasks:
+        async with background() as tasks:
             if self._worker:
-                tasks.start_soon(end_after, session.wait_off)
+                tasks.start_soon(end_after, self._session.wait_off)
                 tasks.start_soon(end_after, self._worker.run)
-            if self._ordinary:
-                await self._ordinary.run(session, stdout)
-            else:
-                await route.deliver(session.mailbox, self._deliver)
-            tasks.cancel_scope.cancel()
+            await (self._ordinary or self.route).run()
 
     def tools(self) -> "Sequence[Tool[Any]]":
         from envoy_channel.hosts.legion.tools import definitions
@@ -85,11 +107,6 @@ class PaneHost:
 
     async def _answer_hook(self, given: Json) -> Json:
         return await phase_hook.answer(given, self._worker.reminder if self._worker else None)
-
-    async def _deliver(self, text: str, line_id: str | None) -> None:
-        if self._worker:
-            self._worker.reminder.note_line(text)
-        await self._inbox.write(text, line_id)
 
     def _end_pane(self, why: str) -> None:
         log.error("ending the pane, for the daemon to launch it again: %s", why)
@@ -111,7 +128,6 @@ def _bridged_session(env: Mapping[str, str]) -> Session:
         data_dir=files.data_dir(env),
         paced=False,
     )
-    session.set_presence(Presence("bridge", ("aside", "steer"), wakeable=True))
     with suppress(EnvoyError, OSError):  # Without it, `dispatch` only leaves the title out.
         SessionFolder(env, session_id).set_title(session.profile.title)
     return session

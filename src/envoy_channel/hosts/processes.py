@@ -1,16 +1,13 @@
-"""The processes above this one, and which of them is Claude Code."""
+"""Facts about a process, and the processes above this one."""
 
-import itertools
 import os
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-_LAUNCHERS = 8
-"""How many programs may stand between Claude Code and its server."""
 _TERMINAL = re.compile(r"/dev/(pts/.*|tty|tty[^S].*)")
 
 
@@ -106,29 +103,3 @@ def ancestors() -> Iterator[Process]:
             return
         yield process
         pid = process.parent
-
-
-def named_claude(process: Process) -> bool:
-    """Whether the command line is one of those that Claude Code's installers produce."""
-    program = process.argv[0]
-    if os.path.basename(program).startswith("node") and process.argv[1:]:
-        program = process.argv[1]
-    return os.path.basename(program) == "claude" or any(
-        part in program for part in ("/claude/versions/", "/@anthropic-ai/claude-code/")
-    )
-
-
-def find_claude(
-    above: Iterable[Process], outer_pid: str | None, has_session: Callable[[Process], bool]
-) -> Process | None:
-    """The Claude Code that started this server, past any launcher that did not `exec`.
-
-    Claude Code gives `CLAUDE_PID` to commands and not to servers. A server that has it, as
-    `outer_pid`, belongs to a session started from inside another, and must stop short of that one.
-    """
-    for steps, process in enumerate(itertools.islice(above, _LAUNCHERS)):
-        if steps and str(process.pid) == outer_pid:
-            break
-        if named_claude(process) or has_session(process):
-            return process
-    return None

@@ -1,6 +1,6 @@
 """The line that tells the person what their session was just given."""
 
-from envoy_channel.hosts.claude_code import titles
+from envoy_channel.hosts import titles
 from envoy_channel.protocol import subjects
 from envoy_channel.session.mailbox.messages import Batch, PendingMessage
 from envoy_channel.util.text import counted, head

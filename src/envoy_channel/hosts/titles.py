@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from envoy_channel.hosts.claude_code import processes
+from envoy_channel.hosts import processes
 from envoy_channel.util import files
 from envoy_channel.util.text import one_line
 
