@@ -72,5 +72,6 @@ async def test_a_program_that_hangs_is_ended_and_reported(sandbox, monkeypatch):
 
 def test_readiness_and_one_shots_load_without_the_sdk(sandbox):
     code = "import envoy_channel.driver.readiness, envoy_channel.driver.oneshot"
-    done = sandbox.run([sys.executable, "-S", "-c", code], env={"PYTHONPATH": ROOT / "src"})
+    code = f"import sys; sys.modules['claude_agent_sdk'] = None; {code}"
+    done = sandbox.run([sys.executable, "-c", code], env={"PYTHONPATH": ROOT / "src"})
     assert done.returncode == 0, done.stderr

@@ -9,7 +9,7 @@ import pytest
 from envoy_channel.driver.errors import Crashed, DriverError
 from envoy_channel.driver.oneshot import one_shot
 from envoy_channel.driver.permissions import allow_all
-from envoy_channel.driver.process import Child
+from envoy_channel.driver.process import open_child
 from envoy_channel.driver.records import Message, Step
 from envoy_channel.driver.task import Task
 from envoy_channel.driver.worktree import Change, git
@@ -146,10 +146,13 @@ async def test_a_sparse_checkout_keeps_new_files_and_nothing_outlives_the_task(d
 async def test_a_cancel_in_the_moment_of_a_programs_start_ends_all_that_it_began(desk, program):
     gate, env, folder = Gate(desk.sandbox), desk.sandbox.environment(), str(desk.project)
     script = f"({gate.call.input['command']}); :"
+
+    async def child():
+        async with open_child(["/bin/sh", "-c", script], folder, env, mark="test"):
+            await asyncio.Event().wait()
+
     starting = asyncio.create_task(
-        git(env, folder, "-c", f"alias.hang=!{script}", "hang")
-        if program == "git"
-        else Child.start(["/bin/sh", "-c", script], folder, env, mark="test")
+        git(env, folder, "-c", f"alias.hang=!{script}", "hang") if program == "git" else child()
     )
     while not desk.children():
         await asyncio.sleep(0)

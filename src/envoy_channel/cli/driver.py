@@ -92,14 +92,14 @@ def run(brief: tuple[str, ...], toolless: bool, **given: Any) -> None:
     Its shell is in a sandbox that writes only there. Anything more is asked at the terminal, and
     denied if there is none. Ctrl-C stops the task and commits what it has done.
     """
-    from envoy_channel.cli.driving import common, task
+    from envoy_channel.cli.driving import common, tasks
 
-    text = task.read_brief(brief)
+    text = tasks.read_brief(brief)
     source = click.get_current_context().get_parameter_source("approve")
     if source is click.core.ParameterSource.DEFAULT and not os.isatty(0):
         given["approve"] = "none"
     flags = common.Flags(**given)
-    common.main(task.answer_only(text, flags) if toolless else task.run(text, flags))
+    common.main(tasks.answer_only if toolless else tasks.run, text, flags)
 
 
 @click.command()
@@ -113,7 +113,7 @@ def chat(resume: str | None, latest: bool, **given: Any) -> None:
 
     if resume and latest:
         raise click.UsageError("Give --resume or --continue, not both.")
-    common.main(chat.run(common.Flags(**given), resume=resume, latest=latest))
+    common.main(chat.run, common.Flags(**given), resume, latest)
 
 
 @click.command()
@@ -133,6 +133,6 @@ def seat(role: str, senders: tuple[str, ...], **given: Any) -> None:
 
     A task's shell is in a sandbox. Anything more needs an --allow rule or a person's approval.
     """
-    from envoy_channel.cli.driving import common, seat
+    from envoy_channel.cli.driving import common, tasks
 
-    common.main(seat.run(role, senders, common.Flags(**given)))
+    common.main(tasks.seat, role, senders, common.Flags(**given))

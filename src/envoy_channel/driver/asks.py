@@ -1,10 +1,11 @@
 """A permission question as an ask, which only a person can answer."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+
+import anyio
 
 from envoy_channel.dispatch.client import Dispatch, actor
 from envoy_channel.dispatch.failures import DispatchError
@@ -69,7 +70,7 @@ class AskApprover:
             except BaseException:
                 retraction = {"kind": "retracted", "reason": "It is no longer waited for.", **asker}
                 client = _client(server, RETRACT_SECONDS)
-                with contextlib.suppress(EnvoyError):
+                with anyio.CancelScope(shield=True), contextlib.suppress(EnvoyError):
                     await http.run(client.write("POST", (*path, "resolve"), retraction))
                 raise
         # Any session can resolve an ask, and so only an answer counts.
@@ -86,15 +87,15 @@ class AskApprover:
             else:
                 if ask.get("state") != "open":
                     return ask
-            await asyncio.sleep(POLL_SECONDS)  # Only our hub honours `wait`.
+            await anyio.sleep(POLL_SECONDS)  # Only our hub honours `wait`.
 
     async def _server(self) -> DispatchServer:
-        found = await asyncio.to_thread(dispatch.resolve, self.env, self.project)
+        found = await anyio.to_thread.run_sync(dispatch.resolve, self.env, self.project)
         if isinstance(found, Off):
             raise DriverError(f"Dispatch is off: {found.why}")
         if isinstance(found, DispatchServer):
             return found
-        hub = await asyncio.to_thread(local_hub.ensure, self.env)
+        hub = await anyio.to_thread.run_sync(local_hub.ensure, self.env)
         return DispatchServer(hub.url, hub.token or "")
 
 

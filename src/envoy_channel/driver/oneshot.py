@@ -1,15 +1,15 @@
 """A job that needs no tools, such as a title or a summary. It needs no SDK either."""
 
-import asyncio
-import json
 import tempfile
 import uuid
 from pathlib import Path
 
+import anyio
+
 from envoy_channel.driver import history, readiness, results
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import WIRE, Options, model_arguments, own_environment
-from envoy_channel.driver.process import Child
+from envoy_channel.driver.process import Child, open_child
 from envoy_channel.driver.records import Answer, History, Message
 
 _BARE = (
@@ -37,14 +37,13 @@ async def one_shot(
         if system:  # By file and by stdin, as anyone on the machine can read a command line.
             Path(folder, "system").write_text(system, encoding="utf-8", errors="replace")
             argv.append(f"--system-prompt-file={folder}/system")
-        child = await Child.start(argv, folder, env, mark=str(uuid.uuid4()))
-        answer = None
         try:
-            answer = await asyncio.wait_for(_ask(child, text), seconds)
+            async with open_child(argv, folder, env, mark=str(uuid.uuid4())) as child:
+                with anyio.fail_after(seconds):
+                    answer = await _ask(child, text)
+                await child.end()
         except TimeoutError:
             raise DriverError(f"Claude Code did not answer in {seconds:g} s") from None
-        finally:
-            await child.end(at_once=answer is None)
     if answer.ending != "answered":
         raise DriverError(f"Claude Code failed: {answer.text.strip().splitlines()[0]}")
     return answer
@@ -63,7 +62,7 @@ def _split(given: History) -> tuple[str, str]:
 
 
 async def _ask(child: Child, text: str) -> Answer:
-    child.write(json.dumps(history.user_frame(str(uuid.uuid4()), text, verbatim=True)) + "\n")
+    child.send(history.user_frame(str(uuid.uuid4()), text, verbatim=True))
     child.close_input()
     init = {}
     async for frame in child.read():

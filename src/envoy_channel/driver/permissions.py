@@ -1,6 +1,5 @@
 """Who decides a tool call: the guard, the allow rules, the sandbox, then a person."""
 
-import asyncio
 import json
 import os
 import re
@@ -9,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+import anyio
 
 from envoy_channel.driver import guard, sandbox, steps
 from envoy_channel.driver.errors import DriverError
@@ -148,7 +149,7 @@ class Permissions:
             return "Denied: this needs a person's approval, and there is nobody to ask."
         self.waiting += 1
         try:
-            async with asyncio.timeout(self._options.approval_seconds):
+            with anyio.fail_after(self._options.approval_seconds):
                 approved = await self._options.approve(question)
         except TimeoutError:
             return "Denied: nobody answered the request for approval."

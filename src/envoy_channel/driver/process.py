@@ -1,21 +1,30 @@
-"""The `claude` child: JSON lines in and out, and an end that leaves nothing running.
+"""The programs that the driver starts: the `claude` child, and short ones such as git.
 
-The SDK can start the child too, but only after its own slow import, in our process group, where a
-Ctrl-C would reach it before we could stop it cleanly, and with all of our environment.
+Each leads a session of its own, so that a Ctrl-C reaches us first and we can stop it cleanly. The
+SDK can start the child too, but only after its own slow import, in our process group, and with all
+of our environment.
+
+A start is never cancelled halfway: asyncio would kill the program but not what it has begun, and
+then wait for ever for those to close the pipes.
 """
 
 import asyncio
 import contextlib
-import json
+import os
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
-from subprocess import DEVNULL, PIPE
-from typing import Any, Self, cast
+from functools import partial
+from subprocess import DEVNULL, PIPE, CompletedProcess
+from typing import Any, cast
 
-from envoy_channel.driver import spawning
+import anyio
+
 from envoy_channel.driver.errors import Crashed, NotReady
+from envoy_channel.util import jsontext
+from envoy_channel.util.tasks import in_own_task
 from envoy_channel.util.text import head, one_line
 
+EXIT_SECONDS = 3.0
 LINE_LIMIT = 32 * 2**20
 DRAIN_SECONDS = 0.5
 MARK = "CLAUDE_ENVOY_MARK"
@@ -26,34 +35,78 @@ MARK = "CLAUDE_ENVOY_MARK"
 _WATCHDOG = 'read _ || kill -s TERM -- "-$0"'
 
 
+async def run(
+    argv: Sequence[str], env: Mapping[str, str], folder: str | None = None, text: str = ""
+) -> CompletedProcess[bytes]:
+    """Run a short program to its end, with `text` as its input. Raises OSError."""
+    return await in_own_task(partial(_run, argv, env, folder, text))
+
+
+async def _run(
+    argv: Sequence[str], env: Mapping[str, str], folder: str | None, text: str
+) -> CompletedProcess[bytes]:
+    with anyio.CancelScope(shield=True):
+        process = await asyncio.create_subprocess_exec(
+            *argv, env=env, cwd=folder, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+        )
+    try:
+        out, err = await process.communicate(text.encode(errors="replace"))
+    except anyio.get_cancelled_exc_class():
+        for number in (signal.SIGTERM, signal.SIGKILL):  # At the first, git removes its locks.
+            _signal_group(process.pid, number)
+            with anyio.move_on_after(EXIT_SECONDS, shield=True):
+                await process.communicate(b"")
+                break
+        raise
+    return CompletedProcess(argv, await process.wait(), out, err)
+
+
+def _signal_group(leader: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS, for a zombie.
+        os.killpg(leader, number)
+
+
+@contextlib.asynccontextmanager
+async def open_child(
+    argv: Sequence[str], folder: str, env: Mapping[str, str], mark: str
+) -> AsyncIterator["Child"]:
+    """A child that is ended with the block. `mark` is for `end_marked`. Raises `NotReady`."""
+    child = Child(mark)
+    try:
+        await in_own_task(partial(child.start, argv, folder, env))
+        yield child
+    finally:
+        await child.end(at_once=True)
+
+
 class Child(asyncio.SubprocessProtocol):
+    """A `claude` process and its pipes: JSON lines in and out.
+
+    It is a protocol, as asyncio's `Process.wait` also waits for a grandchild to close the pipes.
+    """
+
     def __init__(self, mark: str) -> None:
         self._mark = mark
         self._stdout = asyncio.StreamReader(LINE_LIMIT)
         self._stderr = b""
         self._drained = False
-        self._exited = asyncio.Event()
+        self._exited = anyio.Event()
         self._transport: asyncio.SubprocessTransport
         self._watchdog: asyncio.subprocess.Process | None = None
-        self._ending: asyncio.Task[None] | None = None
+        self._needs_ending = False
+        self._ending = anyio.Lock()
 
-    @classmethod
-    async def start(
-        cls, argv: Sequence[str], folder: str, env: Mapping[str, str], mark: str
-    ) -> Self:
-        """`mark` goes into the environment, to find what a crash leaves behind."""
-        start = cls(mark)._start(argv, folder, env)
-        return await spawning.started(start, lambda child: child.end(at_once=True))
-
-    async def _start(self, argv: Sequence[str], folder: str, env: Mapping[str, str]) -> Self:
+    async def start(self, argv: Sequence[str], folder: str, env: Mapping[str, str]) -> None:
         marked = {**env, MARK: self._mark}
-        try:
-            self._transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: self, *argv, cwd=folder, env=marked, start_new_session=True
-            )
-        except OSError as error:
-            raise NotReady(f"{argv[0]} could not be run in {folder}: {error.strerror}") from error
-        try:
+        with anyio.CancelScope(shield=True):
+            try:
+                self._transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: self, *argv, cwd=folder, env=marked, start_new_session=True
+                )
+            except OSError as error:
+                why = f"{argv[0]} could not be run in {folder}: {error.strerror}"
+                raise NotReady(why) from error
+            self._needs_ending = True
             self._watchdog = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _WATCHDOG, str(self._transport.get_pid())),
                 stdin=PIPE,
@@ -62,10 +115,6 @@ class Child(asyncio.SubprocessProtocol):
                 env={},
                 start_new_session=True,
             )
-        except BaseException:
-            await self.end(at_once=True)
-            raise
-        return self
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != 1:
@@ -92,6 +141,9 @@ class Child(asyncio.SubprocessProtocol):
         if not self._stdin.is_closing():
             self._stdin.write(line.encode())
 
+    def send(self, frame: Mapping[str, Any]) -> None:
+        self.write(jsontext.compact_ascii(frame) + "\n")
+
     def close_input(self) -> None:
         self._stdin.close()
 
@@ -104,12 +156,13 @@ class Child(asyncio.SubprocessProtocol):
                 raise Crashed(f"Claude Code sent a line over {LINE_LIMIT >> 20} MiB") from None
             if not line:
                 return
-            try:
-                frame = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(frame, dict) and frame.get("type"):
+            frame = jsontext.parse_object(line)
+            if frame and frame.get("type"):
                 yield frame
+
+    @property
+    def has_exited(self) -> bool:
+        return self._exited.is_set()
 
     async def wait_exited(self) -> None:
         await self._exited.wait()
@@ -124,16 +177,22 @@ class Child(asyncio.SubprocessProtocol):
 
     async def end(self, *, at_once: bool = False) -> None:
         """Close its input, then signal it. A cancelled caller does not cut this short."""
-        self._ending = self._ending or asyncio.create_task(self._end(at_once))
-        await asyncio.shield(self._ending)
+        with anyio.CancelScope(shield=True):
+            async with self._ending:
+                if self._needs_ending:
+                    self._needs_ending = False
+                    await self._end(at_once=at_once)
 
-    async def _end(self, at_once: bool) -> None:
+    async def _end(self, *, at_once: bool) -> None:
         self.close_input()
-        for number in (None, signal.SIGTERM, signal.SIGKILL)[at_once:]:
-            if number and not self._exited.is_set():
-                spawning.signal_group(self._transport.get_pid(), number)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._exited.wait(), spawning.EXIT_SECONDS)
+        if not at_once:
+            with anyio.move_on_after(EXIT_SECONDS):
+                await self._exited.wait()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if not self._exited.is_set():
+                _signal_group(self._transport.get_pid(), number)
+                with anyio.move_on_after(EXIT_SECONDS):
+                    await self._exited.wait()
         if self._watchdog:
             await self._watchdog.communicate(b"\n")
         if self._transport.get_returncode() != 0:
@@ -143,7 +202,7 @@ class Child(asyncio.SubprocessProtocol):
 
 async def end_marked(mark: str) -> None:
     """Kill what a child with this mark started. Its commands each lead a session of their own."""
-    await asyncio.to_thread(_end_marked, mark)
+    await anyio.to_thread.run_sync(_end_marked, mark)
 
 
 def _end_marked(mark: str) -> None:

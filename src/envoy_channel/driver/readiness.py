@@ -5,16 +5,17 @@ identifies the person.
 """
 
 import asyncio
-import json
 import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from envoy_channel.driver import spawning
+import anyio
+
+from envoy_channel.driver import process
 from envoy_channel.driver.errors import NotReady
-from envoy_channel.util import files
+from envoy_channel.util import files, jsontext
 
 OVERRIDE = "ENVOY_CLAUDE_BIN"
 CHECK_SECONDS = 20.0
@@ -71,11 +72,8 @@ def _runnable(path: str) -> bool:
 def interpret(program: str, version_output: str, status_output: str) -> Readiness:
     """The reading given by the output of `claude --version` and `claude auth status`."""
     version = next((word for word in version_output.split()[:1] if word[0].isdigit()), None)
-    try:
-        status = json.loads(status_output)
-    except ValueError:
-        status = None
-    if not isinstance(status, dict) or "loggedIn" not in status:
+    status = jsontext.parse_object(status_output)
+    if status is None or "loggedIn" not in status:
         problem = f"`{program} auth status` gave no sign-in report: update Claude Code"
         return Readiness(program, version, problem=problem)
     if status["loggedIn"] is not True:
@@ -99,7 +97,7 @@ async def check(env: Mapping[str, str], folder: str | None = None) -> Readiness:
     except NotReady as error:
         return Readiness(problem=str(error))
     try:
-        async with asyncio.timeout(CHECK_SECONDS):
+        with anyio.fail_after(CHECK_SECONDS):
             version = await _output([program, "--version"], env, folder)
             status = await _output([program, "auth", "status"], env, folder)
     except TimeoutError:
@@ -109,9 +107,16 @@ async def check(env: Mapping[str, str], folder: str | None = None) -> Readiness:
     return interpret(program, version, status)
 
 
+async def require(env: Mapping[str, str], folder: str) -> None:
+    """Raise `NotReady` unless Claude Code is installed and signed in."""
+    reading = await check(env, folder)
+    if not reading.ready:
+        raise NotReady(reading.summary)
+
+
 async def _output(argv: list[str], env: Mapping[str, str], folder: str | None) -> str:
     """What it prints, whatever its exit status: signed out, `auth status` exits 1."""
-    return (await spawning.run(argv, env, folder)).stdout.decode(errors="replace")
+    return (await process.run(argv, env, folder)).stdout.decode(errors="replace")
 
 
 class ReadinessCache:
@@ -133,6 +138,7 @@ class ReadinessCache:
     def get_nowait(self) -> Readiness | None:
         """The last reading, if any. One that is missing or stale is renewed in the background."""
         if self._clock() >= self._stale_at and (not self._refresh or self._refresh.done()):
+            # The one task outside a task group: this class has no block that could own it.
             self._refresh = asyncio.create_task(self.check())
         return self._reading
 
@@ -148,7 +154,8 @@ class ReadinessCache:
         """A fresh reading. `on_change` hears of it if it differs from the last."""
         reading = await check(self._env)
         changed = reading != self._reading
-        self._reading, self._stale_at = reading, self._clock() + FRESH_SECONDS
+        self._reading = reading
+        self._stale_at = self._clock() + FRESH_SECONDS
         if changed and self._on_change:
             self._on_change(reading)
         return reading

@@ -39,7 +39,8 @@ def answer(
 
 
 def _ending(result: Mapping[str, Any]) -> tuple[Ending, str]:
-    text, subtype = result.get("result") or "", result.get("subtype")
+    text = result.get("result") or ""
+    subtype = result.get("subtype")
     if subtype == "error_max_budget_usd":
         return "over_budget", "The cost ceiling was reached."
     if (result.get("terminal_reason") or "").startswith("aborted"):

@@ -1,13 +1,17 @@
 """One running Claude Code: messages go in at any time, and events and answers come out."""
 
-import asyncio
+import contextlib
 import importlib
-import json
+import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
 
 from envoy_channel.driver import history, permissions, readiness, skills, trust
 from envoy_channel.driver.errors import Crashed, DriverError, NotReady
@@ -17,9 +21,10 @@ from envoy_channel.driver.options import (
     model_argument,
     session_arguments,
 )
-from envoy_channel.driver.process import Child
+from envoy_channel.driver.process import Child, open_child
 from envoy_channel.driver.records import Answer, Event, Progress
 from envoy_channel.driver.sandbox import Sandbox
+from envoy_channel.util.tasks import Flag, background
 from envoy_channel.util.text import age
 
 START_SECONDS = 60.0
@@ -27,22 +32,86 @@ STOP_SECONDS = 5.0
 PULSE_SECONDS = 20.0
 
 
-@dataclass(frozen=True)
-class Sent:
-    id: str
-    taken: asyncio.Future[bool]
-    """True once Claude Code has the message in a turn; False if it never will."""
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """What a task or a conversation adds to the host's `Options` for one start."""
+
+    session_id: str
+    identity: str
+    """The Envoy session that its commands act as."""
+    resume: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+    sandbox: Sandbox | None = None
+
+
+class Submission:
+    """A message that was written to Claude Code, which may yet withdraw it or die."""
+
+    def __init__(self, on_settled: Callable[["Submission"], None] | None) -> None:
+        self.id = str(uuid.uuid4())
+        self.taken = False
+        """Whether Claude Code has it in a turn."""
+        self._on_settled = on_settled
+        self._settled = anyio.Event()
+
+    async def wait_taken(self) -> bool:
+        """True once Claude Code has it in a turn; False if it never will."""
+        await self._settled.wait()
+        return self.taken
+
+    def settle(self, *, taken: bool) -> None:
+        self.taken = taken
+        self._settled.set()
+        if self._on_settled:
+            self._on_settled(self)
+
+
+async def start(
+    tasks: TaskGroup, options: Options, launch: Launch, on_event: Callable[[Event | Answer], None]
+) -> "RunningClaude":
+    """Start Claude Code in `tasks`, whose cancellation stops and closes it.
+
+    `on_event` is called for everything that happens, in order, and must not block. Raises
+    `NotReady` or `Crashed`, and then leaves no process.
+    """
+    permissions.check_rules(options.allow)
+    trust.require(options)
+    plugin = skills.build_plugin(options.env, options.checkout or options.folder, options.host)
+    arguments = session_arguments(
+        options, launch.session_id, resume=launch.resume, plugin=plugin, sandbox=launch.sandbox
+    )
+    argv = [readiness.find_program(options.env), *arguments]
+    env = {**child_environment(options, launch.identity), **launch.variables}
+
+    async def serve(task_status: TaskStatus[RunningClaude]) -> None:
+        async with open_child(argv, options.folder, env, mark=launch.session_id) as child:
+            await _load_sdk()  # While Claude Code starts.
+            claude = RunningClaude(options, child, on_event, sandboxed=launch.sandbox is not None)
+            await claude.run(task_status)
+
+    started: RunningClaude = await tasks.start(serve)
+    return started
+
+
+@contextlib.contextmanager
+def _host_code() -> Iterator[None]:
+    """A display or a disk that fails in a callback must not cost the turn."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger(__name__).exception("the host's event handler failed")
 
 
 async def _load_sdk() -> None:
+    load = partial(importlib.import_module, "envoy_channel.driver.sdk")
     try:
-        await asyncio.to_thread(importlib.import_module, "envoy_channel.driver.sdk")
+        await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
     except ModuleNotFoundError as error:
         raise NotReady(f"{error}: run `claude-envoy setup --driver`") from error
 
 
 class RunningClaude:
-    """`on_event` is called for everything that happens, in order, and must not block."""
+    """Owns one Claude Code process, from its handshake to its end. `start` makes one."""
 
     def __init__(
         self,
@@ -60,43 +129,29 @@ class RunningClaude:
         self._transport = sdk.ChildTransport(child)
         self.permissions = permissions.Permissions(options, sandboxed=sandboxed)
         self._client = sdk.client(options, self.permissions, self._transport)
-        self._sent: dict[str, asyncio.Future[bool]] = {}
-        self._idle = asyncio.Event()
+        self._submissions: dict[str, Submission] = {}
+        self._idle = Flag()
         self._idle.set()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._ended = anyio.Event()
         self.alive = True
 
-    @classmethod
-    async def start(
-        cls,
-        options: Options,
-        on_event: Callable[[Event | Answer], None],
-        *,
-        session_id: str,
-        identity: str,
-        resume: bool = False,
-        variables: Mapping[str, str] | None = None,
-        sandbox: Sandbox | None = None,
-    ) -> Self:
-        """Raises `NotReady` or `Crashed`, and then leaves no process."""
-        permissions.check_rules(options.allow)
-        trust.require(options)
-        plugin = skills.build_plugin(options.env, options.checkout or options.folder, options.host)
-        arguments = session_arguments(
-            options, session_id, resume=resume, plugin=plugin, sandbox=sandbox
-        )
-        argv = [readiness.find_program(options.env), *arguments]
-        env = {**child_environment(options, identity), **(variables or {})}
-        child = await Child.start(argv, options.folder, env, mark=session_id)
+    async def run(self, task_status: TaskStatus["RunningClaude"]) -> None:
+        """Until the process has ended."""
+        await self._request(self._client.connect, "start")
         try:
-            await _load_sdk()  # While Claude Code starts.
-            live = cls(options, child, on_event, sandboxed=sandbox is not None)
-            await live._ask(live._client.connect(), "start")
-        except BaseException:
-            await child.end(at_once=True)
-            raise
-        live._tasks = [asyncio.create_task(live._read()), asyncio.create_task(live._pulse())]
-        return live
+            async with background() as tasks:
+                tasks.start_soon(self._read)
+                tasks.start_soon(self._report_progress)
+                task_status.started(self)
+                try:
+                    await self._ended.wait()
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await self.stop()
+                        await self.close()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._client.disconnect()
 
     @property
     def busy(self) -> bool:
@@ -106,99 +161,109 @@ class RunningClaude:
     def session_id(self) -> str | None:
         return self._turns.session_id
 
-    def send(self, text: str, pictures: Sequence[str] = (), *, verbatim: bool = False) -> Sent:
-        """Start a turn or join the running one. `verbatim` is for text that is not the person's:
-        in it, `@path` reads no file and `/name` runs no command."""
-        sent = Sent(str(uuid.uuid4()), asyncio.get_running_loop().create_future())
+    def send(
+        self,
+        text: str,
+        pictures: Sequence[str] = (),
+        *,
+        verbatim: bool = False,
+        on_settled: Callable[[Submission], None] | None = None,
+    ) -> Submission:
+        """Start a turn or join the running one.
+
+        `verbatim` is for text that is not the person's: in it, `@path` reads no file and `/name`
+        runs no command.
+        """
+        submission = Submission(on_settled)
         if not self.alive:
-            sent.taken.set_result(False)
-            return sent
-        self._sent[sent.id] = sent.taken
-        self._turns.sent(sent.id)
+            submission.settle(taken=False)
+            return submission
+        self._submissions[submission.id] = submission
+        self._turns.sent(submission.id)
         self._idle.clear()
-        frame = history.user_frame(sent.id, text, pictures, verbatim=verbatim)
-        self._child.write(json.dumps(frame) + "\n")
-        return sent
+        self._child.send(history.user_frame(submission.id, text, pictures, verbatim=verbatim))
+        return submission
 
     async def stop(self) -> None:
         """End the turn and withdraw what is queued. A child that will not stop is ended."""
         if self.busy:
             self._transport.interrupt()
-            try:
-                await asyncio.wait_for(self._idle.wait(), STOP_SECONDS)
-            except TimeoutError:
+            with anyio.move_on_after(STOP_SECONDS) as patience:
+                await self._idle.wait()
+            if patience.cancelled_caught:
                 await self.close()
 
     async def set_model(self, model: str | None) -> None:
-        await self._ask(self._client.set_model(model_argument(model)), "change the model")
+        change = partial(self._client.set_model, model_argument(model))
+        await self._request(change, "change the model")
 
     async def rewind_files(self, message_id: str) -> None:
-        await self._ask(self._client.rewind_files(message_id), "rewind")
+        await self._request(partial(self._client.rewind_files, message_id), "rewind")
 
     async def close(self) -> None:
         """A turn that is still running ends as `crashed`."""
-        reader, pulse = self._tasks
-        pulse.cancel()
         await self._child.end(at_once=self.busy)
-        await asyncio.shield(reader)
+        await self._ended.wait()
 
-    async def _ask(self, request: Awaitable[Any], purpose: str) -> None:
-        """The SDK would wait out its own timeout for a child that has ended."""
-        answered = asyncio.ensure_future(request)
-        exited = asyncio.create_task(self._child.wait_exited())
+    async def _request(self, call: Callable[[], Awaitable[Any]], purpose: str) -> None:
+        """Make a control request. The SDK would wait out its timeout for a child that has ended."""
+
+        async def give_up_on_exit() -> None:
+            await self._child.wait_exited()
+            waiting.cancel()
+
         try:
-            done, _ = await asyncio.wait(
-                (answered, exited), timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-        finally:
-            answered.cancel()
-            exited.cancel()
-            await asyncio.gather(answered, exited, return_exceptions=True)
-        if exited in done:
+            with anyio.move_on_after(START_SECONDS) as waiting:
+                async with background() as tasks:
+                    tasks.start_soon(give_up_on_exit)
+                    await call()
+                    return
+        except Exception as error:
+            if not self._child.has_exited:
+                raise DriverError(f"Claude Code could not {purpose}: {error}") from error
+        if self._child.has_exited:
             raise await self._child.crash()
-        if not done:
-            raise Crashed(f"Claude Code did not {purpose} in {START_SECONDS:g} s")
-        if error := answered.exception():
-            raise DriverError(f"Claude Code could not {purpose}: {error}") from error
+        raise Crashed(f"Claude Code did not {purpose} in {START_SECONDS:g} s")
 
     async def _read(self) -> None:
         from claude_agent_sdk import ClaudeSDKError
 
-        failure: Exception | None = None
-        try:
-            async for message in self._client.receive_messages():
-                self._publish(*self._turns.read(message, time.monotonic()))
-            failure = self._transport.failure or await self._child.crash()
-        except ClaudeSDKError as error:
-            failure = Crashed(f"Claude Code sent something that cannot be read: {error}")
-        finally:
-            self.alive = False
-            self._tasks[1].cancel()
-            await self._child.end(at_once=True)
-            self._publish(*self._turns.ended(str(failure or "The session was closed.")))
-            await self._client.disconnect()
+        why = "The session was closed."
+        # Shielded, as a turn that is being stopped still reports its cost. It ends with the child.
+        with anyio.CancelScope(shield=True):
+            try:
+                async for message in self._client.receive_messages():
+                    self._publish(*self._turns.read(message, time.monotonic()))
+                why = str(self._transport.failure or await self._child.crash())
+            except ClaudeSDKError as error:
+                why = f"Claude Code sent something that cannot be read: {error}"
+            finally:
+                self.alive = False
+                await self._child.end(at_once=True)
+                self._ended.set()
+                self._publish(*self._turns.ended(why))
 
     def _publish(self, *readings: Any) -> None:
         for reading in readings:
             if isinstance(reading, Event | Answer):
                 self._report(reading)
-            elif not (taken := self._sent.pop(reading.id)).cancelled():
-                taken.set_result(reading.taken)
+            else:
+                with _host_code():
+                    self._submissions.pop(reading.id).settle(taken=reading.taken)
         if self.busy:
             self._idle.clear()
         else:
             self._idle.set()
 
     def _report(self, event: Event | Answer) -> None:
-        try:
+        with _host_code():
             self._on_event(event)
-        except Exception as error:  # A display that fails must not cost the turn.
-            report = {"message": "the host's event handler failed", "exception": error}
-            asyncio.get_running_loop().call_exception_handler(report)
 
-    async def _pulse(self) -> None:
+    async def _report_progress(self) -> None:
         while True:
-            await asyncio.sleep(PULSE_SECONDS)
-            if running := self._turns.running_tool(time.monotonic()):
+            await anyio.sleep(PULSE_SECONDS)
+            running = self._turns.running_tool(time.monotonic())
+            if running:
+                tool, seconds = running
                 state = "waits for approval" if self.permissions.waiting else "is still running"
-                self._report(Progress(f"{running[0]} {state} ({age(running[1])})"))
+                self._report(Progress(f"{tool} {state} ({age(seconds)})"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envoy_channel.driver import spawning
+from envoy_channel.driver import process
 from envoy_channel.util.text import head, one_line
 
 INSTRUCTIONS = """\
@@ -59,7 +59,7 @@ async def obstacle(env: Mapping[str, str]) -> str | None:
     missing = [package for name, package in _PACKAGES.items() if not shutil.which(name, path=path)]
     if missing:
         return f"install {' and '.join(missing)}, as with `sudo apt install {' '.join(missing)}`"
-    trial = await spawning.run(["bwrap", *_TRIAL], env)
+    trial = await process.run(["bwrap", *_TRIAL], env)
     if trial.returncode:
         said = head(one_line(trial.stderr.decode(errors="replace")), 200)
         return f"let bubblewrap create namespaces ({said})"

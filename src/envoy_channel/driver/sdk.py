@@ -1,6 +1,5 @@
 """The Agent SDK, attached to a child that is already starting. Importing this is slow."""
 
-import json
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -18,6 +17,8 @@ from envoy_channel.driver.records import OWN, HostTool, Question, ToolCall
 
 
 class ChildTransport(sdk.Transport):
+    """Lends the SDK the pipes of our child."""
+
     def __init__(self, child: Child) -> None:
         self._child = child
         self.failure: Crashed | None = None
@@ -49,13 +50,13 @@ class ChildTransport(sdk.Transport):
         self._child.close_input()
 
     async def close(self) -> None:
-        await self._child.end()
+        await self._child.end(at_once=True)
 
     def interrupt(self) -> None:
         """Unlike the SDK's, this withdraws queued messages, which would start another turn."""
         request = {"subtype": "interrupt", "cancel_queued": True}
         frame = {"type": "control_request", "request_id": str(uuid.uuid4()), "request": request}
-        self._child.write(json.dumps(frame) + "\n")
+        self._child.send(frame)
 
 
 def client(
@@ -113,9 +114,10 @@ def _tool_server(tools: Sequence[HostTool]) -> Server[Any]:
         call_id = dict(params.meta or {}).get("claudecode/toolUseId") or uuid.uuid4()
         call = ToolCall(f"{OWN}{call_id}", params.name, params.arguments or {})
         try:
-            text, failed = await by_name[call.name].run(call), False
+            text = await by_name[call.name].run(call)
         except Exception as error:
-            text, failed = str(error) or type(error).__name__, True
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+            failure = types.TextContent(text=str(error) or type(error).__name__)
+            return types.CallToolResult(content=[failure], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=False)
 
     return Server(TOOL_SERVER, on_list_tools=list_tools, on_call_tool=call_tool)

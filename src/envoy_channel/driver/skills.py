@@ -1,6 +1,5 @@
 """Skills in other programs' folders, offered to Claude Code as a plugin of links."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envoy_channel import __version__
-from envoy_channel.util import files
+from envoy_channel.util import files, locks
 
 FOLDERS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".goose")
 
@@ -24,14 +23,14 @@ _DESCRIPTION = re.compile(r"^description:(?:[ \t]*\S|\s*\n[ \t]+\S)", re.MULTILI
 def discover(env: Mapping[str, str], project: str, host: str) -> dict[str, Path]:
     """The first holder of each name, unless Claude Code loads that one itself."""
     winners: dict[str, Path | None] = {}
-    for shelf, loads_itself in _shelves(env, Path(project), host):
-        for skill in sorted(shelf.glob("*/SKILL.md")):
+    for parent, loads_itself in _skill_folders(env, Path(project), host):
+        for skill in sorted(parent.glob("*/SKILL.md")):
             if name := _name(skill):
                 winners.setdefault(name, None if loads_itself else skill.parent)
     return {name: folder for name, folder in winners.items() if folder}
 
 
-def _shelves(env: Mapping[str, str], project: Path, host: str) -> Iterator[tuple[Path, bool]]:
+def _skill_folders(env: Mapping[str, str], project: Path, host: str) -> Iterator[tuple[Path, bool]]:
     home = Path(files.home(env))
     config = Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude")
     for root, claude in ((project, project / ".claude"), (home, config)):
@@ -80,7 +79,7 @@ def build_plugin(env: Mapping[str, str], project: str, host: str) -> str | None:
         if not (found := discover(env, project, host)):
             return None
         with open(plugin / "lock", "w", opener=files.open_private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.lock(lock)
             path = str(plugin / ".claude-plugin" / "plugin.json")
             files.replace_file(path, json.dumps(manifest).encode())
             _link(Path(files.private_dir(str(plugin / "skills"))), found)
@@ -89,11 +88,11 @@ def build_plugin(env: Mapping[str, str], project: str, host: str) -> str | None:
     return str(plugin)
 
 
-def _link(shelf: Path, wanted: Mapping[str, Path]) -> None:
+def _link(parent: Path, wanted: Mapping[str, Path]) -> None:
     """Links that are right are left alone, as another session may be reading through them."""
-    for link in shelf.iterdir():
+    for link in parent.iterdir():
         if link.readlink() != wanted.get(link.name):
             link.unlink()
     for name, folder in wanted.items():
-        if not (shelf / name).is_symlink():
-            (shelf / name).symlink_to(folder)
+        if not (parent / name).is_symlink():
+            (parent / name).symlink_to(folder)

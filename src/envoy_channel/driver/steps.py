@@ -44,7 +44,8 @@ def record(
     call_id: str, tool: str, given: Mapping[str, Any], output: str, took_ms: int, is_error: bool
 ) -> Step:
     """A tool with no uniform name keeps its own name and arguments."""
-    name, arguments = tool, dict(given)
+    name = tool
+    arguments = dict(given)
     if tool in _UNIFORM:
         name, kept = _UNIFORM[tool]
         arguments.setdefault("path", given.get("file_path"))

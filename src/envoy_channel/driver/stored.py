@@ -1,13 +1,11 @@
 """The driver's own files: versioned JSON for this user only, each folder with one writer."""
 
-import fcntl
-import json
 import os
 from collections.abc import Mapping
 from typing import IO, Any
 
 from envoy_channel.driver.errors import DriverError
-from envoy_channel.util import files
+from envoy_channel.util import files, jsontext, locks
 
 VERSION = 1
 
@@ -19,14 +17,16 @@ def folder(env: Mapping[str, str], kind: str, name: str = "") -> str:
 
 
 def save(path: str, data: Mapping[str, Any], *, durable: bool = False) -> None:
-    files.replace_file(path, json.dumps({"version": VERSION, **data}).encode(), durable=durable)
+    files.replace_file(
+        path, jsontext.compact_ascii({"version": VERSION, **data}).encode(), durable=durable
+    )
 
 
 def load(path: str) -> dict[str, Any] | None:
     """None if there is no such file. One that cannot be used is an error, and is left as it is."""
     try:
         with open(path, "rb") as file:
-            data = json.load(file)
+            data = jsontext.parse(file.read())
     except FileNotFoundError:
         return None
     except ValueError as error:
@@ -39,9 +39,7 @@ def load(path: str) -> dict[str, Any] | None:
 def lock(path: str, what: str) -> IO[str]:
     """Hold the folder at `path` until the returned file is closed, or the process ends."""
     file = open(os.path.join(path, "lock"), "w", opener=files.open_private)  # noqa: SIM115
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not locks.try_lock(file):
         file.close()
-        raise DriverError(f"{what} is already open elsewhere") from None
+        raise DriverError(f"{what} is already open elsewhere")
     return file

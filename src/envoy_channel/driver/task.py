@@ -1,20 +1,24 @@
 """One brief, run to its end on a branch of its own."""
 
-import asyncio
 import contextlib
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
-from envoy_channel.driver import history, readiness, sandbox, trust, worktree
-from envoy_channel.driver.errors import Crashed, DriverError, NotReady
+import anyio
+from anyio.abc import TaskGroup
+
+from envoy_channel.driver import history, readiness, running, sandbox, trust, worktree
+from envoy_channel.driver.errors import Crashed, DriverError
 from envoy_channel.driver.options import Options
 from envoy_channel.driver.permissions import allow_all
 from envoy_channel.driver.process import end_marked
 from envoy_channel.driver.records import Answer, Ending, Event, OnEvent, Progress
-from envoy_channel.driver.running import RunningClaude
+from envoy_channel.driver.running import Launch, RunningClaude, Submission
 from envoy_channel.driver.worktree import Change, Worktree
+from envoy_channel.util.tasks import background, in_own_task
 from envoy_channel.util.text import age, head, one_line
 
 MAX_COST_USD = 10.0
@@ -101,32 +105,29 @@ class Task:
         self._identity = identity or self.id
         self._verbatim = verbatim
         self._resumed = place is not None
-        self._live: RunningClaude | None = None
-        self._open = asyncio.Event()
-        self._over = asyncio.Event()
+        self._claude: RunningClaude | None = None
+        self._takes_mail = anyio.Event()
+        self._over = anyio.Event()
         self._stop_reason: str | None = None
         self._answer: Answer | None = None
-        self._on_event: OnEvent = lambda _: None
+
+    def configure(self, options: Options) -> None:
+        """Replace the options, before `run`: tools and approvers often need the task's id."""
+        self.options = options
 
     async def prepare(self) -> Worktree:
         """Check what can fail early, and name the place. `run` does so if the host has not."""
         if self.place is None:
-            env, folder = self.options.env, self.options.folder
             trust.require(self.options)
-            checking = asyncio.create_task(readiness.check(env, folder))
-            try:
-                place = await worktree.plan(env, folder, self.id, self.title)
-            finally:
-                reading = await checking
-            if not reading.ready:
-                raise NotReady(reading.summary)
+            place = await worktree.plan(self.options.env, self.options.folder, self.id, self.title)
+            await readiness.require(self.options.env, self.options.folder)
             self.place = place
         return self.place
 
     @property
     def begun(self) -> bool:
         """Until then there is no work to keep, and cancelling `run` leaves nothing behind."""
-        return self._live is not None
+        return self._claude is not None
 
     def stop(self, reason: str = "It was stopped.") -> None:
         """Have `run` return soon, with the work so far committed."""
@@ -135,117 +136,119 @@ class Task:
 
     async def deliver(self, text: str) -> bool:
         """Put others' text into the running turn. False if Claude Code never took it."""
-        await self._open.wait()
-        if self._over.is_set() or self._live is None:
+        await self._takes_mail.wait()
+        if self._over.is_set() or self._claude is None:
             return False
-        return await self._live.send(text, verbatim=True).taken
+        return await self._claude.send(text, verbatim=True).wait_taken()
 
     async def run(
         self, on_event: OnEvent | None = None, *, on_taken: Callable[[], object] | None = None
     ) -> TaskResult:
-        """Raises only if the task could not begin. Cancelled, it still commits the work."""
-        self._on_event = on_event or self._on_event
-        env = self.options.env
+        """Raises only if the task could not begin. Cancelled, it still commits the work.
+
+        `on_taken` is called once Claude Code has the brief.
+        """
         try:
-            place = await self.prepare()
-            if self._resumed:
-                await end_marked(self.id)
-            try:
-                await worktree.enter(env, place)
-                self._live, prompt = await self._start(place)
-            except BaseException:
-                if not self._resumed:
-                    await worktree.discard(env, place)
-                raise
-            try:
-                await self._work(self._live, prompt, on_taken)
-            finally:
-                finishing = asyncio.create_task(self._finish(self._live, place))
-                try:
-                    await asyncio.shield(finishing)
-                finally:
-                    self.result = await finishing
-            return self.result
+            return await in_own_task(partial(self._run, on_event or (lambda _: None), on_taken))
         finally:
             self._over.set()
-            self._open.set()
+            self._takes_mail.set()
 
-    async def _start(self, place: Worktree) -> tuple[RunningClaude, str]:
+    async def _run(self, on_event: OnEvent, on_taken: Callable[[], object] | None) -> TaskResult:
+        place = await self.prepare()
+        if self._resumed:
+            await end_marked(self.id)
+        async with background() as tasks:
+            try:
+                await worktree.enter(self.options.env, place)
+                self._claude = await self._start(tasks, place, on_event)
+            except BaseException:
+                if not self._resumed:
+                    with anyio.CancelScope(shield=True):
+                        await worktree.discard(self.options.env, place)
+                raise
+            try:
+                await self._work(self._claude, on_taken)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    result = await self._finish(self._claude, place)
+                    self.result = result
+        return result
+
+    async def _start(self, tasks: TaskGroup, place: Worktree, on_event: OnEvent) -> RunningClaude:
+        def hear(event: Event | Answer) -> None:
+            if isinstance(event, Answer):
+                self._answer = event
+                self._over.set()
+            else:
+                on_event(event)
+
+        options, bounds = await self._confine(place, on_event)
+        launch = Launch(
+            session_id=self.id, identity=self._identity, variables=_FOREGROUND_ONLY, sandbox=bounds
+        )
+        if self._resumed:
+            with contextlib.suppress(Crashed):  # There is no transcript until the first input.
+                return await running.start(tasks, options, replace(launch, resume=True), hear)
+        return await running.start(tasks, options, launch, hear)
+
+    async def _confine(
+        self, place: Worktree, on_event: OnEvent
+    ) -> tuple[Options, sandbox.Sandbox | None]:
+        """The host's options, moved into the worktree, and the sandbox if there is to be one."""
         given = self.options
-        confined = given.approve is not allow_all and not given.ask_for_shell
-        obstacle = await sandbox.obstacle(given.env) if confined else None
-        if obstacle:
-            self._on_event(Progress(_NO_SANDBOX.format(remedy=obstacle)))
-        bounds = None
-        instructions = _INSTRUCTIONS
-        if confined and not obstacle:
-            git_folder = await worktree.git_folder(given.env, place)
-            bounds = sandbox.Sandbox(place.worktree, place.checkout, git_folder)
-            instructions += f"\n\n{sandbox.INSTRUCTIONS}"
         options = replace(
             given,
             folder=place.folder,
             checkout=place.checkout,
-            ask_for_shell=given.ask_for_shell or obstacle is not None,
-            instructions=f"{instructions}\n\n{given.instructions}".strip(),
+            instructions=f"{_INSTRUCTIONS}\n\n{given.instructions}".strip(),
             max_cost_usd=MAX_COST_USD if given.max_cost_usd is None else given.max_cost_usd,
         )
+        if given.approve is allow_all or given.ask_for_shell:
+            return options, None
+        obstacle = await sandbox.obstacle(given.env)
+        if obstacle:
+            on_event(Progress(_NO_SANDBOX.format(remedy=obstacle)))
+            return replace(options, ask_for_shell=True), None
+        git_folder = await worktree.git_folder(given.env, place)
+        bounds = sandbox.Sandbox(place.worktree, place.checkout, git_folder)
+        instructions = f"{options.instructions}\n\n{sandbox.INSTRUCTIONS}"
+        return replace(options, instructions=instructions), bounds
 
-        async def start(*, resume: bool) -> RunningClaude:
-            return await RunningClaude.start(
-                options,
-                self._hear,
-                session_id=self.id,
-                identity=self._identity,
-                resume=resume,
-                variables=_FOREGROUND_ONLY,
-                sandbox=bounds,
-            )
+    async def _work(self, claude: RunningClaude, on_taken: Callable[[], object] | None) -> None:
+        def on_settled(brief: Submission) -> None:
+            if brief.taken and on_taken:
+                on_taken()
 
-        if not self._resumed:
-            return await start(resume=False), self._brief
-        # The brief goes again, as the transcript may have been cut off before it.
-        prompt = f"{history.note(_RESUMED, given.host)}\n\n{self._brief}"
-        with contextlib.suppress(Crashed):  # There is no transcript until the first input.
-            return await start(resume=True), prompt
-        return await start(resume=False), prompt
-
-    def _hear(self, event: Event | Answer) -> None:
-        if isinstance(event, Answer):
-            self._answer = event
-            self._over.set()
-        else:
-            self._on_event(event)
-
-    async def _work(
-        self, live: RunningClaude, prompt: str, on_taken: Callable[[], object] | None
-    ) -> None:
         if self._over.is_set():
             return
-        taken = live.send(prompt, verbatim=self._verbatim).taken
-        if on_taken:
-            taken.add_done_callback(lambda _: taken.result() and on_taken())
-        self._open.set()
-        try:
-            await asyncio.wait_for(self._over.wait(), self._max_seconds)
-        except TimeoutError:
+        prompt = self._brief
+        if self._resumed:  # The brief goes again, as the transcript may end before it.
+            prompt = f"{history.note(_RESUMED, self.options.host)}\n\n{prompt}"
+        claude.send(prompt, verbatim=self._verbatim, on_settled=on_settled)
+        self._takes_mail.set()
+        with anyio.move_on_after(self._max_seconds) as ceiling:
+            await self._over.wait()
+        if ceiling.cancelled_caught:
             self.stop(f"The time ceiling of {age(self._max_seconds)} was reached.")
 
-    async def _finish(self, live: RunningClaude, place: Worktree) -> TaskResult:
+    async def _finish(self, claude: RunningClaude, place: Worktree) -> TaskResult:
         self._over.set()
         stopped = self._answer is None
-        await live.stop()
-        await live.close()
+        await claude.stop()
+        await claude.close()
         await end_marked(self.id)  # Such as a server, whose folder is about to be removed.
         answer = self._answer or Answer("", "stopped")
         outcome = _OUTCOMES[answer.ending]
         reason = None if outcome == "pass" else answer.text
         if stopped and outcome != "pass":
-            outcome, reason = "budget", self._stop_reason or "It was cancelled."
+            outcome = "budget"
+            reason = self._stop_reason or "It was cancelled."
         message = self.title + (f"\n\nUnfinished. {reason}" if reason else "")
         kept = await worktree.leave(self.options.env, place, message)
         if kept.problem:
-            outcome, reason = "fail", " ".join(filter(None, (reason, kept.problem)))
+            outcome = "fail"
+            reason = " ".join(filter(None, (reason, kept.problem)))
         return TaskResult(
             outcome=outcome,
             reason=reason,
@@ -257,6 +260,6 @@ class Task:
             billed=answer.billed,
             turns=answer.turns,
             session_id=self.id,
-            denied=live.permissions.denied,
-            unconfined=live.permissions.unconfined,
+            denied=claude.permissions.denied,
+            unconfined=claude.permissions.unconfined,
         )

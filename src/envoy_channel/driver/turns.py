@@ -27,6 +27,8 @@ Reading: TypeAlias = Event | Settled | Answer
 
 
 class Turns:
+    """Follows one Claude Code's messages, and owns which of ours it has yet to take."""
+
     def __init__(self) -> None:
         self.busy = False
         """Whether an answer is still to come."""
@@ -53,7 +55,8 @@ class Turns:
         match message:
             case sdk.SystemMessage(subtype="init", data=data):
                 self._open()  # Claude Code begins a turn itself when a background task ends.
-                self._running, self._result = True, None
+                self._running = True
+                self._result = None
                 self._billed = results.is_billed(data)
                 self._model = data.get("model")
                 self.session_id = data.get("session_id", self.session_id)
@@ -68,7 +71,9 @@ class Turns:
             case sdk.ResultMessage():
                 for message_id in message.user_message_uuids or ():
                     yield from self._settle(message_id, True)
-                self._running, self._result, self.session_id = False, message, message.session_id
+                self._running = False
+                self._result = message
+                self.session_id = message.session_id
                 self._last = self._answer(message)
                 if self._last.ending == "over_budget":
                     yield from self._drop_waiting()
@@ -84,10 +89,14 @@ class Turns:
 
     def _open(self) -> None:
         if not self.busy:
-            self.busy, self._fill, self._result = True, 0, None
+            self.busy = True
+            self._fill = 0
+            self._result = None
 
     def _close(self, answer: Answer) -> Answer:
-        self.busy, self._running, self._text = False, False, ""
+        self.busy = False
+        self._running = False
+        self._text = ""
         self._calls.clear()
         return answer
 
@@ -102,9 +111,10 @@ class Turns:
 
     def _flush_text(self) -> Iterator[Said]:
         """Text is held until more follows, as the last of it comes again as the answer."""
-        text, self._text = self._text, ""
-        if text:
-            yield Said(text)
+        if self._text:
+            said = Said(self._text)
+            self._text = ""
+            yield said
 
     def _assistant(self, message: sdk.AssistantMessage, now: float) -> Iterator[Event]:
         is_main = message.parent_tool_use_id is None  # A subagent has a context of its own.

@@ -1,13 +1,12 @@
 """A task's own branch and worktree. The person's checkout and settings are never changed."""
 
-import asyncio
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envoy_channel.driver import sandbox, spawning
+from envoy_channel.driver import process, sandbox
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import own_environment
 from envoy_channel.util import files
@@ -26,7 +25,7 @@ _NOT_NESTED = "--ignore-submodules=dirty"
 
 
 class GitFailed(DriverError):
-    pass
+    """Git exited with a failure. The text is what it said."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ class Worktree:
 
 @dataclass(frozen=True)
 class Kept:
+    """What is left of a task once it has ended."""
+
     branch: str
     changes: list[Change]
     worktree: str | None
@@ -63,7 +64,7 @@ class Kept:
 async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = "") -> str:
     argv = ("git", "-C", folder, *_NO_HOOKS, *arguments)
     try:
-        done = await spawning.run(argv, own_environment(env), text=text)
+        done = await process.run(argv, own_environment(env), text=text)
     except FileNotFoundError:
         raise DriverError("git was not found: a task needs it for its branch") from None
     if done.returncode:
@@ -137,7 +138,8 @@ async def _remove_mount_points(env: Mapping[str, str], place: Worktree) -> None:
 
 async def leave(env: Mapping[str, str], place: Worktree, message: str) -> Kept:
     """Commit what is left, and remove the worktree if the branch then holds all of it."""
-    branch, tree = place.branch, place.worktree
+    branch = place.branch
+    tree = place.worktree
     try:
         branch = await _return_to_branch(env, place)
         await _remove_mount_points(env, place)
@@ -145,8 +147,8 @@ async def leave(env: Mapping[str, str], place: Worktree, message: str) -> Kept:
         await git(env, tree, "-c", "core.sparseCheckout=false", "add", "--all")
         status = (await git(env, tree, *_STATUS, _NOT_NESTED, "--ignored")).split("\0")[:-1]
         if any(line[0] not in "! " for line in status):
-            names = ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")
-            known = all(await asyncio.gather(*(_succeeds(env, tree, "var", n) for n in names)))
+            has_author = await _succeeds(env, tree, "var", "GIT_AUTHOR_IDENT")
+            known = has_author and await _succeeds(env, tree, "var", "GIT_COMMITTER_IDENT")
             commit = ("commit", "--quiet", "--no-gpg-sign", "--cleanup=whitespace", "--file=-")
             await git(env, tree, *(() if known else _NOBODY), *commit, text=message)
         listed = await git(env, tree, "diff-tree", "-r", "-z", "--name-status", place.base, "HEAD")
@@ -164,7 +166,8 @@ async def leave(env: Mapping[str, str], place: Worktree, message: str) -> Kept:
 
 async def _return_to_branch(env: Mapping[str, str], place: Worktree) -> str:
     """The task may have moved to another branch, which is not ours to commit on."""
-    tree, branch = place.worktree, place.branch
+    tree = place.worktree
+    branch = place.branch
     if (await git(env, tree, "branch", "--show-current")).strip() != branch:
         if not await _succeeds(env, tree, "merge-base", "--is-ancestor", branch, "HEAD"):
             branch += "-" + os.urandom(2).hex()

@@ -1,14 +1,16 @@
 """`claude-envoy chat`."""
 
-import asyncio
 import base64
 import contextlib
 import os
 import re
 import signal
+import uuid
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, get_args
+
+import anyio
+from anyio.abc import TaskGroup
 
 from envoy_channel.cli import output
 from envoy_channel.cli.driving import common, saved_chat
@@ -19,7 +21,7 @@ from envoy_channel.driver.conversation import Conversation
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import MODELS, Effort
 from envoy_channel.driver.records import Answer, Event, Message
-from envoy_channel.session.session import Session
+from envoy_channel.util.tasks import Flag, background
 
 PICTURE_BYTES = 20 * 2**20
 """For one message. Claude Code echoes them all in one line, whose length is limited."""
@@ -35,88 +37,108 @@ Alt-Enter starts a new line.
 Any other /name goes to Claude Code, as a skill or a command of its own."""
 
 
-async def run(flags: common.Flags, *, resume: str | None, latest: bool) -> int:
-    options, chat_id = flags.options(), None
+async def run(flags: common.Flags, resume: str | None, latest: bool) -> int:
+    options = flags.options()
+    chat_id = str(uuid.uuid4())
     if resume or latest:
         chat_id, settings = saved_chat.find(options, resume)
-        model, effort = flags.model or settings["model"], flags.effort or settings["effort"]
-        options = replace(options, model=model, effort=effort)
-    common.on_stop()
-    await common.load_libraries()
-    keyboard, conversation = Keyboard(), Conversation(chat_id, options)
-    title = f"chat in {os.path.basename(options.folder)}"
-    options = replace(options, approve=flags.approver(conversation.id, "the chat", keyboard))
-    async with (
-        mail.envoy_session(options, conversation.id, title) as session,
-        mail.Courier(session, conversation.deliver) as courier,
-    ):
-        conversation.options = mail.with_tools(options, session)
-        async with conversation:
-            await conversation.start()
-            common.progress(f"Chat {conversation.id} is ready. /help lists the commands.")
-            try:
-                await Chat(conversation, session, courier, as_json=flags.as_json).run(keyboard)
-            finally:
-                common.progress(f"To go on: claude-envoy chat --resume {conversation.id}")
-    return 0
+        model = flags.model or settings["model"]
+        options = replace(options, model=model, effort=flags.effort or settings["effort"])
+    keyboard = Keyboard()
+    chat: Chat | None = None
+
+    def is_for_the_chat(number: int) -> bool:
+        if chat is None or number != signal.SIGINT:
+            return False
+        chat.interrupt()
+        return True
+
+    async with common.until_stopped(is_for_the_chat) as tasks:
+        await common.load_libraries(tasks)
+        title = f"chat in {os.path.basename(options.folder)}"
+        async with mail.envoy_session(options, chat_id, title) as session:
+            options = replace(options, approve=flags.approver(chat_id, "the chat", keyboard))
+            conversation = Conversation(chat_id, mail.with_tools(options, session))
+            async with mail.Courier(session, conversation.deliver) as courier, conversation:
+                await conversation.start()
+                common.progress(f"Chat {chat_id} is ready. /help lists the commands.")
+                try:
+                    async with background() as chatting:
+                        chat = Chat(
+                            conversation, courier, keyboard, chatting, as_json=flags.as_json
+                        )
+                        await chat.run()
+                finally:
+                    common.progress(f"To go on: claude-envoy chat --resume {chat_id}")
+        return 0
+    return common.INTERRUPTED
 
 
 class Chat:
+    """Joins the keyboard to a conversation, and owns the chat's history."""
+
     def __init__(
-        self, conversation: Conversation, session: Session, courier: mail.Courier, *, as_json: bool
+        self,
+        conversation: Conversation,
+        courier: mail.Courier,
+        keyboard: Keyboard,
+        tasks: TaskGroup,
+        *,
+        as_json: bool,
     ) -> None:
-        self._conversation, self._session, self._courier = conversation, session, courier
+        self._conversation = conversation
+        self._courier = courier
+        self._keyboard = keyboard
+        self._tasks = tasks
         self._as_json = as_json
         self._saved = saved_chat.SavedChat(conversation.state_folder)
         self._saved.keep(conversation.options)
-        self._turn: asyncio.Task[None] | None = None
-        self._stopping: asyncio.Task[None] | None = None
+        self._between_turns = Flag()
+        self._between_turns.set()
+        self._turn = anyio.CancelScope()
+        """Holds the turn, or the wait for one. New words cancel it, which parks a turn."""
         self._pictures: list[str] = []
         self._last: Answer | None = None
 
-    async def run(self, keyboard: Keyboard) -> None:
-        interrupt = partial(self._interrupt, keyboard)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
+    async def run(self) -> None:
+        self._tasks.start_soon(self._take_turns)
         async with contextlib.AsyncExitStack() as stack:
             if all(map(os.isatty, (0, 1, 2))):
                 from envoy_channel.cli.driving.editor import editing
 
-                await stack.enter_async_context(editing(keyboard.typed, interrupt))
+                await stack.enter_async_context(editing(self._keyboard.typed, self.interrupt))
             else:
-                keyboard.read_plainly()
-            await self._converse(keyboard)
+                self._keyboard.read_plainly()
+            await self._read_lines()
+            await self._between_turns.wait()
 
-    async def _converse(self, keyboard: Keyboard) -> None:
-        adopting = asyncio.create_task(self._adopt_unprompted_turns())
-        try:
-            while (line := await keyboard.lines.get()) is not None and line.strip() not in QUIT:
-                try:
-                    await self._obey(line)
-                except (DriverError, OSError) as error:
-                    common.progress(str(error))
-            await self._turn_over()
-        finally:
-            tasks = [task for task in (adopting, self._turn, self._stopping) if task]
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _interrupt(self, keyboard: Keyboard) -> None:
+    def interrupt(self) -> None:
+        """Ctrl-C ends the turn, or between turns the chat."""
         if self._conversation.busy:
-            self._stopping = asyncio.create_task(self._conversation.stop())
+            self._tasks.start_soon(self._conversation.stop)
         else:
-            keyboard.lines.put_nowait(None)
+            self._keyboard.typed(None)
 
-    async def _adopt_unprompted_turns(self) -> None:
+    async def _read_lines(self) -> None:
         while True:
-            await self._turn_over()
-            await self._conversation.wait_unprompted()
-            if not self._turn or self._turn.done():
-                self._turn = asyncio.create_task(self._take_turn())
+            line = await self._keyboard.next_line()
+            if line is None or line.strip() in QUIT:
+                return
+            try:
+                await self._obey(line)
+            except (DriverError, OSError) as error:
+                common.progress(str(error))
 
-    async def _turn_over(self) -> None:
-        while self._turn and not self._turn.done():
-            await asyncio.wait([self._turn])
+    async def _take_turns(self) -> None:
+        while True:
+            self._turn = anyio.CancelScope()
+            with self._turn:
+                if self._between_turns.is_set():
+                    await self._conversation.wait_unprompted()
+                    self._between_turns.clear()
+                await self._take_turn()
+            if not self._turn.cancel_called:
+                self._between_turns.set()
 
     async def _obey(self, line: str) -> None:
         word, _, rest = line.strip().partition(" ")
@@ -126,7 +148,7 @@ class Chat:
             "/rewind": self._rewind,
         }
         if word in between_turns:
-            await self._turn_over()
+            await self._between_turns.wait()
             await between_turns[word](rest.strip())
         elif word == "/model":
             await self._model(rest.strip())
@@ -142,16 +164,13 @@ class Chat:
             self._say(line)
 
     def _say(self, text: str) -> None:
-        if self._turn:
-            self._turn.cancel()  # This parks it, for the next call to adopt.
         self._saved.add(Message("user", text, self._pictures))
         self._pictures = []
-        self._session.mailbox.person_spoke()
-        self._turn = asyncio.create_task(self._take_turn(after=self._turn))
+        self._courier.person_spoke()
+        self._between_turns.clear()
+        self._turn.cancel()
 
-    async def _take_turn(self, after: asyncio.Task[None] | None = None) -> None:
-        if after and not after.done():
-            await asyncio.wait([after])
+    async def _take_turn(self) -> None:
         self._courier.set_busy(True)
         try:
             answer = await self._conversation.turn(self._saved.history, self._show)
@@ -211,7 +230,8 @@ class Chat:
 
 
 def _fill(answer: Answer) -> str:
-    used, window = answer.context_tokens, answer.context_window
+    used = answer.context_tokens
+    window = answer.context_window
     return f"Context: {used:,} of {window:,} tokens ({used / window:.0%})"
 
 

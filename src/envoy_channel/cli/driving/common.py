@@ -1,16 +1,16 @@
 """What the three commands share: options from flags, signals, and showing steps."""
 
-import asyncio
 import contextlib
 import gc
 import importlib
 import os
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
 
+import anyio
 import click
+from anyio.abc import TaskGroup
 
 from envoy_channel.cli import output
 from envoy_channel.cli.driving.keyboard import Keyboard, asking
@@ -18,14 +18,16 @@ from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
 from envoy_channel.driver.records import Approver, Event, Progress, Question, Said, Started
 from envoy_channel.util.deferred import import_deferring
+from envoy_channel.util.tasks import background
 from envoy_channel.util.text import head, one_line
 
 INTERRUPTED = 130
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
 class Flags:
+    """The options of a command line."""
+
     model: str | None
     effort: Effort | None
     allow: tuple[str, ...]
@@ -64,24 +66,43 @@ def _asked(ask_id: str, question: Question) -> None:
     progress(f"{asking(question)}\nWaiting for approval: claude-envoy answer {ask_id} Allow")
 
 
-def main(command: Coroutine[Any, Any, int]) -> None:
+def main(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
+    """Run `command`, and exit with its status."""
     # Nearly all that the imports ahead allocate stays in use, so collecting often is wasted work.
     gc.set_threshold(200_000)
-    try:
-        status = asyncio.run(command)
-    except asyncio.CancelledError:
-        status = INTERRUPTED
+    status = anyio.run(command, *arguments)
     gc.freeze()  # Spares the interpreter a last collection as it exits.
     click.get_current_context().exit(status)
 
 
-async def load_libraries() -> None:
-    """Import the Envoy session, and go on to the Agent SDK, while git and `claude` are asked.
+@contextlib.asynccontextmanager
+async def until_stopped(
+    handled: Callable[[int], bool] = lambda _: False,
+) -> AsyncIterator[TaskGroup]:
+    """Ctrl-C, SIGTERM or a closed terminal cancels the block, unless the signal is `handled`."""
+    # `nohup` has said that a closed terminal is no reason to stop.
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+
+    async def watch(signals: AsyncIterator[int]) -> None:
+        async for number in signals:
+            if not handled(number):
+                tasks.cancel_scope.cancel()
+
+    with anyio.open_signal_receiver(*numbers) as signals:
+        async with background() as tasks:
+            tasks.start_soon(watch, signals)
+            yield tasks
+
+
+async def load_libraries(tasks: TaskGroup) -> None:
+    """Import the Envoy session, and go on to the Agent SDK in `tasks`.
 
     Loading these is most of what a command adds to Claude Code's own start.
     """
-    await asyncio.to_thread(_load_session)
-    asyncio.get_running_loop().run_in_executor(None, _load_sdk)
+    await anyio.to_thread.run_sync(_load_session)
+    tasks.start_soon(anyio.to_thread.run_sync, _load_sdk)
 
 
 def _load_session() -> None:
@@ -97,21 +118,6 @@ def _load_sdk() -> None:
     with contextlib.suppress(ImportError):  # The start of Claude Code reports it.
         # Only the SDK's own tool server validates with jsonschema.
         import_deferring("envoy_channel.driver.sdk", "jsonschema")
-
-
-def on_stop(stop: Callable[[], bool] = lambda: False) -> None:
-    """On Ctrl-C, SIGTERM or a closed terminal, cancel the calling task, unless `stop` is true."""
-    caller = asyncio.current_task()
-    assert caller
-
-    def act() -> None:
-        if not (caller.cancelling() or stop()):
-            caller.cancel()
-
-    for number in STOP_SIGNALS:
-        # `nohup` has said that a closed terminal is no reason to stop.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, act)
 
 
 def progress(text: str) -> None:

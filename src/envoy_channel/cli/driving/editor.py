@@ -4,13 +4,14 @@ A terminal's own line mode would split a paste into many messages, cut a long li
 (at 1 KiB on macOS), and mix a turn's steps into what is being typed.
 """
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
+
+from envoy_channel.util.tasks import background
 
 
 @contextlib.asynccontextmanager
@@ -41,9 +42,6 @@ async def editing(
             typed(None)
 
     with patch_stdout():
-        reading = asyncio.create_task(read())
-        try:
+        async with background() as tasks:
+            tasks.start_soon(read)
             yield
-        finally:
-            reading.cancel()
-            await asyncio.wait([reading])
