@@ -60,7 +60,7 @@ def load(program: str) -> ModuleType:
 
 def load_libraries() -> None:
     """Put the installed libraries on the path, and keep their environment from being pruned."""
-    import fcntl
+    from envoy_channel.util import locks
 
     if sys.flags.no_site:  # How the shims start Python, as hooks need no libraries.
         import site
@@ -68,7 +68,7 @@ def load_libraries() -> None:
         site.main()
     try:
         marker = os.open(os.path.join(sys.prefix, READY_MARKER), os.O_RDONLY)
-        fcntl.flock(marker, fcntl.LOCK_SH)  # Left open: the lock ends with the process.
+        locks.lock(marker, shared=True)  # Left open: the lock ends with the process.
         os.utime(marker)
     except OSError:  # Not an environment of ours.
         pass

@@ -12,12 +12,11 @@ import click
 from envoy_channel.cli import connect, output
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import parsed, refusal
-from envoy_channel.net import blocking, local_hub
+from envoy_channel.net import blocking, servers
 from envoy_channel.person import presence
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Exchange, Json, Request
-from envoy_channel.settings import dispatch
-from envoy_channel.settings.outcomes import DispatchServer, Local, Off
+from envoy_channel.settings.outcomes import DispatchServer
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, counted, head, one_line
 
@@ -170,16 +169,10 @@ def _server(*, as_person: bool) -> DispatchServer:
     if as_person:
         presence.own_terminal()
     # No project folder is given, so a cloned repository cannot say where the person token goes.
-    found = dispatch.resolve(env, os.devnull, rule="dispatch")
-    if isinstance(found, Off):
-        raise EnvoyError(f"Dispatch is off: {found.why}")
-    if isinstance(found, Local):
-        hub = local_hub.ensure(env)
-        token = connect.person_token(env, local=True) if as_person else hub.token
-        return DispatchServer(hub.url, token or "")
+    found = servers.for_asks(env, os.devnull, rule="dispatch")
     if not as_person:
         return found
-    if not (token := connect.person_token(env, local=False)):
+    if not (token := connect.person_token(env, local=found.local)):
         raise EnvoyError(
             f"set {connect.PERSON_TOKEN_FILE} to a file that holds the person token of "
             f"{found.url}. If that is Legion's Dispatch, use its dashboard"

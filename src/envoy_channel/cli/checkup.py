@@ -57,7 +57,8 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
 
 def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | Local | Off]:
     """As a session started here would read them."""
-    found, project = envoy.resolve(env), os.getcwd()
+    found = envoy.resolve(env)
+    project = os.getcwd()
     of_dispatch = dispatch.resolve(env, project)
     for check, section in (("Settings", found), ("Dispatch", of_dispatch)):
         match section:

@@ -4,12 +4,12 @@ import contextlib
 import os
 from collections.abc import Mapping
 
-from envoy_channel.net import local_hub
+from envoy_channel.net import local_hub, servers
 from envoy_channel.person import presence, secret_socket
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi
-from envoy_channel.settings import credentials, envoy
-from envoy_channel.settings.outcomes import Deployment, Local, Off
+from envoy_channel.settings import credentials
+from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 
 PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
@@ -17,10 +17,7 @@ PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
 
 def deployment(*, inbound: bool = False) -> Deployment:
     """Starts the local hub if that is the one in use. With `inbound`, NATS is resolved too."""
-    found = envoy.resolve(os.environ, rule="command", inbound=inbound)
-    if isinstance(found, Off):
-        raise EnvoyError(f"Envoy is off: {found.why}")
-    return local_hub.ensure(os.environ) if isinstance(found, Local) else found
+    return servers.for_mail(os.environ, rule="command", inbound=inbound)
 
 
 def listener() -> HubApi:
@@ -33,7 +30,7 @@ def speaker() -> tuple[HubApi, Json]:
     """The listener to send through, and the fields that say who sends."""
     env, found = os.environ, deployment()
     with contextlib.suppress(presence.NotThePerson):
-        if token := person_token(env, local=found == local_hub.find(env)):
+        if token := person_token(env, local=found.local):
             return HubApi(found.url, token), {"source": "human"}
     fields = {"source": "agent"}
     if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):

@@ -151,7 +151,7 @@ def _running_sessions() -> int:
 
 
 def _show_status(as_json: bool) -> None:
-    notice = local_hub.describe(os.environ) or {}
+    notice = dict(local_hub.describe(os.environ) or {})
     shown = ("pid", "url", "nats_url", "broker_pid", "keeper_pid", "release")
     facts: Json = {
         "running": bool(notice),

@@ -20,6 +20,7 @@ from envoy_channel.dispatch.fields import shown
 from envoy_channel.dispatch.grammar import CommandLine, closest
 from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.state import SessionFolder, now_iso
+from envoy_channel.net import servers
 from envoy_channel.settings import dispatch as settings
 from envoy_channel.settings.old_places import checkout_warning
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
@@ -82,7 +83,7 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
         pass  # If the folder cannot be written, recording the call will say so.
     with Connections() as connections:
         local = not isinstance(server, DispatchServer)
-        reached = server if isinstance(server, DispatchServer) else _local_hub(env)
+        reached = servers.reach(env, server)
         call = Call(env, reached, connections, local=local, host=host, session_id=session_id)
         text = harmless("\n".join(_run(command, call)))
     return _finish(call, tool, text)
@@ -138,13 +139,6 @@ def _surroundings(env: Mapping[str, str], server: DispatchServer | Local | Off) 
         isinstance(server, Local),
         lambda: issue_from_variable(env.get("LEGION_ISSUE", ""), machine.github_repository),
     )
-
-
-def _local_hub(env: Mapping[str, str]) -> DispatchServer:
-    from envoy_channel.net import local_hub
-
-    hub = local_hub.ensure(env)
-    return DispatchServer(hub.url, hub.token or "")
 
 
 def _run(command: Command, call: Call) -> list[str]:

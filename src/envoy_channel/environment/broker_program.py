@@ -1,12 +1,11 @@
 """Finds nats-server, or unpacks the system's own package of it into the cache without root."""
 
-import fcntl
 import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping
 
-from envoy_channel.util import files
+from envoy_channel.util import files, locks
 from envoy_channel.util.errors import EnvoyError
 
 NAME = "nats-server"
@@ -31,7 +30,7 @@ def ensure(env: Mapping[str, str], say: Callable[[str], None]) -> str:
     if not all(shutil.which(tool, path=env.get("PATH")) for tool in ("apt-get", "dpkg-deb")):
         raise EnvoyError(f"{NAME} is not installed. {advice()}")
     with open(_folder(env) + ".lock", "ab", opener=files.open_private) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        locks.lock(lock)
         if not find(env):
             say(f"Unpacking the system's {NAME} package into {_folder(env)}")
             _unpack(env)

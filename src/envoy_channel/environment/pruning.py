@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 
 from envoy_channel import programs
 from envoy_channel.environment.layout import Layout
+from envoy_channel.util import locks
 
 # Projects may have different versions of the plugin, so another key alone does not mean disuse.
 UNUSED_SECONDS = 7 * 86400
@@ -20,7 +20,8 @@ def prune(layout: Layout) -> None:
         if not others:
             return
         with open(layout.lock, "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not locks.try_lock(lock):  # Somebody is building.
+                return
             for name in others:
                 _prune_one(layout, os.path.join(layout.environments, name))
     except OSError:
@@ -31,12 +32,11 @@ def _prune_one(layout: Layout, folder: str) -> None:
     marker = os.path.join(folder, programs.READY_MARKER)
     try:
         with open(marker, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not locks.try_lock(file):  # A process runs in it.
+                return
             if time.time() - os.stat(marker).st_mtime < UNUSED_SECONDS:
                 return
             os.unlink(marker)
-    except BlockingIOError:  # A process runs in it.
-        return
     except (FileNotFoundError, NotADirectoryError):  # Nobody is building, so it was abandoned.
         pass
 

@@ -39,33 +39,31 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
     catalog = os.path.join(
         programs.PACKAGE, "hosts/legion" if worker else "mcp_server", "catalog.json"
     )
-    conversation = LauncherStdio(Handshake(catalog, off=off))
+    stdio = LauncherStdio(Handshake(catalog, off=off))
     try:
         if saved is not None:
-            conversation.restore(saved)
-        while not (
-            conversation.handshake.revision or conversation.unanswered or conversation.ended
-        ):
-            conversation.read()
+            stdio.restore(saved)
+        while not (stdio.handshake.revision or stdio.unanswered or stdio.ended):
+            stdio.read()
 
-        never = "it is switched off for this session." if off else None
+        unavailable = "it is switched off for this session." if off else None
         if libraries and not driven:
             try:
-                server = _load_while_greeting("pane" if pane else "server", conversation)
+                server = _load_while_greeting("pane" if pane else "server", stdio)
             except Exception as error:
-                never = never or _beyond_repair(error, rebuilt=saved is not None)
+                unavailable = unavailable or _beyond_repair(error, rebuilt=saved is not None)
             else:
-                status: int = server.take_over(conversation.handshake, conversation.backlog())
+                status: int = server.take_over(stdio.handshake, stdio.backlog())
                 return status
 
-        from envoy_channel.launcher import stand_in
+        from envoy_channel.launcher import installing
 
-        return stand_in.serve(conversation, patient=pane, never=never, off=off)
+        return installing.serve(stdio, patient=pane, unavailable=unavailable, off=off)
     except (KeyboardInterrupt, BrokenPipeError):  # Claude Code ends a server with SIGINT.
         return 0
 
 
-def _load_while_greeting(program: str, conversation: LauncherStdio) -> ModuleType:
+def _load_while_greeting(program: str, stdio: LauncherStdio) -> ModuleType:
     """Loading the SDK takes many times as long as the rest of the greeting, which goes on."""
     import gc
     import select
@@ -74,8 +72,8 @@ def _load_while_greeting(program: str, conversation: LauncherStdio) -> ModuleTyp
     loaded, announce = os.pipe()
 
     def greet() -> None:
-        while not conversation.ended and loaded not in select.select([0, loaded], [], [])[0]:
-            conversation.read()
+        while not stdio.ended and loaded not in select.select([0, loaded], [], [])[0]:
+            stdio.read()
 
     greeting = threading.Thread(target=greet, daemon=True)
     greeting.start()

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class LauncherStdio:
+    """Reads the client's lines, answers the handshake, and keeps the rest for the real server."""
+
     def __init__(self, handshake: Handshake) -> None:
         self.handshake = handshake
         self.unanswered: list[bytes] = []

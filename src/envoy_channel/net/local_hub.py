@@ -18,7 +18,19 @@ from envoy_channel.util.errors import EnvoyError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from typing import Any
+    from typing import TypedDict
+
+    class Notice(TypedDict):
+        """What `hub.json` says of the running hub. The ids are those of its own container."""
+
+        format: int
+        release: str
+        url: str
+        nats_url: str
+        pid: int
+        broker_pid: int
+        keeper_pid: int
+
 
 FORMAT = 1
 NOTICE = "hub.json"
@@ -40,14 +52,14 @@ def path(env: Mapping[str, str], *names: str) -> str:
     return os.path.join(files.state_home(env), "hub", *names)
 
 
-def describe(env: Mapping[str, str]) -> dict[str, Any] | None:
-    """The running hub's `url`, `nats_url`, `release`, `pid`, `broker_pid` and `keeper_pid`."""
+def describe(env: Mapping[str, str]) -> Notice | None:
+    """The running hub's notice, or None if no hub is running."""
     name = path(env, NOTICE)
     while True:
         try:
             with open(name, "rb") as file:
                 if not locks.try_lock(file, shared=True):
-                    notice: dict[str, Any] = json.load(file)
+                    notice: Notice = json.load(file)
                     return notice
                 # The hub lets go of a notice once it has put a newer one in its place.
                 if locks.is_at(file, name):
@@ -132,28 +144,30 @@ def read_secret(env: Mapping[str, str], name: str) -> str:
         ) from error
 
 
-def _deployment(env: Mapping[str, str], notice: dict[str, Any]) -> Deployment:
+def _deployment(env: Mapping[str, str], notice: Notice) -> Deployment:
     return Deployment(
         url=notice["url"],
         token=read_secret(env, TOKEN),
         nats_urls=(notice["nats_url"],),
         nats_seed=read_secret(env, SESSION_SEED),
+        local=True,
     )
 
 
-def _replaceable(env: Mapping[str, str], notice: dict[str, Any]) -> bool:
+def _replaceable(env: Mapping[str, str], notice: Notice) -> bool:
     """Only a newer release replaces a hub, so two installed releases cannot take turns at it.
 
     A hub in another container is left to that container.
     """
-    theirs, ours = (
-        [int(part) for part in release.split(".") if part.isdigit()]
-        for release in (notice["release"], __version__)
-    )
-    return theirs < ours and pids.holds(notice["keeper_pid"], path(env, NOTICE))
+    older = _numbers(notice["release"]) < _numbers(__version__)
+    return older and pids.holds(notice["keeper_pid"], path(env, NOTICE))
 
 
-def _start(env: Mapping[str, str]) -> dict[str, Any]:
+def _numbers(release: str) -> list[int]:
+    return [int(part) for part in release.split(".") if part.isdigit()]
+
+
+def _start(env: Mapping[str, str]) -> Notice:
     import subprocess
 
     from envoy_channel import programs

@@ -6,23 +6,16 @@ from collections.abc import Callable, Mapping
 
 import anyio.to_thread
 
-from envoy_channel.net import local_hub
+from envoy_channel.net import servers
 from envoy_channel.net.pooled import Http
+from envoy_channel.net.servers import EnvoyOff as EnvoyOff
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.settings import command_cache, envoy
-from envoy_channel.settings.outcomes import Deployment, Local, Off
+from envoy_channel.settings import command_cache
+from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
-
-
-class EnvoyOff(EnvoyError):
-    """The settings switch Envoy off, or cannot be used."""
-
-    def __init__(self, why: str, *, by_mistake: bool = False) -> None:
-        super().__init__(why)
-        self.by_mistake = by_mistake
 
 
 class HubClient:
@@ -30,13 +23,16 @@ class HubClient:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.http = Http()
-        self.local = False
-        """Whether the listener is the private hub on this machine."""
         self.record_turn = asyncio.Lock()
         """Held by a call that changes the listener's record of this process, under any id."""
         self._env = env
         self._deployment: Deployment | None = None
         self._resolving = asyncio.Lock()
+
+    @property
+    def local(self) -> bool:
+        """Whether the listener is the private hub on this machine."""
+        return bool(self._deployment and self._deployment.local)
 
     async def deployment(self, *, failed: Deployment | None = None) -> Deployment:
         """Name the one that `failed` to look again: a hub may have moved, a token changed."""
@@ -78,16 +74,4 @@ class HubClient:
         return await self.http.run(describe(HubApi(deployment.url, deployment.token)))
 
     def _resolve(self) -> Deployment:
-        settings = Local() if self.local else envoy.resolve(self._env)
-        if isinstance(settings, Deployment):
-            return settings
-        if self._deployment and not self.local:
-            # A file being edited must neither cut off a session nor move it to the local hub.
-            return self._deployment
-        if isinstance(settings, Off):
-            raise EnvoyOff(
-                f"Envoy is off for this session: {settings.why}", by_mistake=settings.error
-            )
-        deployment = local_hub.ensure(self._env)
-        self.local = True
-        return deployment
+        return servers.for_mail(self._env, previous=self._deployment)

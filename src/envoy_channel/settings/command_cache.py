@@ -5,7 +5,6 @@ a short while, through a private file, but only where files are in memory. Sessi
 since a command may give each its own credential.
 """
 
-import fcntl
 import json
 import math
 import os
@@ -20,7 +19,7 @@ from functools import partial
 
 from envoy_channel.settings import command
 from envoy_channel.settings.command import Outcome
-from envoy_channel.util import files
+from envoy_channel.util import files, locks
 
 VERSION = 1
 SHARED_VALUE_SECONDS = 600
@@ -113,7 +112,7 @@ def _run_once(run: Callable[[], Outcome], entry: str, key: str) -> Outcome | Non
     try:
         _sweep(os.path.dirname(entry))
         with open(f"{entry}.lock", "wb", opener=files.open_private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.lock(lock)
             found = _read(entry, key)
             if found is None:
                 found = run()

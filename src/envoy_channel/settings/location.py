@@ -37,7 +37,9 @@ def chosen_path(env: Mapping[str, str], rule: Rule = "claude") -> str:
 
 
 def _candidates(env: Mapping[str, str], rule: Rule) -> list[tuple[str, str]]:
-    explicit, claude = ("ENVOY_CONFIG_FILE", ""), ("CLAUDE_CONFIG_DIR", FILE_NAME)
+    """Each variable that may place the file, the strongest first, with the path below it."""
+    explicit = ("ENVOY_CONFIG_FILE", "")
+    claude = ("CLAUDE_CONFIG_DIR", FILE_NAME)
     neutral = ("XDG_CONFIG_HOME", f"legion/{FILE_NAME}")
     in_claude = env.get("CLAUDE_CODE_CHILD_SESSION") == "1"
     # A subagent's shell may lack what the session hook exported.

@@ -10,7 +10,9 @@ _PROFILE_VARIABLES = ("CLAUDE_CONFIG_DIR", "PI_CODING_AGENT_DIR", "OPENCODE_CONF
 
 
 def checkout_warning(project: str) -> str | None:
-    old, new = os.path.join(project, ".opencode", FILE_NAME), checkout_path(project)
+    """Advice for a project whose only settings are in the old place."""
+    old = os.path.join(project, ".opencode", FILE_NAME)
+    new = checkout_path(project)
     if not os.path.exists(old) or os.path.lexists(new):
         return None
     return f"{old} is not read: {_how_to_move(old, new)}"
@@ -40,7 +42,8 @@ def user_warning(env: Mapping[str, str]) -> str | None:
 def _how_to_move(old: str, new: str) -> str:
     from shlex import quote
 
-    folder = nearest = os.path.dirname(new)
+    folder = os.path.dirname(new)
+    nearest = folder
     while not os.path.exists(nearest):
         nearest = os.path.dirname(nearest)
     # The old file is then likely a mount, which `mv` would copy and fail to remove.

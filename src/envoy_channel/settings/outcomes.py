@@ -18,6 +18,8 @@ class Deployment(NamedTuple):
     nats_seed: str | None = None
     inbound_off: str | None = None
     """Why no message can arrive. Sending works all the same."""
+    local: bool = False
+    """Whether it is this person's own hub, which is started on demand."""
 
     def __repr__(self) -> str:
         # A NATS address may hold a password.
@@ -30,6 +32,7 @@ class DispatchServer(NamedTuple):
     token: str
     public_url: str | None = None
     """The base of links shown to people."""
+    local: bool = False
 
     def __repr__(self) -> str:
         return f"DispatchServer({self.url!r}, public_url={self.public_url!r})"

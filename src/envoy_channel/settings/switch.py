@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
-
 from envoy_channel.settings.location import BadLocation, chosen_path, read_small_file
+from envoy_channel.util import jsontext
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +13,6 @@ if TYPE_CHECKING:
 def switched_off(env: Mapping[str, str]) -> bool:
     """Whether the user's file says `envoy.enabled: false`. A broken file does not."""
     try:
-        return json.loads(read_small_file(chosen_path(env)))["envoy"]["enabled"] is False
-    except (BadLocation, OSError, ValueError, RecursionError, KeyError, TypeError):
+        return jsontext.parse(read_small_file(chosen_path(env)))["envoy"]["enabled"] is False
+    except (BadLocation, OSError, ValueError, KeyError, TypeError):
         return False

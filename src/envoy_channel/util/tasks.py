@@ -29,6 +29,20 @@ async def background() -> AsyncIterator[TaskGroup]:
     raise failure
 
 
+async def first_to_end(*jobs: Callable[[], Awaitable[object]]) -> None:
+    """Run `jobs` side by side until one returns or fails, and cancel the others."""
+
+    async def run(job: Callable[[], Awaitable[object]]) -> None:
+        await job()
+        ended.set()
+
+    ended = anyio.Event()
+    async with background() as tasks:
+        for job in jobs:
+            tasks.start_soon(run, job)
+        await ended.wait()
+
+
 async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` so that its shields hold, even if the caller gets asyncio's own `Task.cancel`.
 

@@ -19,7 +19,6 @@ from envoy_channel import __version__, programs
 from envoy_channel.environment import broker_program
 from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
-from envoy_channel.hub.local.log import open_log
 from envoy_channel.net import local_hub
 from envoy_channel.util import files, locks
 from envoy_channel.util.errors import EnvoyError
@@ -27,7 +26,7 @@ from envoy_channel.util.errors import EnvoyError
 READY = b"ready\n"
 LOOK_SECONDS = 1.0
 FAILURES = 3
-"""Of starts in a row. The next session then starts a hub afresh, and is told what is wrong."""
+"""How many starts in a row may fail. The next session then starts a hub afresh, and is told why."""
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ def main(env: Mapping[str, str]) -> int:
             lock = stack.enter_context(open(local_hub.path(env, local_hub.RUN_LOCK), "ab"))
             if not locks.lock_within(lock, local_hub.STOP_SECONDS):
                 raise EnvoyError("an earlier hub has not finished stopping")
-            open_log(env, "keeper.log")
+            setup.open_log(env, "keeper.log")
             files.remove_file(local_hub.path(env, local_hub.STOP_REQUEST))
             Keeper(env, lock).run()
     except (EnvoyError, OSError) as error:
@@ -53,6 +52,8 @@ def main(env: Mapping[str, str]) -> int:
 
 
 class Keeper:
+    """The parent of the hub's two processes. It owns them, the HTTP socket and `hub.json`."""
+
     def __init__(self, env: Mapping[str, str], lock: IO[bytes]) -> None:
         self._env = env
         self._lock = lock
@@ -84,6 +85,7 @@ class Keeper:
                 self._attend()
 
     def _attend(self) -> None:
+        """Wait for one event, such as a death or a signal, and deal with it."""
         if self._broker.poll() is not None:
             lasted = time.monotonic() - self._broker_started > 5
             killed = self._broker.returncode < 0
@@ -122,6 +124,7 @@ class Keeper:
         self._stopping = True
 
     def _hear_listener(self) -> None:
+        """The listener says that it is ready, or why it failed, or has closed the link."""
         with suppress(ConnectionError):
             if words := self._link.recv(4096):
                 self._said += words
@@ -165,9 +168,10 @@ class Keeper:
             )
 
     def _announce(self) -> None:
+        """Write `hub.json`, once the listener has been ready."""
         if not self._notice and self._said != READY:
             return
-        notice = {
+        notice: local_hub.Notice = {
             "format": local_hub.FORMAT,
             "release": __version__,
             "url": f"http://{setup.HOST}:{self._http.getsockname()[1]}",

@@ -3,16 +3,15 @@
 The keeper sends one thing there: the seed of the hub's NATS user.
 """
 
-import asyncio
 import logging
 import os
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.keeper import READY
-from envoy_channel.hub.local.log import open_log
 from envoy_channel.net import local_hub
 from envoy_channel.util.errors import EnvoyError
 
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
-    open_log(env, local_hub.LOG)
+    setup.open_log(env, local_hub.LOG)
     try:
         seed = os.read(0, 100).decode()
         import uvloop
@@ -39,6 +38,8 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
 
 async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, seed: str) -> None:
     # Imported here so that a broken installation is reported like any other failure.
+    import anyio
+
     from envoy_channel.hub.app import Hub
     from envoy_channel.hub.auth import Access
     from envoy_channel.hub.http.server import serving, stop_on_signals
@@ -46,6 +47,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     from envoy_channel.hub.local.person_socket import PersonSocket
     from envoy_channel.hub.services import Site
     from envoy_channel.hub.store.bus import HubBus
+    from envoy_channel.util import tasks
 
     url = f"http://{setup.HOST}:{http.getsockname()[1]}"
     person = PersonSocket(env, seed)
@@ -57,21 +59,15 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     )
     disk.guard(hub)
     async with person.listening(), serving(hub, http):
-        stop, loop = stop_on_signals(), asyncio.get_running_loop()
-
-        def keeper_gone() -> None:
-            loop.remove_reader(0)
-            stop.set()
-
-        loop.add_reader(0, keeper_gone)
+        stop = stop_on_signals()
         os.write(0, READY)
         log.info("listening on %s", url)
-        waits = (stop.wait(), watch.wait_unneeded(hub, env), watch.end_hung_broker(hub, env))
-        tasks = map(asyncio.create_task, waits)
-        ended, others = await asyncio.wait(list(tasks), return_when=asyncio.FIRST_COMPLETED)
-        for task in others:
-            task.cancel()
-        ended.pop().result()
+        await tasks.first_to_end(
+            stop.wait,
+            partial(anyio.wait_readable, 0),  # The keeper has died.
+            partial(watch.wait_unneeded, hub, env),
+            partial(watch.end_hung_broker, hub, env),
+        )
     log.info("stopped")
 
 

@@ -1,9 +1,11 @@
-"""The local hub's ports and its broker's configuration."""
+"""What a local hub sets up in its folder: its ports, its broker's configuration and its logs."""
 
 import json
+import logging
 import os
 import socket
 from collections.abc import Mapping
+from logging.handlers import RotatingFileHandler
 
 from envoy_channel.hub import keys
 from envoy_channel.net import local_hub
@@ -20,16 +22,19 @@ def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
     try:
         with open(path, "rb") as file:
             before = json.load(file)
-        wanted = int(before["http"]), int(before["nats"])
+        last_http = int(before["http"])
+        last_nats = int(before["nats"])
     except (OSError, ValueError, LookupError, TypeError):
-        wanted = 0, 0
-    with _listen(wanted[1]) as reserved:
-        http = _listen(wanted[0])
-        ports = http.getsockname()[1], reserved.getsockname()[1]
-    if ports != wanted:
-        chosen = {"format": local_hub.FORMAT, "http": ports[0], "nats": ports[1]}
+        last_http = 0
+        last_nats = 0
+    with _listen(last_nats) as reserved:
+        http = _listen(last_http)
+        nats_port = reserved.getsockname()[1]
+    http_port = http.getsockname()[1]
+    if (http_port, nats_port) != (last_http, last_nats):
+        chosen = {"format": local_hub.FORMAT, "http": http_port, "nats": nats_port}
         files.replace_file(path, json.dumps(chosen).encode())
-    return http, ports[1]
+    return http, nats_port
 
 
 def write_broker_config(env: Mapping[str, str], port: int) -> None:
@@ -60,6 +65,17 @@ def write_broker_config(env: Mapping[str, str], port: int) -> None:
     except FileNotFoundError:
         pass
     files.replace_file(path, data)
+
+
+def open_log(env: Mapping[str, str], name: str) -> None:
+    """Send this process's log to `name`: two files of a megabyte at most."""
+    handler = RotatingFileHandler(
+        local_hub.path(env, name), maxBytes=2**20, backupCount=1, encoding="utf-8", delay=True
+    )
+    logging.raiseExceptions = False  # A full disk is no reason to stop.
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
+    )
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,10 +1,11 @@
 """Looks after a local hub: a broker that hangs, and the end of its usefulness."""
 
-import asyncio
 import contextlib
 import logging
 import signal
 from collections.abc import Mapping
+
+import anyio
 
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.local import broker, disk
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 async def end_hung_broker(hub: Hub, env: Mapping[str, str]) -> None:
-    """The keeper then starts another, which has all that this one confirmed."""
+    """Kill the broker whenever it hangs. The keeper starts another, and nothing is lost."""
 
     def restart(cause: str) -> None:
         log.warning("restarting the broker: %s", cause)
@@ -49,16 +50,18 @@ async def end_hung_broker(hub: Hub, env: Mapping[str, str]) -> None:
 
 
 async def wait_unneeded(hub: Hub, env: Mapping[str, str]) -> None:
-    """It counts looks, not time, so that a machine's sleep is not idleness."""
+    """Return once no session has run for long. It counts looks, so a machine's sleep is none."""
     pause = min(10, hub.limits.idle_seconds / 4)
-    idle = seen = 0
+    quiet_looks = 0
+    changes = 0
     while True:
-        await asyncio.sleep(pause)
+        await anyio.sleep(pause)
         broker.drop_old_logs(env)
-        before, seen = seen, await hub.wait_for_change(0)
-        idle = idle + 1 if before == seen else 0
-        if idle * pause >= hub.limits.idle_seconds:
-            idle = 0
+        changes_before = changes
+        changes = await hub.wait_for_change(0)
+        quiet_looks = quiet_looks + 1 if changes == changes_before else 0
+        if quiet_looks * pause >= hub.limits.idle_seconds:
+            quiet_looks = 0
             with contextlib.suppress(Unavailable):
                 if not await hub.registry.live(hub.registry.records.values()):
                     log.info("no session for %d s", hub.limits.idle_seconds)

@@ -53,7 +53,8 @@ def main(argv: list[str]) -> int:
 
 
 def _run(event: HookEvent, clock: _Clock) -> None:
-    env, name = event.env, event.require("hook_event_name")
+    env = event.env
+    name = event.require("hook_event_name")
     session_id = event.require("session_id")
     found = dispatch.resolve(env, event.project, run_commands=False)
     hub = dispatch_access.running_hub(env) if isinstance(found, Local) else None
@@ -61,7 +62,8 @@ def _run(event: HookEvent, clock: _Clock) -> None:
         return
     from envoy_channel.hosts.claude_code.hooks.answers_list import AnswersList, AnswersReport
 
-    answers, reading = AnswersList(env, session_id), None
+    answers = AnswersList(env, session_id)
+    reading = None
     if isinstance(found, Off):
         report = None
         if found.awaiting_token:

@@ -19,10 +19,12 @@ UNREADABLE = "Dispatch's answer has a shape that this version cannot read"
 
 def running_hub(env: Mapping[str, str]) -> DispatchServer | None:
     """The local hub, if anyone has ever used it for more than mail."""
-    from envoy_channel.net import local_hub
+    from envoy_channel.net import local_hub, servers
 
-    hub = local_hub.find(env) if os.path.exists(local_hub.path(env, "asks.db")) else None
-    return DispatchServer(hub.url, hub.token or "") if hub else None
+    if not os.path.exists(local_hub.path(env, "asks.db")):
+        return None
+    hub = local_hub.find(env)
+    return servers.as_dispatch(hub) if hub else None
 
 
 def read(

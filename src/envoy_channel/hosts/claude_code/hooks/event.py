@@ -6,20 +6,20 @@ import json
 import os
 import sys
 
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 
 
 class HookEvent:
+    """A hook's input."""
+
     def __init__(self, payload: dict[str, object]) -> None:
         self._payload = payload
 
     @classmethod
     def read(cls) -> HookEvent:
-        try:
-            payload = json.load(sys.stdin.buffer)
-        except (ValueError, RecursionError):
-            payload = None
-        if not isinstance(payload, dict):
+        payload = jsontext.parse_object(sys.stdin.buffer.read())
+        if payload is None:
             raise EnvoyError("a hook takes a JSON object on stdin")
         return cls(payload)
 

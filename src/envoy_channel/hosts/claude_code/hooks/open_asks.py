@@ -24,7 +24,8 @@ CUT = "Not all are shown; `dispatch open-asks` prints them all."
 
 def main(argv: list[str]) -> int:
     event = HookEvent.read()
-    env, session_id = event.env, event.require("session_id")
+    env = event.env
+    session_id = event.require("session_id")
     try:
         _export(env)
     except OSError as error:
@@ -94,7 +95,8 @@ def _listed(
 def _fitted(lines: list[str]) -> str:
     from envoy_channel.util.text import head, printable, utf16_length
 
-    kept, room = [], LIMIT - len(CUT)
+    kept = []
+    room = LIMIT - len(CUT)
     for line in lines:
         shown = defused(printable(line))
         if shown.startswith("- ") and utf16_length(shown) > ROW_LIMIT:

@@ -3,12 +3,12 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.launcher.excuses import HOLD_SECONDS, excuse
+from envoy_channel.launcher.installing import HOLD_SECONDS, interim_reply
 
 
 def answer(message, *, waited=0.0, failure=None, patient=False):
     line = message if isinstance(message, bytes) else json.dumps(message).encode()
-    reply = excuse(line, waited=waited, failure=failure, patient=patient)
+    reply = interim_reply(line, waited=waited, failure=failure, patient=patient)
     return json.loads(reply) if reply else reply
 
 
