@@ -11,7 +11,7 @@ from support.dispatch_standin import LOSE, Answer, Page
 from support.sandbox import program
 
 
-def test_help_needs_no_session_and_wins_over_problems(shell):
+def test_help_needs_no_session_and_wins_over_problems(shell, server):
     bare = {"DISPATCH_HOST": None, "CLAUDE_CODE_SESSION_ID": None}
     assert len(re.findall(r"(?m)^  [a-z-]+ +[A-Z]", shell("", env=bare))) == 31
     said = shell("claim --nonsense --help", env=bare)

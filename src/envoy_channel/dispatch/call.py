@@ -18,6 +18,9 @@ from envoy_channel.settings.outcomes import DispatchServer
 if TYPE_CHECKING:
     from envoy_channel.protocol import dispatch_records as records
 
+NO_HOST = "terminal"
+"""The host, and the session, of a person's own shell."""
+
 
 class Call:
     """What a command runs against: Dispatch's API, as one session.

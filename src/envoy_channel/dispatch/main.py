@@ -13,7 +13,7 @@ from envoy_channel.net.blocking import Connections
 
 # isort: split
 from envoy_channel.dispatch import catalog, machine, output
-from envoy_channel.dispatch.call import Call
+from envoy_channel.dispatch.call import NO_HOST, Call
 from envoy_channel.dispatch.command import Command, Surroundings, issue_from_variable
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import shown
@@ -27,15 +27,17 @@ from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from envoy_channel.dispatch.manual import Manual
+
 HOSTS = ("claude", "omp", "opencode")
 REFUSED, UNUSABLE, INTERRUPTED = 1, 2, 130
 
 
 class BadArguments(EnvoyError):
     def __init__(self, name: str, problems: list[str]) -> None:
-        from envoy_channel.dispatch.manual import refusal
-
-        super().__init__(refusal(name, problems))
+        super().__init__(_manual(os.environ).refusal(name, problems))
 
 
 def main(argv: list[str]) -> int:
@@ -62,14 +64,12 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
         hint = closest(name, catalog.MODULES) or "; dispatch --help lists them"
         raise EnvoyError(f"unknown command {shown(name)}{hint}")
     if "--help" in (name, *words):
-        from envoy_channel.dispatch import manual
-
-        return manual.overview() if name == "--help" else manual.command_help(name)
+        return _manual(env).overview() if name == "--help" else _manual(env).command_help(name)
     kind = catalog.load(name)
     line = CommandLine(kind.fields, words, machine.read_file)
     if line.problems:
         raise BadArguments(name, line.problems)
-    host, session_id = _identity(env)
+    host, session_id = (NO_HOST, NO_HOST) if _person_reads(env, name) else _identity(env)
     folder = SessionFolder(env, session_id)
     server = _server(env, dry_run=line.dry_run)
     command = kind(line.args, _surroundings(env, server))
@@ -89,10 +89,32 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
     return _finish(call, tool, text)
 
 
+def _manual(env: Mapping[str, str]) -> "Manual":
+    from envoy_channel.dispatch.manual import Manual
+
+    return Manual(on_local_hub=_uses_local_hub(env))
+
+
+def _uses_local_hub(env: Mapping[str, str]) -> bool:
+    return isinstance(_server(env, dry_run=True), Local)
+
+
+def _person_reads(env: Mapping[str, str], name: str) -> bool:
+    if _host(env):
+        return False
+    from envoy_channel.dispatch.local import FOR_A_PERSON
+
+    return name in FOR_A_PERSON and _uses_local_hub(env)
+
+
+def _host(env: Mapping[str, str]) -> str:
+    in_claude = env.get("CLAUDE_CODE_CHILD_SESSION") == "1"
+    return env.get("DISPATCH_HOST") or ("claude" if in_claude else "")
+
+
 def _identity(env: Mapping[str, str]) -> tuple[str, str]:
     """The host and the session. A subagent has its parent's session id, and so acts as it."""
-    in_claude = env.get("CLAUDE_CODE_CHILD_SESSION") == "1"
-    host = env.get("DISPATCH_HOST") or ("claude" if in_claude else "")
+    host = _host(env)
     if not host:
         raise EnvoyError(
             "this shell belongs to no agent session. Run it from Claude Code's Bash tool, or set "

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch import summaries
-from envoy_channel.dispatch.call import Call, meanwhile
+from envoy_channel.dispatch.call import NO_HOST, Call, meanwhile
 from envoy_channel.dispatch.command import PROJECT_FORM, Command
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.dispatch.fields import Text
 from envoy_channel.dispatch.state import now_iso
+from envoy_channel.protocol.asks import DEFAULT_PROJECT
 from envoy_channel.util.text import counted, one_line
 
 if TYPE_CHECKING:
@@ -22,7 +23,10 @@ class OpenAsks(Command):
     fields = (Text("project", "List everyone's asks in this project", form=PROJECT_FORM),)
 
     def run(self, call: Call) -> list[str]:
-        if project := self.args.get("project"):
+        project = self.args.get("project")
+        if not project and call.host == NO_HOST:
+            project = DEFAULT_PROJECT
+        if project:
             listing: records.OpenAsks = call.get("asks", "open", project=project)
         else:
             listing = call.run(call.client.open_asks(call.session_id))
