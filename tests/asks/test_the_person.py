@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 import socket
+import sys
 
 import pytest
 
 from support.asks import ask, dispatch, read_ask
 from support.hub import Client, Hub
 from support.person import at_terminal
+from support.sandbox import ROOT
 
 YES = {"text": "yes", "expected_edited_at": None}
 
@@ -66,6 +68,46 @@ def test_the_socket_tells_nothing_to_a_caller_with_no_terminal(hub):
                 caller.connect(str(hub.sandbox.state / "hub" / "person.sock"))
                 socket.send_fds(caller, [b"command-token"], attached)
                 assert json.loads(caller.recv(1000)) == {"refused": "this command has no terminal"}
+
+
+SERVER = """
+import os, socket, sys
+from envoy_channel.person import typed
+listening = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
+print(flush=True)
+print(typed.send_token(os.environ, listening.accept()[0]))
+"""
+AGENT = """
+import fcntl, os, socket, subprocess, sys, termios
+python, server, address, how = sys.argv[1:5]
+os.setsid()
+fcntl.ioctl(os.open(os.ttyname(os.openpty()[1]), os.O_RDWR), termios.TIOCSCTTY, 0)
+env = {**os.environ, **({"CLAUDE_CODE_CHILD_SESSION": "1"} if how == "in a shell" else {})}
+child = subprocess.Popen([python, "-c", server, address], env=env, stdout=subprocess.PIPE)
+child.stdout.readline()
+if how == "by another process" and os.fork():
+    os.wait()
+    os._exit(0)
+(connection := socket.socket(socket.AF_UNIX)).connect(address)
+print(child.stdout.read().decode(), flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("how", ["typed", "in a shell", "by another process"])
+def test_what_is_typed_at_an_agents_prompt_can_be_sent_as_the_person_and_no_more(hub, how):
+    sandbox = hub.sandbox
+    named_claude = ["bash", "-c", 'exec -a claude "$@"', "bash", sys.executable]
+    address = sandbox.tmp / how.replace(" ", "-")
+    agent = [*named_claude, "-c", AGENT, sys.executable, SERVER, address, how]
+    done = at_terminal(sandbox, under=agent, env={"PYTHONPATH": ROOT / "src"})
+    if how != "typed":
+        assert (done.stdout.strip(), "NotThePerson" in done.stderr) == ("", True)
+        return
+    assert done.stdout.strip(), done.stderr
+    typist = Client(sandbox, hub.url, done.stdout.strip())
+    assert typist.send(hub.receiver().id, "go on", source="human")["source"] == "human"
+    assert typist.post(f"/api/v1/asks/{ask(hub, 'May I?')}/answer", YES).status_code == 401
 
 
 def test_a_scripts_token_outlasts_a_restart_and_ends_when_revoked(sandbox):

@@ -27,6 +27,8 @@ class Access:
     session_tokens: Sequence[str] = field(repr=False)
     person_tokens: Sequence[str] = field(repr=False)
     script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
+    send_token: str = field(default="", repr=False)
+    """Speaks for the person in sending a message, and nowhere else."""
 
     def identify(self, request: HTTPConnection) -> Principal | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -37,6 +39,9 @@ class Access:
             if any(hmac.compare_digest(given, known.encode()) for known in self.person_tokens):
                 return Principal("person")
             if self.script_tokens.find(token.strip(), time.time()):
+                return Principal("person")
+            sends = self.send_token and request.scope["path"] == "/v1/messages/send"
+            if sends and hmac.compare_digest(given, self.send_token.encode()):
                 return Principal("person")
         # With no token to ask for, the Host header is what keeps a web page's requests out.
         host = request.headers.get("host", "")

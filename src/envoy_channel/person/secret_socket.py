@@ -9,13 +9,17 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from envoy_channel.person import presence
 from envoy_channel.util import files, jsontext
 from envoy_channel.util.errors import EnvoyError
 
+TYPED = "send-token"
+"""The one word that comes with an agent program's connection in place of a terminal."""
+
 _SECONDS = 10
+_LONGEST_ADDRESS = 100
 _SOL_LOCAL = 0
 _LOCAL_PEERPID = 2
 
@@ -25,26 +29,23 @@ class NobodyListens(EnvoyError):
 
 
 def bind(path: str) -> socket.socket:
-    """Listen at `path`. It changes the working folder for a moment, so no thread may be busy."""
-    folder, name = os.path.split(path)
     files.remove_file(path)
+    files.private_dir(os.path.dirname(path))
     listening = socket.socket(socket.AF_UNIX)
-    # A socket's address holds about a hundred bytes, which the full path may exceed.
-    with contextlib.chdir(files.private_dir(folder)):
-        listening.bind(name)
+    with _address(path) as address:
+        listening.bind(address)
     os.chmod(path, 0o600)
     listening.listen()
     return listening
 
 
 def connect(path: str) -> socket.socket:
-    """Raises `NobodyListens`. It too changes the working folder for a moment."""
-    folder, name = os.path.split(path)
+    """Raises `NobodyListens`."""
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(_SECONDS)
     try:
-        with contextlib.chdir(folder):
-            connection.connect(name)
+        with _address(path) as address:
+            connection.connect(address)
     except OSError as error:
         connection.close()
         raise NobodyListens(f"nothing answers at {path}: {error.strerror}") from error
@@ -57,7 +58,7 @@ def answer(connection: socket.socket, secrets: Mapping[str, Callable[[], str]]) 
         connection.settimeout(1)
         word, attached, _, _ = socket.recv_fds(connection, 64, 1)
         try:
-            presence.require_person(_peer_pid(connection), next(iter(attached), None))
+            _check_caller(connection, word, next(iter(attached), None))
             tell = secrets.get(word.decode(errors="replace"))
             reply = {"secret": tell()} if tell else {"error": "this hub is too old for that"}
         except presence.NotThePerson as refusal:
@@ -70,17 +71,39 @@ def answer(connection: socket.socket, secrets: Mapping[str, Callable[[], str]]) 
         connection.sendall(jsontext.encode(reply))
 
 
-def ask(path: str, word: str) -> str:
+def ask(path: str, word: str, proof: int | None = None) -> str:
     """The secret that `word` names. Raises `NotThePerson` or `NobodyListens`."""
-    terminal = presence.own_terminal()
+    attached = presence.own_terminal() if proof is None else proof
     with connect(path) as connection, connection.makefile("rb") as incoming:
-        socket.send_fds(connection, [word.encode()], [terminal])
+        socket.send_fds(connection, [word.encode()], [attached])
         reply = jsontext.parse_object(incoming.read()) or {"error": f"{path} gave no answer"}
     if "refused" in reply:
         raise presence.NotThePerson(reply["refused"])
     if "error" in reply:
         raise EnvoyError(reply["error"])
     return str(reply["secret"])
+
+
+def _check_caller(connection: socket.socket, word: bytes, attached: int | None) -> None:
+    if word != TYPED.encode() or attached is None:
+        presence.require_person(_peer_pid(connection), attached)
+        return
+    with socket.socket(fileno=os.dup(attached)) as from_agent:
+        # Any process can connect to the agent program, or inherit one of its pipes.
+        accepted = from_agent.getsockname() and not from_agent.getpeername()
+        if from_agent.family != socket.AF_UNIX or not accepted:
+            raise presence.NotThePerson("the agent program did not make that connection")
+        presence.require_agents_prompt(_peer_pid(connection), _peer_pid(from_agent))
+
+
+@contextlib.contextmanager
+def _address(path: str) -> Iterator[str]:
+    """A socket's address is short. For a long path, the working folder changes for a moment."""
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        yield path
+        return
+    with contextlib.chdir(os.path.dirname(path)):
+        yield os.path.basename(path)
 
 
 def _peer_pid(connection: socket.socket) -> int:

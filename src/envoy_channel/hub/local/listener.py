@@ -54,7 +54,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     session_token = local_hub.read_secret(env, local_hub.TOKEN)
     hub = Hub(
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
-        Access((session_token,), (person.command_token,), person.script_tokens),
+        Access((session_token,), (person.command_token,), person.script_tokens, person.send_token),
         HubBus([nats_url], nkeys_seed_str=seed),
     )
     disk.guard(hub)

@@ -12,14 +12,16 @@ from envoy_channel.util import files
 
 
 class PersonSocket:
-    """Owns the token that the person's commands use, and the tokens that they give to scripts."""
+    """Owns the tokens that speak for the person: their commands', and those given to scripts."""
 
     def __init__(self, env: Mapping[str, str], broker_seed: str) -> None:
         self.command_token = secrets.token_hex(32)
+        self.send_token = secrets.token_hex(32)
         self.script_tokens = IssuedSecrets(local_hub.path(env, "person-tokens.json"))
         self._env = env
         self._secrets = {
             "command-token": lambda: self.command_token,
+            secret_socket.TYPED: lambda: self.send_token,
             "script-token": self._new_script_token,
             "revoke-script-tokens": lambda: str(self.script_tokens.revoke_all()),
             "broker-seed": lambda: broker_seed,
