@@ -47,3 +47,13 @@ except errors.EnvoyError as error:
     raise SystemExit(error)'
     PATH=$PATH:$PWD/.cache/claude-envoy/broker
 }
+
+# GitHub's description of its REST API, for the stand-in. The whole package would unpack to 400 MB.
+need_github_description() {
+    folder=.cache/octokit-openapi-24.0.0
+    [ ! -f $folder/api.github.com.json ] || return 0
+    mkdir -p $folder
+    archive=$(cd $folder && npm pack --silent @octokit/openapi@24.0.0)
+    tar -xzf "$folder/$archive" -C $folder --strip-components 2 package/generated/api.github.com.json
+    rm "$folder/$archive"
+}
