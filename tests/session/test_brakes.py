@@ -75,7 +75,7 @@ def test_held_mail_frees_the_window_and_survives_a_restart_in_order(
     sandbox, listener, paced, start
 ):
     for n in range(1500):
-        listener.send("s", f"mail {n}.")
+        listener.send("s", f"mail {n}.", source_session=f"sender{n % 20}")
     paced.wait_pending(1500)
     assert listener.answers[1] == ["received", "held", "done"]
     paced.stop()
@@ -88,7 +88,7 @@ def test_held_mail_frees_the_window_and_survives_a_restart_in_order(
 
 def test_held_mail_follows_the_session_through_clear(listener, paced):
     for n in range(300):
-        listener.send("s", f"mail {n}.")
+        listener.send("s", f"mail {n}.", source_session=f"sender{n % 20}")
     paced.wait_pending(300)
     paced.do(paced.session.switch, "t", cleared=True)
     paced.ready().start_delivering()
@@ -147,7 +147,7 @@ def test_held_events_expire(listener, paced, start):
         listener.publish(PR, "event")
     paced.wait_pending(300)
     eventually(lambda: listener.answers[1][-1] == "done")
-    held = paced.do(lambda: paced.mailbox.backlog.spooled)
+    held = paced.statistics().held
     paced.stop()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "EVENTS_MS", 0)

@@ -165,7 +165,7 @@ def test_a_skipped_or_failed_frame_leaves_no_claim_and_no_ledger_entry(sandbox, 
     done(listener, skipped)
     listener.send("s", "same id, for showing", event_id="e1")
     session.wait_pending(1)
-    session.do(session.mailbox.give_back, session.do(session.mailbox.take_one))
+    session.do(session.mailbox.give_back, session.take_one())
     session.stop()
     assert saved(sandbox)["ledger"] == []
     assert start().wait_for("same id, for showing")
@@ -194,7 +194,7 @@ def test_the_resume_point_stays_below_every_unfinished_frame(listener, start):
     for n in range(3):
         listener.send("s", f"n{n}")
     session.wait_pending(3)
-    first, second, third = session.do(session.mailbox.take_each, 3)
+    first, second, third = (session.take_one() for _ in range(3))
     session.do(session.mailbox.confirm, third, first)
     session.heartbeat(listener)
     assert listener.registrations[-1]["delivery"]["resume"] == {"stream_id": "st-1", "seq": 1}
@@ -271,7 +271,7 @@ def test_a_cursor_never_passes_a_hole(sandbox, listener, start):
         listener.send("s", f"n{n}")
     session.heartbeat(listener)
     session.wait_pending(3)
-    first, _, third = session.do(session.mailbox.take_each, 3)
+    first, _, third = (session.take_one() for _ in range(3))
     session.do(session.mailbox.confirm, first, third)
     session.stop()
     assert saved(sandbox)["state"]["subjects"][INBOX]["after"] == 1
@@ -298,7 +298,7 @@ def test_after_clear_old_frames_get_nak_and_their_mail_still_arrives(sandbox, li
     session = start(deliver=False)
     done_before = listener.send("s", "shown before")
     session.wait_pending(1)
-    session.do(session.mailbox.confirm, session.do(session.mailbox.take_one))
+    session.do(session.mailbox.confirm, session.take_one())
     open_seq = listener.send("s", "open at the clear")
     session.wait_pending(1)
     listener.relaying = listener.live = False

@@ -168,7 +168,7 @@ def test_a_message_given_up_is_replaced_by_a_notice_and_keeps_its_place(listener
     first = listener.send("s", "cannot be shown", event_id="e1")
     listener.send("s", "second")
     session.wait_pending(2)
-    session.do(session.mailbox.give_up, session.do(session.mailbox.take_one), "refused")
+    session.do(session.mailbox.give_back, session.take_one(), unshowable="refused")
     assert listener.answers[first] == ["received"]
     session.start_delivering()
     session.wait_for("second")

@@ -5,12 +5,14 @@ import re
 import shutil
 import sqlite3
 import tracemalloc
+from collections import Counter
 
 import pytest
 
 from envoy_channel.session.mailbox import mailbox
 from envoy_channel.session.mailbox.messages import PendingMessage, Priority
 from envoy_channel.session.mailbox.spool import Spool
+from envoy_channel.session.mailbox.states import PENDING
 from envoy_channel.session.state.store import StateStore
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
@@ -142,8 +144,8 @@ def test_held_mail_keeps_its_order_when_the_clock_is_set_back(listener, start):
 
 def test_a_held_message_that_is_given_up_is_replaced_by_its_notice(holding):
     session = holding(1)
-    session.do(session.mailbox.give_up, session.do(session.mailbox.take_one), "refused")
-    assert "message not shown" in session.do(session.mailbox.take_one).text
+    session.do(session.mailbox.give_back, session.take_one(), unshowable="refused")
+    assert "message not shown" in session.take_one().text
 
 
 def test_reading_past_the_end_of_an_item_does_not_count_as_reading_it(holding):
@@ -158,7 +160,7 @@ def test_late_evidence_cannot_settle_a_row_of_the_next_spool(listener, holding):
     batch = session.do(session.mailbox.take, ROOM)
     session.do(session.mailbox.set_aside, batch)
     session.call("envoy_read")
-    eventually(lambda: not session.do(session.mailbox.backlog.spool.fates))
+    session.heartbeat(listener)
     session.do(session.session.switch, "t", cleared=True)
     session.ready()
     seq = listener.send("t", "after the clear")
@@ -173,7 +175,7 @@ def test_without_brakes_live_mail_for_a_blocked_route_leaves_memory(listener, st
     for n in range(50):
         listener.publish("notifications.team.a", f"mail {n}.")
     session.wait_pending(50)
-    eventually(lambda: session.do(lambda: len(session.mailbox.backlog.memory)) < 10)
+    eventually(lambda: session.statistics().held > 40)
     session.start_delivering()
     session.wait_for("mail 49.")
     assert numbers(session) == list(range(50))
@@ -183,8 +185,8 @@ def test_the_hub_hears_of_held_mail_that_was_taken_just_before_the_stop(sandbox)
     post = Post(sandbox)
     session = Hosted(sandbox, "s", {}, paced=True, deliver=False).ready()
     event_id = post.send("s", "held")
-    eventually(lambda: session.do(lambda: session.mailbox.backlog.spooled))
-    session.mailbox.on_spool_change = lambda: None  # As when the stop comes before the report.
+    eventually(lambda: session.statistics().held)
+    session.session.connection._report_due.set = lambda: None  # The stop comes before the report.
     session.do(session.mailbox.confirm, session.do(session.mailbox.take, ROOM))
     session.stop()
     assert post.hub.receipt(event_id, wait=5)["state"] == "delivered"
@@ -214,9 +216,9 @@ async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbo
             box.put(PendingMessage(text, {}, {}, f"e{count}", None, priority, (now_ms(), count)))
             count += 1
         elif step == "hold":
-            box.backlog.hold(list(box.backlog.memory))
+            box._backlog.hold(box._backlog.in_memory)
         elif step in ("take", "read"):
-            out += filter(None, [box.take(1000) if step == "take" else box.take_for_reading(1000)])
+            out += filter(None, [box.take(1000) if step == "take" else box.read(1000).batch])
         elif step == "disk":
             disk(full=chance.random() < 0.3)
         elif out:
@@ -227,15 +229,13 @@ async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbo
             if step == "aside":
                 await box.set_aside(batch)
             box.give_back(batch)
-        backlog = box.backlog
-        assert (
-            backlog.unread() == len(backlog.memory) + spool.tally(backlog.out, others=True).total()
-        )
+        states = Counter(message.state for message in box._backlog._by_row.values())
+        assert box.statistics().held == sum(states[state] for state in PENDING)
     disk(full=False)
-    box.backlog.tend()
-    while batch := (out.pop() if out else box.take_for_reading(5000)):
+    box._backlog.tend()
+    while batch := (out.pop() if out else box.read(5000).batch):
         await confirm(batch)
     assert sorted(shown) == sorted(f"e{n}" for n in range(count))
-    assert (box.pending, spool.file.ask("SELECT 1 FROM letters")) == (0, [])
+    assert (box.statistics().pending, spool.file.ask("SELECT 1 FROM letters")) == (0, [])
     spool.close()
     store.close()

@@ -113,7 +113,7 @@ def test_there_and_back_with_a_batch_out_loses_nothing(listener, start, cleared)
     session = start(deliver=False)
     seqs = [listener.send("s", text) for text in ("out", "waiting")]
     session.wait_pending(2)
-    batch = session.do(session.mailbox.take_one)
+    batch = session.take_one()
     switch(session, ("t", cleared), ("s", cleared))
     session.do(session.mailbox.give_back, batch)
     session.start_delivering()

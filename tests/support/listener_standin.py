@@ -64,6 +64,8 @@ class ListenerStandin:
         self.unfiltered = False
         self.stored_only = False
         """Refuse a registration with a topic that is not stored, as some later builds do."""
+        self.plain_ok = False
+        """Answer an unsubscribe or a DELETE with the bare word `ok`, as older builds do."""
         self.broken = {}
         """Path prefix -> the status to answer with, after `before` has run."""
         self.before = {}
@@ -235,6 +237,8 @@ class ListenerStandin:
                 body
             )
         match method, parts:
+            case "GET", ["interests", ""]:
+                return 200, [self._interest(session) for session in self.topics]
             case "GET", ["interests", session] if session in self.topics:
                 return 200, self._interest(session)
             case "GET", ["sessions"]:
@@ -353,7 +357,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             body = json.loads(data or "{}")
             status, answer = standin.serve(self.command, url.path, parse_qs(url.query), body)
-        text = json.dumps(answer).encode()
+        plain = standin.plain_ok and (self.command == "DELETE" or "unsubscribe" in url.path)
+        text = b"ok" if plain and status == 200 else json.dumps(answer).encode()
         try:
             self.send_response(status)
             self.send_header("Content-Length", str(len(text)))

@@ -15,6 +15,7 @@ class Hosted:
 
     def __init__(self, sandbox, session_id, env, *, paced=False, deliver=True):
         self.shown = []
+        self._paced = paced
         self._stack = sandbox.keep(contextlib.ExitStack())
         self._portal = self._stack.enter_context(anyio.from_thread.start_blocking_portal())
         self._stack.callback(self._portal.call, self._portal.stop, True)
@@ -45,7 +46,7 @@ class Hosted:
         async def deliver():
             while True:
                 await self.mailbox.wait_for_waking_mail()
-                batch = self.mailbox.take(9000) if self.mailbox.paced else self.mailbox.take_one()
+                batch = self.mailbox.take(9000) if self._paced else self.mailbox.take(most=1)
                 if batch:
                     self.shown.append(batch.text)
                     await self.mailbox.confirm(batch)
@@ -58,6 +59,12 @@ class Hosted:
         tool = next(tool for tool in TOOLS if tool.name == name)
         return json.loads(self.do(tool.call, self.session, arguments))
 
+    def take_one(self):
+        return self.do(self.mailbox.take, most=1)
+
+    def statistics(self):
+        return self.do(self.mailbox.statistics)
+
     def cards(self, text=""):
         return [card for card in list(self.shown) if text in card]
 
@@ -65,7 +72,7 @@ class Hosted:
         return eventually(lambda: self.cards(text))[0]
 
     def wait_pending(self, count):
-        eventually(lambda: self.do(lambda: self.mailbox.pending) == count, 60)
+        eventually(lambda: self.statistics().pending == count, 60)
 
     def heartbeat(self, listener):
         """Have it register now, and wait until it has."""

@@ -1,4 +1,4 @@
-"""One card that stands for a flood of topic events."""
+"""One card that stands for a flood of topic events, or of one sender's direct mail."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,25 +6,24 @@ from typing import NamedTuple
 from envoy_channel.cards import layout
 
 BUDGET = 3000
-"""Characters, however many events there are."""
+"""Characters, however many messages there are."""
 ROWS = 8
 
 
 class Flood(NamedTuple):
-    rows: Sequence[int]
-    """The spool rows that it covers."""
+    size: int
     topics: Sequence[tuple[str, int]]
     """The busiest topics, with their counts."""
     notable: Sequence[tuple[int, str, str]]
-    """The row, sender and summary of the urgent events and then the newest."""
+    """The spool row, sender and summary of the urgent messages and then the newest."""
 
 
-def digest(flood: Flood) -> str:
+def of_events(flood: Flood) -> str:
     for shown in range(ROWS, -1, -1):
         text = layout.card(
             {
                 "notice": "digest",
-                "events": len(flood.rows),
+                "events": flood.size,
                 "busiest": [{"topic": layout.head(t), "count": n} for t, n in flood.topics[:shown]],
                 "notable": [
                     {"item": row, "from": sender, "summary": summary}
@@ -37,3 +36,17 @@ def digest(flood: Flood) -> str:
         if len(text) <= BUDGET:
             break
     return text
+
+
+def of_direct(flood: Flood) -> str:
+    _, sender, _ = flood.notable[0]
+    return layout.card(
+        {
+            "notice": "digest",
+            "from": sender,
+            "messages": flood.size,
+            "newest": [{"item": row, "summary": summary} for row, _, summary in flood.notable],
+            "detail": "This sender wrote too many messages to show each. envoy_read pages "
+            "through them in order, or shows one by its item.",
+        }
+    )

@@ -21,6 +21,8 @@ class Frame(NamedTuple):
     gap: bool
     epoch: str | None = None
     """Our hub only: the registration that this run of the relay serves."""
+    held: bool = False
+    """Our hub only: it was left with the session before, which may have lost it."""
 
 
 def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
@@ -36,6 +38,7 @@ def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
             milliseconds(headers["Envoy-Stored-At"]),
             headers.get("Envoy-Gap") == "true",
             headers.get("Envoy-Epoch"),
+            headers.get("Envoy-Held") == "true",
         )
     except (KeyError, ValueError):
         return None

@@ -1,13 +1,8 @@
-"""The session's connection to NATS. Everything that depends on how nats-py behaves is here.
-
-Its own reconnection is off. That gives up after some errors, hangs behind a full send buffer, and
-cannot follow a local hub to a new port, so each connection here is a new client.
-"""
+"""The session's connection to NATS."""
 
 import asyncio
 import logging
 import math
-import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -18,6 +13,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from envoy_channel.net import nats_dialler
 from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
@@ -46,11 +42,11 @@ class SessionBus:
         self.on_failed: Callable[[], None] = lambda: None
         self.connected = False
         self.problem: str | None = None
-        self._link, self._name = link, name
+        self._link = link
+        self._dialler = nats_dialler.Dialler(name, seconds=DIAL_SECONDS / 2)
         self._client: Client | None = None
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
-        self._discovered: list[str] = []
 
     async def run(self) -> NoReturn:
         pause, renew_at, failed = 0.0, -math.inf, None
@@ -94,7 +90,7 @@ class SessionBus:
         """Give the server a few seconds to confirm that it has all that was sent."""
         if self._client:
             with suppress(nats.errors.Error, OSError):
-                await _flush(self._client)
+                await nats_dialler.flush(self._client)
 
     async def _hold(self, deployment: Deployment) -> None:
         """Connect, and stay until the connection is lost."""
@@ -105,88 +101,41 @@ class SessionBus:
             self.on_dialled()
             for subject, handler in list(self._handlers.items()):
                 await self.subscribe(subject, handler)
-            await _flush(client)
+            await nats_dialler.flush(client)
             if self.problem:
                 log.warning("connected to NATS again")
             self.connected, self.problem = True, None
             self.on_connected()
             # A client that is closing can hang before it says so.
             while not client.is_closed and not await wait_at_most(lost, PING_SECONDS):
-                self._discovered = [server.geturl() for server in client.discovered_servers]
                 if (await self._link.deployment()).nats_urls not in (deployment.nats_urls, ()):
-                    self._discovered = []  # The listener has moved, and relays somewhere else.
-                    break
+                    break  # The listener has moved, and relays somewhere else.
         except (nats.errors.Error, OSError) as error:
             raise EnvoyError(f"the connection to NATS failed: {error}") from error
         finally:
             self._client, self._subscriptions, self.connected = None, {}, False
-            await _abandon(client)
+            await nats_dialler.abandon(client)
         raise EnvoyError("the connection to NATS was lost")
 
     async def _dial(self, deployment: Deployment, lost: asyncio.Event) -> Client:
         seed = deployment.nats_seed
         if seed and not seed.startswith("SU"):
             raise EnvoyError("the NATS seed is not a user's nkey seed, which starts with SU")
-        causes: list[BaseException] = []
 
-        async def on_error(error: Exception) -> None:
-            causes[:] = [error]
+        def on_error(error: Exception) -> None:
             if isinstance(error, nats.errors.SlowConsumerError):
                 lost.set()  # Messages were dropped. A new connection has them sent again.
             elif "permissions violation" in str(error):
                 log.warning("%s", error)
-            elif client is self._client and not isinstance(error, nats.errors.Error | OSError):
+            elif not isinstance(error, nats.errors.Error | OSError):
                 log.error("a message could not be handled", exc_info=error)
 
-        async def on_closed() -> None:
-            if client is self._client:
-                lost.set()
-
-        urls = random.sample(deployment.nats_urls, len(deployment.nats_urls))
-        for url in dict.fromkeys(urls + self._discovered):
-            client = Client()
-            try:
-                with anyio.fail_after(DIAL_SECONDS):
-                    await client.connect(
-                        url,
-                        name=self._name,
-                        nkeys_seed_str=seed,
-                        error_cb=on_error,
-                        closed_cb=on_closed,
-                        allow_reconnect=False,
-                        max_reconnect_attempts=1,
-                        reconnect_time_wait=0,
-                        connect_timeout=DIAL_SECONDS // 2,
-                        ping_interval=PING_SECONDS,
-                        max_outstanding_pings=2,
-                        pending_size=0,  # Never make a publisher wait on a frozen path.
-                    )
-            except Exception as error:  # The nkey and URL parsers raise kinds of their own.
-                if not isinstance(error, nats.errors.NoServersError):
-                    causes[:] = [error]
-                await _abandon(client)
-            else:
-                return client
-        hosts = ", ".join(sorted(map(_host, urls)))
-        cause = "".join(str(error) or type(error).__name__ for error in causes)
-        raise EnvoyError(f"cannot connect to NATS at {hosts}: {cause}")
-
-
-async def _flush(client: Client) -> None:
-    # Its ping goes out ahead of what is buffered, so only the second proves anything.
-    await client.flush(5)
-    await client.flush(5)
-
-
-async def _abandon(client: Client) -> None:
-    # Closing waits for the send buffer to drain, which on a frozen path it never does, and there
-    # is no public way to abort the socket.
-    if writer := getattr(client._transport, "_io_writer", None):
-        writer.transport.abort()
-    with anyio.move_on_after(0.2, shield=True), suppress(Exception):
-        await client.close()
-
-
-def _host(url: str) -> str:
-    """A server's address without the password that it may carry."""
-    return url.rpartition("@")[2]
+        return await self._dialler.dial(
+            deployment.nats_urls,
+            on_error,
+            lost.set,
+            nkeys_seed_str=seed,
+            ping_interval=PING_SECONDS,
+            max_outstanding_pings=2,
+            pending_size=0,  # Never make a publisher wait on a frozen path.
+        )

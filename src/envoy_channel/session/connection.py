@@ -70,7 +70,6 @@ class Connection:
         self._bus.on_dialled, self._bus.on_connected = sources.dialled, self._connected
         self._bus.on_failed = self.attempted.set
         self.registry.on_answer = sources.answered
-        mailbox.on_spool_change = self._report_due.set
 
     @property
     def problem(self) -> str | None:
@@ -111,6 +110,7 @@ class Connection:
                 self._sources.start(self._relay_is_down)
                 tasks.start_soon(self._background.run)
                 tasks.start_soon(self._keep_reported)
+                tasks.start_soon(self._watch_spool)
                 await self._keep_registered()
             finally:
                 self.registry.closed = True
@@ -188,6 +188,18 @@ class Connection:
             self._report_due.clear()
             with suppress(EnvoyError):  # The next heartbeat carries it.
                 await self.registry.report()
+            await anyio.sleep(0.05)
+
+    async def _watch_spool(self) -> NoReturn:
+        mailbox = self._shared.mailbox
+        losses = mailbox.statistics().spool_losses
+        while True:
+            changed = mailbox.changed()
+            self._report_due.set()
+            if losses != (losses := mailbox.statistics().spool_losses) and self.registry.our_hub:
+                self._sources.dialled()  # In a new epoch, the hub compares what the spool holds.
+                self._connected()
+            await changed.wait()
             await anyio.sleep(0.05)
 
     def _removed_by_dispatch(self, topics: list[str], stored_at: int) -> None:

@@ -14,6 +14,7 @@ from envoy_channel.protocol import envelope, frames, subjects
 from envoy_channel.protocol.frames import Frame
 from envoy_channel.session.bus import SessionBus
 from envoy_channel.session.intake import Arrival, Intake
+from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.state.resume import Point
 from envoy_channel.session.state.store import StateStore
 
@@ -63,10 +64,10 @@ class FrameReceiver:
         self._busy.set()
         if frame.subject == self._inbox or self._follows(frame):
             late = frame.delivered > 1 or frame.stored_at < self.epoch_began
-            arrival = Arrival(frame.subject, frame.stored_at, frame.seq, late)
+            arrival = Arrival(frame.subject, frame.stored_at, True, late, held=frame.held)
             await self._intake.admit(envelope.read(message.data), arrival, opened)
         else:
-            await opened.settle(False)
+            await opened.settle(MessageState.DELIVERED)
         # Last, so that the route runs before the bus next writes: a frame that is shown at once
         # then has both of its answers sent in one system call.
         if not opened.received:
@@ -98,14 +99,14 @@ class FrameReceiver:
         while self._open:
             await self._answer(self._open.pop(next(iter(self._open))), frames.NAK)
 
-    async def finish(self, opened: "_OpenFrame", held: bool) -> None:
+    async def finish(self, opened: "_OpenFrame", state: MessageState) -> None:
         frame = opened.frame
         if self._open.pop((frame.stream_id, frame.seq, frame.stored_at), None):
             self._store.state.resume.finish(frame)
             self._store.position_moved()
             if not opened.received:
                 await self._answer(opened, frames.RECEIVED)
-            if held:
+            if state is not MessageState.DELIVERED:
                 await self._answer(opened, frames.HELD)
             await self._answer(opened, frames.DONE)
 
@@ -144,5 +145,5 @@ class _OpenFrame:
         self.relay, self.frame, self.replies = relay, frame, [reply]
         self.received = False
 
-    async def settle(self, held: bool) -> None:
-        await self.relay.finish(self, held)
+    async def settle(self, state: MessageState) -> None:
+        await self.relay.finish(self, state)

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
 from typing import NamedTuple
 
 from envoy_channel.cards import cards, notices
@@ -12,7 +11,8 @@ from envoy_channel.cards.notices import Notice
 from envoy_channel.protocol.envelope import Envelope, Reading, event_key
 from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
 from envoy_channel.session.mailbox.mailbox import Mailbox
-from envoy_channel.session.mailbox.messages import Origin, PendingMessage, priority_of
+from envoy_channel.session.mailbox.messages import Origin, PendingMessage, notice, priority_of
+from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.state.ledger import Ledger
 from envoy_channel.session.state.store import StateStore
 from envoy_channel.util.clock import now_ms
@@ -27,11 +27,12 @@ REPEAT_LINE = "\n[This may be a repeat: the session stopped while it was being s
 class Arrival(NamedTuple):
     subject: str
     stored_at: int
-    seq: int = 0
-    """0 for a live message."""
+    relayed: bool = False
     late: bool = False
     footer: str = ""
     """Set on a replayed message, to say that it is one."""
+    held: bool = False
+    """Our hub left it with this session before, and has heard nothing of it since."""
 
 
 class Reactions(NamedTuple):
@@ -59,13 +60,13 @@ class Intake:
         # are remembered for longer than the ledger has room for.
         self._live_keys = Ledger(LIVE_KEYS)
         self._told: set[Notice] = set()
-        self._newest = (0, 0)
+        self._began = now_ms()
 
     def has(self, envelope: Envelope) -> bool:
         """Whether this message is already pending or shown."""
         event_id, key = envelope.get("event_id"), event_key(envelope)
-        claimed = self._mailbox.settlement.claimed(event_id, key)
-        return bool(claimed) or self._store.state.ledger.has(event_id, key, now_ms())
+        ledger = self._store.state.ledger
+        return self._mailbox.has(event_id, key) or ledger.has(event_id, key, now_ms())
 
     async def admit(self, reading: Reading, arrival: Arrival, origin: Origin | None) -> None:
         """`origin` is settled once the message is shown, or at once if it is not to be."""
@@ -73,35 +74,29 @@ class Intake:
             return
         envelope = reading.envelope
         event_id, key = envelope.get("event_id") or None, event_key(envelope)
-        if first := self._mailbox.settlement.claimed(event_id, key):
-            if origin:  # Should the first copy never be shown, this one must come again.
-                first.origins.append(origin)
+        if await self._mailbox.join(event_id, key, origin):
             return
-        now = now_ms()
-        held = self._mailbox.backlog.holds(event_id)
-        repeat = (
-            held
-            or self._store.state.ledger.has(event_id, key, now)
-            or self._live_keys.has(None, key, now)
-        )
-        card = None if repeat else self._card(reading, arrival)
+        card = None if self._was_shown(event_id, key, arrival) else self._card(reading, arrival)
         if card is None:
             if origin:
-                await origin.settle(held)
+                await origin.settle(MessageState.DELIVERED)
             return
         text = card.text + arrival.footer
-        if event_id in self._store.state.handed:
+        if event_id in self._store.state.handed and not arrival.held:
             text += REPEAT_LINE
-        priority, order = priority_of(envelope, arrival.subject), self._order(arrival)
+        priority, order = priority_of(envelope, arrival.subject), (arrival.stored_at, 0)
         message = PendingMessage(text, card.meta, envelope, event_id, key, priority, order)
-        if origin:
-            message.origins.append(origin)
-        else:
-            self._live_keys.expire(now)
-            self._live_keys.add((None, key, now))
+        message.sender = cards.sender_name(envelope)
+        message.origins = (origin,) if origin else ()
+        if not arrival.relayed:
+            self._live_keys.expire(now_ms())
+            self._live_keys.add((None, key, now_ms()))
         if not reading.unreadable:
             self._recent.appendleft(envelope if len(text) < RECENT_CHARACTERS else _brief(envelope))
-        self._post(message)
+        if self._mailbox.put(message) is Verdict.TRIP:
+            peer = envelope["source_session"]
+            self._mailbox.put(notice(notices.loop_braked(peer, LoopBrake.ROUNDS), now_ms()))
+            self._reactions.tell_of_loop(peer)
 
     def notify(self, kind: Notice) -> None:
         """Tell the model, after a crash if need be."""
@@ -109,15 +104,15 @@ class Intake:
         self._store.save_position()
         if kind not in self._told and not self.closed:
             self._told.add(kind)
-            self._mailbox.tell(notices.about_stream(kind), _Told(kind, self._told, self._store))
+            told = _Told(kind, self._told, self._store)
+            self._mailbox.put(notice(notices.about_stream(kind), now_ms(), (told,)))
 
-    def _order(self, arrival: Arrival) -> tuple[int, int]:
-        """The spool sorts by this, so it keeps to the stream's order if a clock is set back."""
-        at, seq = self._newest
-        if arrival.seq <= seq:
-            return arrival.stored_at, arrival.seq
-        self._newest = (max(at, arrival.stored_at), arrival.seq)
-        return self._newest
+    def _was_shown(self, event_id: str | None, key: str | None, arrival: Arrival) -> bool:
+        ledger, now = self._store.state.ledger, now_ms()
+        if arrival.held:
+            # Release 1.0.0 entered mail in the ledger as it went into the spool, unshown.
+            return ledger.has(event_id, key, now, since=self._began)
+        return ledger.has(event_id, key, now) or self._live_keys.has(None, key, now)
 
     def _card(self, reading: Reading, arrival: Arrival) -> cards.Card | None:
         """None for a message that is not for showing."""
@@ -139,19 +134,6 @@ class Intake:
             text = notices.not_shown(reading.envelope, type(error).__name__)
             return cards.Card(text, {"producer": "envoy"})
 
-    def _post(self, message: PendingMessage) -> None:
-        mailbox, envelope = self._mailbox, message.envelope
-        if not mailbox.paced:
-            mailbox.put(message)
-            return
-        peer = envelope.get("source_session") if envelope.get("source") == "agent" else None
-        verdict = mailbox.loops.received(peer, monotonic()) if peer else Verdict.PASS
-        message.wakes = envelope.get("urgency") != "low" and verdict is Verdict.PASS
-        mailbox.put(message)
-        if peer and verdict is Verdict.TRIP:
-            mailbox.tell(notices.loop_braked(peer, LoopBrake.ROUNDS))
-            self._reactions.tell_of_loop(peer)
-
 
 def _brief(envelope: Envelope) -> Envelope:
     summary = envelope.get("payload_summary", "unknown")[:RECENT_CHARACTERS]
@@ -163,7 +145,7 @@ class _Told(NamedTuple):
     queued: set[Notice]
     store: StateStore
 
-    async def settle(self, held: bool) -> None:
+    async def settle(self, state: MessageState) -> None:
         self.queued.discard(self.kind)
         self.store.state.notices.discard(self.kind)
         self.store.position_moved()

@@ -6,15 +6,14 @@ time, and each reads the session's state when its turn comes.
 
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import asynccontextmanager
 
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.hub_api import HubError, fingerprint
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.mailbox.mailbox import Mailbox
-from envoy_channel.session.mailbox.spool_file import SpoolError
+from envoy_channel.session.mailbox.spool import Outcomes
 from envoy_channel.session.profile import Profile
 from envoy_channel.session.state.follows import registrable
 from envoy_channel.session.state.store import StateStore
@@ -44,6 +43,8 @@ class Registration:
         self._store, self._mailbox = store, mailbox
         self._stored_only = False
         self._skew = 0
+        self._holds = ("", "")
+        """An epoch, and the fingerprint of the spool when that began."""
         self._reported: Json | None = None
 
     def clock(self) -> int:
@@ -98,19 +99,17 @@ class Registration:
 
     async def report(self, *, revive: bool = True) -> None:
         """Tell our hub what has changed in presence, and what became of held mail."""
-        spool = self._mailbox.backlog.spool
-        with suppress(SpoolError):
-            while True:
-                fates, presence = spool.fates() if spool else {}, self._presence()
-                if not fates and presence == self._reported:
-                    return
-                if self.our_hub:
-                    body = {"presence": presence, **fates}
-                    call = partial(HubApi.report, session_id=self.id, report=body)
-                    await self._link.call(call, revive=revive)
-                self._reported = presence
-                if spool and fates:
-                    spool.forget_fates(event_id for ids in fates.values() for event_id in ids)
+
+        async def tell(outcomes: Outcomes) -> None:
+            presence = self._presence()
+            if self.our_hub:
+                body = {"presence": presence, **outcomes}
+                await self._link.call(lambda it: it.report(self.id, body), revive=revive)
+            self._reported = presence
+
+        await self._mailbox.report_outcomes(tell)
+        if self._presence() != self._reported:
+            await tell({})
 
     async def deregister(self, session_id: str, *, revive: bool = True) -> None:
         instance = self._profile.instance_id
@@ -126,7 +125,9 @@ class Registration:
 
     async def _register(self, followed: list[str], succeeds: str | None) -> Json:
         state, topics = self._store.state, [subjects.inbox(self.id), *followed]
-        delivery: Json = {"consumer": True, "epoch": self.epoch}
+        if self._holds[0] != self.epoch:
+            self._holds = (self.epoch, fingerprint(self._mailbox.held_ids()))
+        delivery: Json = {"consumer": True, "epoch": self.epoch, "holds": self._holds[1]}
         if point := state.resume.offer(state.cursors.point):
             delivery["resume"] = point._asdict()
         body = self._profile.registration(self.id, topics) | {"delivery": delivery}
@@ -146,5 +147,5 @@ class Registration:
         return answer
 
     def _presence(self) -> Json:
-        backlog = self._mailbox.backlog
-        return self._profile.presence.report(backlog.spooled + backlog.aside + len(backlog.out))
+        counts = self._mailbox.statistics()
+        return self._profile.presence.report(counts.held) | {"cut": counts.cut}

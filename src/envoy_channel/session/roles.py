@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.protocol.hub_api import NO_ID, HubError
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
@@ -39,6 +39,8 @@ class HeldRole:
 
     async def claim(self, name: str, *, soft: bool = False) -> Json:
         """A hard claim always wins. A soft one raises `RoleHeld` if the holder is live."""
+        if not self._id:
+            raise EnvoyError(NO_ID)
         async with self._busy:
             claimant = self._id
             interest = await self._claim(name.strip(), {"soft": True} if soft else {})

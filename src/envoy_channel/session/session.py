@@ -5,7 +5,6 @@ import logging
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from time import monotonic
 
 import anyio
 import anyio.lowlevel
@@ -13,7 +12,7 @@ import anyio.to_thread
 
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Exchange, Json
-from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.hub_api import NO_ID, HubApi, HubError
 from envoy_channel.session import housekeeping, ownership
 from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.connection import Connection, SessionParts
@@ -135,16 +134,11 @@ class Session:
 
     async def send(self, target: str, message: str, **fields: object) -> Json:
         """Returns the listener's answer. `fields` that are None are left out."""
-        answer = await self._post(HubApi.send, target_session=target, message=message, **fields)
-        self.mailbox.loops.sent(str(answer.get("recipient") or target), monotonic())
-        return answer
+        return await self._post(HubApi.send, target_session=target, message=message, **fields)
 
     async def publish(self, topic: str, message: str, **fields: object) -> Json:
         subjects.check_subject(topic)
-        answer = await self._post(HubApi.publish, topic=topic, message=message, **fields)
-        if isinstance(holder := answer.get("holder"), str):
-            self.mailbox.loops.sent(holder, monotonic())
-        return answer
+        return await self._post(HubApi.publish, topic=topic, message=message, **fields)
 
     async def _post(
         self, route: Callable[[HubApi, Json], Exchange[Json]], **fields: object
@@ -153,6 +147,7 @@ class Session:
         body: Json = {"source": "agent", "source_session": self.id or None, **fields}
         body = {name: value for name, value in body.items() if value is not None}
         key = body.setdefault("idempotency_key", str(uuid.uuid4()))
+        self.mailbox.sent()  # Beforehand, as an answer to the message can overtake the hub's.
         try:
             return await self.link.call(lambda it: route(it, body))
         except HubError as error:
@@ -199,7 +194,7 @@ class Session:
             raise EnvoyOff(deployment.inbound_off)
         self.off = None
         if not session_id:
-            raise EnvoyError("the session has no id; set ENVOY_SESSION_ID outside Claude Code")
+            raise EnvoyError(NO_ID)
         subjects.check_subject(subjects.inbox(session_id))
         env, taken = self.profile.env, f"another process is receiving the mail of {session_id}"
         async with ownership.owning(env, session_id, lambda: self._stall(taken)):

@@ -27,7 +27,7 @@ async def deliver(
     refusals, pause = 0, FIRST_PAUSE
     while True:
         await mailbox.wait_for_waking_mail()
-        if (batch := mailbox.take_one()) is None:
+        if (batch := mailbox.take(most=1)) is None:
             continue
         text = _MENTION.sub(r"\\@", batch.text)
         try:
@@ -37,7 +37,7 @@ async def deliver(
             # A bridge that is out of reach says nothing about the message, so it is not counted.
             refusals += isinstance(error, LineRefused)
             if refusals == REFUSALS:
-                mailbox.give_up(batch, str(error))
+                mailbox.give_back(batch, unshowable=str(error))
                 refusals += 1  # If the notice fails too, it is only tried again.
                 continue
             mailbox.give_back(batch)

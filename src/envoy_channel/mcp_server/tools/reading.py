@@ -47,17 +47,13 @@ async def envoy_read(session: Session, arguments: ReadArguments) -> Json:
     mailbox, presence = session.mailbox, session.profile.presence
     if presence.refused:
         raise EnvoyError(f"mail stays pending: {presence.note or 'inbound messages are off'}")
+    result: Json
     if arguments.item is None:
-        batch = mailbox.take_for_reading(PAGE)
-        result: Json = {"mail": batch.text if batch else "", "more": mailbox.backlog.unread()}
+        text, batch, _ = mailbox.read(PAGE)
+        result = {"mail": text, "more": mailbox.statistics().unread}
     else:
-        message, end = mailbox.backlog.item(arguments.item), arguments.offset + PAGE
-        if arguments.offset >= len(message.text):
-            raise EnvoyError(f"item {arguments.item} has only {len(message.text)} characters")
-        result = {"mail": message.text[arguments.offset : end]}
-        if end < len(message.text):
-            return result | {"next_offset": end}
-        batch = mailbox.take_item(message)
+        text, batch, next_offset = mailbox.read_item(arguments.item, arguments.offset, PAGE)
+        result = {"mail": text} | ({"next_offset": next_offset} if next_offset else {})
     if batch:
         await mailbox.on_read(batch)
         result["receipt"] = batch.id
@@ -67,21 +63,22 @@ async def envoy_read(session: Session, arguments: ReadArguments) -> Json:
 @tool(StatusArguments, read_only=True)
 async def envoy_status(session: Session, arguments: StatusArguments) -> Json:
     """How mail reaches this session, whether it is connected, and how much is pending. With
-    `event_id`, also what became of a message you sent: stored, delivered or expired.
+    `event_id`, also what became of a message you sent: stored, cut, delivered or expired.
     """
     try:
         connection, problem = await session.started(), None
     except EnvoyError as error:
         connection, problem = None, str(error)
     presence, problem = session.profile.presence, problem or session.problem
+    counts = session.mailbox.statistics()
     status: Json = {
         "session_id": session.id,
         "route": presence.route,
         "wakeable": presence.wakeable,
         "connected": bool(connection and connection.registered.is_set() and not problem),
-        "pending": session.mailbox.pending,
+        "pending": counts.pending,
         **only({"mode": connection and connection.mode, "problem": problem}, "mode problem"),
-        **only({"note": presence.note, "spool": session.mailbox.backlog.problem}, "note spool"),
+        **only({"note": presence.note, "spool": counts.spool_problem}, "note spool"),
     }
     if event_id := arguments.event_id:
         if connection and connection.mode and not connection.registry.our_hub:

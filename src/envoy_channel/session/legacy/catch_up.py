@@ -15,6 +15,7 @@ from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.intake import Arrival, Intake
 from envoy_channel.session.legacy.cursors import SUBJECTS_PER_CALL, Cursor, Cursors, ReplayedMessage
+from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.state.follows import registrable
 from envoy_channel.session.state.resume import Point
 from envoy_channel.session.state.store import StateStore
@@ -135,10 +136,10 @@ class CatchUp:
             when = layout.moment(message.stored_at)
             footer = f"\n[Published at {when}, while this session's connection was down.]"
             subject = self._inbox if message.subject == inbox else message.subject
-            arrival = Arrival(subject, message.stored_at, message.seq, True, footer)
+            arrival = Arrival(subject, message.stored_at, late=True, footer=footer)
             await self._intake.admit(envelope.read(message.data), arrival, hole)
         else:
-            await hole.settle(False)
+            await hole.settle(MessageState.DELIVERED)
 
     def _complain(self, error: EnvoyError) -> None:
         problem = str(error)
@@ -159,7 +160,7 @@ class _Hole(NamedTuple):
     store: StateStore
     settled: asyncio.Event
 
-    async def settle(self, held: bool) -> None:
+    async def settle(self, state: MessageState) -> None:
         self.cursor.holes.discard(self.seq)
         self.store.position_moved()
         self.settled.set()

@@ -1,5 +1,6 @@
 """When mail stops waking the model. A brake delays or condenses, never drops. Times: seconds."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -15,52 +16,68 @@ class Verdict(Enum):
 class _Exchange:
     at: float
     rounds: int = 0
-    answered: bool = False
+    sends: int = 0
+    """How many messages this session had sent when the peer's last one came."""
 
 
 class LoopBrake:
-    """Stops two agents from waking each other for ever. A round is a message after our own."""
+    """Stops agents from waking each other for ever, in a pair or round a longer chain.
+
+    A round is a message from a peer after one of our own. Ours may have gone to anyone, since
+    what A sends to B can come back through C.
+    """
 
     ROUNDS = 25
     QUIET = 600.0
 
     def __init__(self) -> None:
         self._peers: dict[str, _Exchange] = {}
+        self._sends = 0
+        self._sent_at = -math.inf
 
-    def sent(self, peer: str, now: float) -> None:
-        self._peers = {p: e for p, e in self._peers.items() if now - e.at < self.QUIET}
-        exchange = self._peers.setdefault(peer, _Exchange(now))
-        exchange.at, exchange.answered = now, True
+    def sent(self, now: float) -> None:
+        self._peers = {peer: e for peer, e in self._peers.items() if now - e.at < self.QUIET}
+        self._sends += 1
+        self._sent_at = now
 
     def received(self, peer: str, now: float) -> Verdict:
+        if now - self._sent_at >= self.QUIET:
+            return Verdict.PASS
         exchange = self._peers.get(peer)
         if exchange is None or now - exchange.at >= self.QUIET:
-            return Verdict.PASS
+            exchange = self._peers[peer] = _Exchange(now)
+        is_round = exchange.sends != self._sends
+        exchange.sends = self._sends
         if exchange.rounds >= self.ROUNDS:
+            if is_round:
+                exchange.at = now
             return Verdict.HOLD
-        exchange.rounds += exchange.answered
-        exchange.at, exchange.answered = now, False
+        exchange.rounds += is_round
+        exchange.at = now
         return Verdict.TRIP if exchange.rounds == self.ROUNDS else Verdict.PASS
 
     def reset(self) -> None:
         self._peers.clear()
+        self._sent_at = -math.inf
 
 
 class FloodBrake:
     """Decides whether waiting topic events are shown one by one, as a digest, or not yet."""
 
     AT_ONCE = 20
-    """More events than this, waiting together, are a flood."""
+    """More than this, waiting together, are a flood."""
     ALLOWANCE = 60
     REFILL = 5.0
-    """Events shown whole draw on an allowance that regains one in this long."""
+    """Those shown whole draw on an allowance that regains one in this long."""
     CALM = 1.0
     """A flood's digest waits for a pause this long, so that it covers the whole flood."""
     SPACING = 30.0
     """But it waits no longer than this, and digests come no closer together."""
 
     def __init__(self) -> None:
-        self._full_at = self._newest = self._digested = float("-inf")
+        self._full_at = -math.inf
+        self._newest = -math.inf
+        self._digested = -math.inf
         self._oldest: float | None = None
 
     def arrived(self, now: float) -> None:
@@ -73,7 +90,7 @@ class FloodBrake:
         return waiting > min(self.AT_ONCE, self.ALLOWANCE - spent)
 
     def due(self, waiting: int, now: float) -> float:
-        """When the waiting events may be shown; `now` or earlier means at once."""
+        """When the waiting messages may be shown; `now` or earlier means at once."""
         if not self.is_flood(waiting, now):
             return now
         patience = now if self._oldest is None else self._oldest + self.SPACING
@@ -84,4 +101,16 @@ class FloodBrake:
         self._oldest = None
 
     def digested(self, now: float) -> None:
-        self._digested, self._oldest = now, None
+        self._digested = now
+        self._oldest = None
+
+    def is_at_rest(self, now: float) -> bool:
+        """Whether a new brake would behave the same."""
+        return now >= max(self._full_at, self._newest + self.SPACING, self._digested + self.SPACING)
+
+
+class DirectFloodBrake(FloodBrake):
+    """The same for one sender's direct mail. Each was written for this session, so it is looser."""
+
+    AT_ONCE = 100
+    ALLOWANCE = 120

@@ -1,41 +1,28 @@
-"""The one write queue. Messages come in from any source; routes take them and say what happened.
-
-Choosing a message (`take`), handing it over (the route) and settling it (`confirm`, `give_back`)
-are separate steps, so a route may confirm late, and batches may settle in any order. Messages of
-one subject and urgency are taken in the order they were stored. A route keeps that order by not
-taking more while a batch that it may give back is still out.
-"""
+"""The one way from any source to any route."""
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from time import monotonic
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
+
+import anyio
 
 from envoy_channel.cards import notices
 from envoy_channel.session.clock import wait_at_most
-from envoy_channel.session.mailbox import packing
-from envoy_channel.session.mailbox.brakes import FloodBrake, LoopBrake
-from envoy_channel.session.mailbox.messages import (
-    SEPARATOR,
-    Batch,
-    Origin,
-    PendingMessage,
-    Priority,
-    fitting,
-)
-from envoy_channel.session.mailbox.queue import MessageQueue, rows_of
+from envoy_channel.session.mailbox.brakes import Verdict
+from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, Origin, PendingMessage
+from envoy_channel.session.mailbox.packing import MOST_MESSAGES, Braked, Pacing, Packing, Unbraked
+from envoy_channel.session.mailbox.queue import MessageQueue
 from envoy_channel.session.mailbox.settlement import Settlement
-from envoy_channel.session.mailbox.spool import Spool
+from envoy_channel.session.mailbox.spool import Outcomes, Spool
+from envoy_channel.session.mailbox.states import MessageState, Step
 from envoy_channel.session.state.store import StateStore
-from envoy_channel.util.clock import now_ms
+from envoy_channel.util.errors import EnvoyError
 
 OVERFLOW_MESSAGES = 256
 OVERFLOW_CHARACTERS = 8_000_000
 """Past either, waiting messages move to the spool, so they never fill the relay's window."""
-UNPACED_FACTOR = 8
-"""Without brakes the limits are this much higher. They then only bound what is heard live while
-the route is blocked, which no window does."""
 OVERTAKEN = 5000
 """A message passed by this many is spooled too: a relay that restarts at it would repeat more than
 the ledger remembers."""
@@ -43,24 +30,55 @@ RETRY_SECONDS = 2.0
 EXPIRY_SECONDS = 3600.0
 
 
+@dataclass(frozen=True)
+class MailboxStatistics:
+    pending: int
+    """Everything that has arrived, and that the model is not known to have been given."""
+    held: int
+    """How many of those are in the spool."""
+    cut: int
+    """Direct messages of which the model has seen only the start, or a digest."""
+    unread: int
+    """How many more `read` could show."""
+    spool_problem: str | None
+    spool_losses: int
+    """Rises whenever the spool turns out to lack something that was put in it."""
+
+
+class Page(NamedTuple):
+    """What `envoy_read` shows."""
+
+    text: str
+    batch: Batch | None
+    """To be settled like any other. None while a message is only partly read."""
+    next_offset: int | None = None
+
+
 class Mailbox:
+    """Owns a session's messages from their arrival until the model has been given them.
+
+    Choosing messages (`take`), handing them over (the route) and settling them (`confirm`,
+    `give_back`, `set_aside`) are separate steps, so a route may confirm late, and batches may
+    settle in any order. `states.py` has the table that these steps follow. Messages of one subject
+    and urgency are taken in the order they were stored. A route keeps that order by not taking
+    more while a batch that it may give back is still out.
+    """
+
     def __init__(self, *, paced: bool) -> None:
-        self.paced = paced
-        """With brakes. Without, each message wakes and is taken whole, in the order it came."""
-        self.on_change: Callable[[], None] = lambda: None
-        """Called when what can be taken may have changed."""
         self.on_read: Callable[[Batch], Awaitable[None]] = self.confirm
         """Settles what `envoy_read` returns. A host that can see evidence replaces it."""
-        self.on_spool_change: Callable[[], None] = lambda: None
-        self.loops = LoopBrake()
-        self._changed, self._chores = asyncio.Event(), asyncio.Event()
-        self.backlog = MessageQueue(self._held, self._spool_failed)
-        self.settlement = Settlement()
-        self._floods = FloodBrake()
+        self.on_change: Callable[[], None] = lambda: None
+        self._pacing: Pacing = Braked() if paced else Unbraked()
+        self._backlog = MessageQueue()
+        self._settlement = Settlement()
+        self._store: StateStore | None = None
         self._out: set[Batch] = set()
-        self._aside: deque[Batch] = deque(maxlen=16)
+        self._read_to: dict[int, int] = {}
+        """For each cut message, by row: how far it has been shown with no gap."""
+        self._changed: anyio.Event | None = None
+        self._chores = asyncio.Event()
         self._stuck_until = 0.0
-        self._tend_at = monotonic() + EXPIRY_SECONDS
+        self._tended_at = monotonic()
         self._overtaken = 0
 
     # For routes.
@@ -75,212 +93,276 @@ class Mailbox:
         """Whether something not yet handed over deserves to wake the model now."""
         return self._due(waking=True) == 0
 
-    @property
-    def pending(self) -> int:
-        """Everything that has arrived and is not confirmed."""
-        out = sum(len(batch.messages) + len(batch.covered) for batch in self._out)
-        return len(self.backlog.memory) + self.backlog.spooled + self.backlog.aside + out
+    def changed(self) -> anyio.Event:
+        """An event that is set at the next change. Get it first, then look, then wait for it."""
+        if self._changed is None:
+            self._changed = anyio.Event()
+        return self._changed
 
     async def wait_for_waking_mail(self) -> None:
-        while (delay := self._due(waking=True)) != 0:
-            self._changed.clear()
-            await wait_at_most(self._changed, delay)
+        while not self.has_waking_mail:
+            await self.changed().wait()
 
-    def take(self, room: int) -> Batch | None:
-        """All that fits in `room` characters: direct mail, then topic events or their digest."""
-        batch = self._hand_over(packing.for_wake(self.backlog, room, self._floods, monotonic()))
-        if batch is None and self.has_mail:  # All that is left needs a spool, and there is none.
+    def take(self, room: int = OVERFLOW_CHARACTERS, *, most: int = MOST_MESSAGES) -> Batch | None:
+        """What goes next and fits in `room` characters. Without brakes, nothing is cut."""
+        packing = Packing(self._backlog, room)
+        self._pacing.pack(packing, most, monotonic())
+        batch = self._hand_over(packing)
+        if (
+            batch is None and self._backlog.problem and self.has_mail
+        ):  # All that is left needs a spool.
             self._stuck_until = monotonic() + 5 * RETRY_SECONDS
             self._chores.set()
         return batch
 
-    def take_each(self, limit: int) -> list[Batch]:
-        """The oldest messages, whole, a batch each."""
-        messages: Sequence[PendingMessage]
-        if self.backlog.spooled:
-            messages = self.backlog.first(list(Priority), limit, OVERFLOW_CHARACTERS)
-            messages = fitting(messages, OVERFLOW_CHARACTERS)[0] or messages[:1]
-            self.backlog.remove(messages)
-        else:
-            memory = self.backlog.memory
-            messages = [memory.popleft() for _ in range(min(limit, len(memory)))]
-        batches = [Batch(x.text, x.meta, (x,)) for x in messages]
-        self._out.update(batches)
-        self.settlement.handed(messages)
-        return batches
-
     def take_one(self) -> Batch | None:
-        return next(iter(self.take_each(1)), None)
+        return self.take(most=1)
+
+    def read(self, room: int) -> Page:
+        """For a model that asks, so with no brake: what is waiting, then what it was spared."""
+        backlog = self._backlog
+        packing = Packing(backlog, room)
+        packing.fill(backlog.first(backlog.flows, MOST_MESSAGES))
+        if not packing.texts:
+            packing.fill(backlog.passed_over(room, MOST_MESSAGES))
+        batch = self._hand_over(packing)
+        return Page(batch.text if batch else "", batch)
+
+    def read_item(self, row: int, offset: int, room: int) -> Page:
+        """Part of one message in the spool. It is delivered once every part has been shown."""
+        message = self._backlog.at(row)
+        if message is None or not self._backlog.load(message):
+            gone = f"there is no item {row}: it was read already, or has expired"
+            raise EnvoyError(self._backlog.problem or gone)
+        if offset >= message.size:
+            raise EnvoyError(f"item {row} has only {message.size} characters")
+        end = offset + room
+        text = message.text[offset:end]
+        if offset <= self._read_to.get(row, 0):
+            self._read_to[row] = max(end, self._read_to.get(row, 0))
+        if end < message.size:
+            return Page(text, None, end)
+        if self._read_to.get(row, 0) < message.size:
+            return Page(text, None)
+        return Page(text, self._hand_over(Packing(self._backlog, 0, [text], [message])))
 
     async def confirm(self, *batches: Batch) -> None:
-        """The model has them. They enter the ledger, and only then is their source told."""
-        ours = [batch for batch in batches if batch in self._out or batch in self._aside]
-        self._out.difference_update(ours)
-        messages = [message for batch in ours for message in batch.messages]
-        if self.backlog.out or self._aside:
-            read, covered = rows_of(messages), [row for batch in ours for row in batch.covered]
-            if read or covered:
-                self.backlog.taken(read=read, covered=covered)
-                self.on_spool_change()
-        self.settlement.add([message for message in messages if message.row is None])
-        self._overtaken += len(messages)
-        if not await self.settlement.flush() or (self.paced and self._overtaken > OVERTAKEN):
-            self._chores.set()
+        """The model has them. They enter the ledger, and only then is their origin told."""
+        for batch in batches:
+            self._out.discard(batch)
+            delivered = _release(batch, batch.messages)
+            self._backlog.advance(delivered, Step.CONFIRM)
+            self._backlog.advance(_release(batch, batch.covered), Step.CONFIRM_PART)
+            self._settlement.add(delivered)
+            self._overtaken += len(delivered)
+        await self._settle()
+        self._announce()
 
-    def give_back(self, batch: Batch) -> None:
-        """It was not taken, and goes first again. Of several, give back the newest first."""
-        if batch in self._out:
-            self._out.remove(batch)
-            self.backlog.restore(batch.messages, batch.covered)
-            self._announce()
+    def give_back(self, batch: Batch, *, unshowable: str | None = None) -> None:
+        """It was not taken, and goes first again.
 
-    def give_up(self, batch: Batch, why: str) -> None:
-        """Give it back with each card replaced by a notice that it could not be shown."""
-        if batch in self._out:
-            for message in batch.messages:
-                self.backlog.reword(message, notices.not_shown(message.envelope, why))
-        self.give_back(batch)
+        `unshowable` says why it never will be. A notice then goes in the place of each card.
+        """
+        if batch not in self._out:
+            return
+        self._out.remove(batch)
+        messages = _release(batch, (*batch.messages, *batch.covered))
+        for message in messages if unshowable else ():
+            message.text = notices.not_shown(message.envelope, unshowable or "")
+            message.size = len(message.text)
+        self._backlog.advance(reversed(messages), Step.GIVE_BACK)
+        self._announce()
 
     async def set_aside(self, batch: Batch) -> None:
-        """Nobody can tell whether it was taken. It stays pending, for `envoy_read` alone.
+        """Nobody can tell whether it was taken. It stays pending, for `read` alone.
 
         It may still be confirmed. If the spool cannot be written, it simply stays out.
         """
-        if batch in self._out and self.backlog.set_aside(batch.messages, batch.covered):
+        messages = [x for x in (*batch.messages, *batch.covered) if x.batch is batch]
+        if batch in self._out and self._backlog.hold(messages):
             self._out.remove(batch)
-            self._aside.append(batch)
-            await self.settlement.flush()
+            _release(batch, [x for x in messages if x.state is MessageState.READING])
+            self._backlog.advance(messages, Step.SET_ASIDE)
+            await self._settle()
+            self._announce()
 
     def person_spoke(self) -> None:
-        self.loops.reset()
+        self._pacing.person_spoke()
 
-    # For the rest of the session.
-
-    def put(self, message: PendingMessage) -> None:
-        self.settlement.claim(message)
-        self.backlog.memory.append(message)
-        if self.paced:
-            if message.priority is Priority.EVENTS:
-                self._floods.arrived(monotonic())
-            self._stuck_until = 0.0
-        if self.paced or len(self.backlog.memory) > OVERFLOW_MESSAGES // 2:
-            self._chores.set()
-        self._announce()
-
-    def tell(self, card: str, origin: Origin | None = None) -> None:
-        """Queue a notice of the plugin's own."""
-        origins = [origin] if origin else []
-        meta = {"producer": "envoy"}
-        self.put(
-            PendingMessage(
-                card, meta, {}, None, None, Priority.DIRECT, (now_ms(), 0), True, origins
-            )
+    def statistics(self) -> MailboxStatistics:
+        backlog = self._backlog
+        cut_direct, cut_events = backlog.count_cut()
+        offered = backlog.counts[MessageState.WAITING] + backlog.counts[MessageState.ASIDE]
+        return MailboxStatistics(
+            pending=backlog.pending,
+            held=backlog.held,
+            cut=cut_direct,
+            unread=offered + cut_direct + cut_events - backlog.counts[MessageState.READING],
+            spool_problem=backlog.problem,
+            spool_losses=backlog.losses,
         )
 
-    def take_for_reading(self, room: int) -> Batch | None:
-        """The next page for a model that asks, so with no brake."""
-        return self._hand_over(packing.for_reading(self.backlog, room))
+    # For the rest of the session: what comes in, and what the hub is to be told.
 
-    def take_item(self, message: PendingMessage) -> Batch | None:
-        """One message from the spool, which the model has read to its end."""
-        return self._hand_over(packing.Packed([message.text], [message], []))
+    def put(self, message: PendingMessage) -> Verdict:
+        verdict = self._pacing.admit(message, monotonic())
+        self._settlement.claim(message)
+        self._backlog.add(message)
+        self._stuck_until = 0.0
+        self._announce()
+        return verdict
+
+    def has(self, event_id: str | None, key: str | None) -> bool:
+        """Whether that message is here."""
+        claimed = self._settlement.claimed(event_id, key)
+        return bool(claimed or (event_id and self._backlog.find(event_id)))
+
+    async def join(self, event_id: str | None, key: str | None, origin: Origin | None) -> bool:
+        """Whether that message is here already. If so, `origin` is settled along with it."""
+        if first := self._settlement.claimed(event_id, key):
+            if origin:  # Should the first copy never be shown, this one must come again.
+                first.origins += (origin,)
+            return True
+        if not event_id:
+            return False
+        if held := self._backlog.find(event_id):
+            state = held.state
+        elif self._backlog.has_outcome(event_id):
+            state = MessageState.WAITING  # To the hub it is held, until the next report.
+        else:
+            return False
+        if origin:
+            await origin.settle(state)
+        return True
+
+    def sent(self) -> None:
+        """The session has sent a message, which the brake on loops counts."""
+        self._pacing.sent(monotonic())
+
+    def held_ids(self) -> list[str]:
+        """The direct mail in the spool."""
+        return self._backlog.direct_ids()
+
+    async def report_outcomes(self, tell: Callable[[Outcomes], Awaitable[None]]) -> None:
+        """Pass on, a page at a time, what has become of direct mail in the spool."""
+        backlog = self._backlog
+        while outcomes := backlog.outcomes():
+            await tell(outcomes)
+            if not backlog.forget_outcomes(outcomes):
+                break
 
     def open(self, store: StateStore, spool: Spool, *, same_file: bool) -> None:
         """Record in one id's files from here on. `same_file`: the last spool was moved to this."""
+        self._store = store
         if not same_file:
-            self._recall_rows()
-        self.settlement.store, self.backlog.spool = store, spool
+            self._read_to.clear()
+        self._backlog.open(spool, same_file=same_file)
         self._tend()
-        self._chores.set()
         self._announce()
 
     def close(self) -> None:
-        self.settlement.store = None
+        self._store = None
 
     def empty(self) -> None:
         """Forget all that is pending: it is another conversation's, and stays stored for that."""
+        self._backlog.forget_rows()
+        for batch in self._out:
+            _release(batch, (*batch.messages, *batch.covered))
         self._out.clear()
-        self._aside.clear()
-        self.backlog, self.settlement = MessageQueue(self._held, self._spool_failed), Settlement()
-        self.loops.reset()
+        self._store = None
+        self._backlog = MessageQueue()
+        self._settlement = Settlement()
+        self._pacing.person_spoke()
         self._announce()
 
     async def run(self) -> NoReturn:
-        """Does what needs no route: spooling, expiry, and settling after the disk has failed."""
+        """Does what needs no route: spooling, expiry, and retries after the disk has failed."""
         while True:
-            waits = (self.settlement.behind and RETRY_SECONDS, self._due(waking=False))
-            soonest = min([self._tend_at - monotonic(), *filter(None, waits)])
-            await wait_at_most(self._chores, soonest)
+            await wait_at_most(self._chores, self._until_next_chore())
             self._chores.clear()
-            if monotonic() >= self._tend_at:
+            if self._until_tending() <= 0:
                 self._tend()
-            if not self.backlog.problem and self._overflows():
+            if not self._backlog.problem and self._overflows():
                 self._overtaken = 0
-                self.backlog.hold(list(self.backlog.memory))
-            await self.settlement.flush()
-            self._announce()
+                self._backlog.hold(self._backlog.in_memory)
+            await self._settle()
+            self._wake_waiters()
 
-    def _hand_over(self, packed: packing.Packed) -> Batch | None:
-        texts, messages, covered = packed
-        if not texts:
-            return None
-        alone = len(texts) == len(messages) == 1
-        meta = messages[0].meta if alone else {"producer": "envoy"}
-        batch = Batch(SEPARATOR.join(texts), meta, messages, covered)
-        self.backlog.remove(messages, covered)
-        self._out.add(batch)
-        self.settlement.handed(messages)
-        self._announce()
+    def _hand_over(self, packing: Packing) -> Batch | None:
+        whole, covered = packing.whole, packing.covered
+        batch = None
+        if packing.texts:
+            alone = len(packing.texts) == len(whole) == 1
+            meta = whole[0].meta if alone else {"producer": "envoy"}
+            batch = Batch(SEPARATOR.join(packing.texts), meta, whole, covered)
+            self._out.add(batch)
+            for message in (*whole, *covered):
+                message.batch = batch
+            self._backlog.advance((*whole, *covered), Step.TAKE)
+            self._note_attempt(whole)
+        if packing.cut_at is not None and (row := covered[0].row):
+            self._read_to[row] = max(packing.cut_at, self._read_to.get(row, 0))
+        self._backlog.skip_unreadable()
+        if batch or packing.met_a_fault:
+            self._announce()
         return batch
+
+    def _note_attempt(self, messages: Iterable[PendingMessage]) -> None:
+        """So that after a crash the repeat can be labelled."""
+        event_ids = [x.event_id for x in messages if x.event_id and x.row is None]
+        if self._store and event_ids:
+            self._store.record_handed(event_ids)
+
+    async def _settle(self) -> None:
+        self._settlement.add(self._backlog.take_newly_held())
+        await self._settlement.flush(self._store)
 
     def _due(self, *, waking: bool) -> float | None:
         """Seconds until there is something to take; None if nothing waits."""
-        backlog = self.backlog
-        if not (backlog.memory or backlog.spooled):
-            return None
-        if not self.paced:
-            return 0
         now = monotonic()
-        if backlog.count(events=False, waking=waking):
-            due = now
-        elif backlog.count(events=True, waking=waking):
-            due = self._floods.due(backlog.count(events=True), now)
-        else:
-            return None
-        return max(due - now, self._stuck_until - now, 0)
+        due = self._pacing.due(self._backlog, now, waking=waking)
+        return None if due is None else max(due - now, self._stuck_until - now, 0)
 
     def _overflows(self) -> bool:
-        memory, factor = self.backlog.memory, 1 if self.paced else UNPACED_FACTOR
+        backlog, pacing = self._backlog, self._pacing
         return (
-            len(memory) >= factor * OVERFLOW_MESSAGES
-            or (self.paced and self._overtaken > OVERTAKEN)
-            or sum(len(message.text) for message in memory) > factor * OVERFLOW_CHARACTERS
+            len(backlog.in_memory) >= pacing.memory_factor * OVERFLOW_MESSAGES
+            or backlog.characters_in_memory > pacing.memory_factor * OVERFLOW_CHARACTERS
+            or (self._overtaken > OVERTAKEN and not pacing.keeps_order)
         )
 
-    def _held(self, messages: Sequence[PendingMessage]) -> None:
-        self.settlement.add(messages)
-        self._chores.set()
-        self.on_spool_change()
-
-    def _spool_failed(self) -> None:
-        self._tend_at = min(self._tend_at, monotonic() + RETRY_SECONDS)
-        self._chores.set()
-
     def _tend(self) -> None:
-        self._tend_at = monotonic() + EXPIRY_SECONDS
-        if self.backlog.salvage():
-            self._recall_rows()
-            self.tell(notices.spool_damaged())
-        self.backlog.tend()
-        self.on_spool_change()
+        self._tended_at = monotonic()
+        self._backlog.tend()
 
-    def _recall_rows(self) -> None:
-        """A batch's rows would name other messages in another file, so it can no longer settle."""
-        for batch in [p for p in self._out if p.covered or rows_of(p.messages)]:
-            self.give_back(batch)
-        self._aside.clear()
-        self.backlog.forget_rows()
+    def _until_tending(self) -> float:
+        interval = RETRY_SECONDS if self._backlog.problem else EXPIRY_SECONDS
+        return self._tended_at + interval - monotonic()
+
+    def _until_next_chore(self) -> float:
+        waits = [self._until_tending()]
+        if self._settlement.behind:
+            waits.append(RETRY_SECONDS)
+        # A brake that runs out is a change too, and nothing else would announce it.
+        waits += filter(None, (self._due(waking=False), self._due(waking=True)))
+        return min(waits)
 
     def _announce(self) -> None:
-        self._changed.set()
+        self._wake_waiters()
+        has_timers = not self._pacing.keeps_order or self._settlement.behind
+        if has_timers or self._backlog.problem or self._overflows():
+            self._chores.set()
+
+    def _wake_waiters(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
         self.on_change()
+
+
+def _release(batch: Batch, messages: Iterable[PendingMessage]) -> list[PendingMessage]:
+    """Those of `messages` that are still the batch's to settle. From now on they are not."""
+    own = [message for message in messages if message.batch is batch]
+    for message in own:
+        message.batch = None
+    return own

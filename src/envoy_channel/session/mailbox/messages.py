@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from secrets import token_hex
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.session.mailbox.states import MessageState
 
 SEPARATOR = "\n\n"
 
 
 class Priority(IntEnum):
-    """Lower goes first. Within a lane, messages keep the order in which they were stored."""
+    """Lower goes first. Messages of one priority keep the order in which they arrived."""
 
     URGENT = 0
     DIRECT = 1
@@ -23,12 +24,23 @@ class Priority(IntEnum):
 class Origin(Protocol):
     """Whoever would offer the message again after a crash: a relay frame, a replay cursor."""
 
-    async def settle(self, held: bool) -> None:
-        """The message needs no more offering: it was shown, or is `held` in the spool."""
+    async def settle(self, state: MessageState) -> None:
+        """It needs no more offering. Unless it is delivered or withdrawn, it is in the spool."""
+
+
+class Flow(NamedTuple):
+    """Messages that are queued, and braked, together."""
+
+    priority: Priority
+    wakes: bool
+    sender: str
+    """Empty except for direct mail that wakes, where one sender's flood holds up no other."""
 
 
 @dataclass(slots=True, eq=False)
 class PendingMessage:
+    """While it waits in the spool, its `text`, `meta` and `envelope` are left there."""
+
     text: str
     meta: dict[str, str]
     envelope: Envelope
@@ -36,23 +48,37 @@ class PendingMessage:
     key: str | None
     priority: Priority
     order: tuple[int, int]
-    """When it was stored, and its sequence in the stream if that is known."""
+    """When it was stored, and a count that orders messages of the same millisecond."""
     wakes: bool = True
-    origins: list[Origin] = field(default_factory=list)
+    sender: str = ""
+    origins: tuple[Origin, ...] = ()
+    state: MessageState = MessageState.WAITING
+    size: int = 0
+    """The length of its text, wherever that is."""
     row: int | None = None
     """Its place in the spool, once it is there."""
+    batch: "Batch | None" = None
+    """The batch that took it last, which alone can settle it."""
+
+    @property
+    def is_direct(self) -> bool:
+        return self.priority is not Priority.EVENTS
+
+    @property
+    def flow(self) -> Flow:
+        return Flow(self.priority, self.wakes, self.sender if self.wakes and self.is_direct else "")
 
 
 @dataclass(slots=True, eq=False)
 class Batch:
-    """What a route hands over in one piece. It must then be confirmed or given back."""
+    """What a route hands over in one piece. It must then be confirmed, given back or set aside."""
 
     text: str
     meta: dict[str, str]
     messages: Sequence[PendingMessage]
     """Those shown whole."""
-    covered: Sequence[int] = ()
-    """Spool rows that a digest or a cut card stands for."""
+    covered: Sequence[PendingMessage] = ()
+    """Those that a digest or a cut card stands for."""
     _id: str = field(default="", init=False)
 
     @property
@@ -63,7 +89,13 @@ class Batch:
 
     @property
     def wakes(self) -> bool:
-        return bool(self.covered) or any(message.wakes for message in self.messages)
+        return any(message.wakes for message in (*self.messages, *self.covered))
+
+
+def notice(card: str, now_ms: int, origins: tuple[Origin, ...] = ()) -> PendingMessage:
+    """A message in which the plugin itself speaks."""
+    meta = {"producer": "envoy"}
+    return PendingMessage(card, meta, {}, None, None, Priority.DIRECT, (now_ms, 0), origins=origins)
 
 
 def priority_of(envelope: Envelope, subject: str) -> Priority:
@@ -74,19 +106,3 @@ def priority_of(envelope: Envelope, subject: str) -> Priority:
     ):
         return Priority.EVENTS
     return Priority.URGENT if envelope.get("urgency") in ("high", "blocking") else Priority.DIRECT
-
-
-def fitting(messages: Sequence[PendingMessage], room: int) -> tuple[Sequence[PendingMessage], int]:
-    """The leading messages that fit whole in `room` characters, and the room they leave."""
-    for count, message in enumerate(messages):
-        if len(message.text) > room:
-            return messages[:count], room
-        room -= len(message.text) + len(SEPARATOR)
-    return messages, room
-
-
-def cut(message: PendingMessage, room: int) -> str:
-    """The start of a card that is too large, and where to find all of it."""
-    size = len(message.text)
-    pointer = f"…\n[Cut from {size} characters. envoy_read with item={message.row} has it all.]"
-    return message.text[: max(room - len(pointer), 0)] + pointer

@@ -1,65 +1,202 @@
-"""Chooses what goes into one batch."""
+"""How fast mail goes to the model, and what goes into one batch: with brakes, or without."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from envoy_channel.cards.digest import BUDGET, digest
-from envoy_channel.session.mailbox.brakes import FloodBrake
-from envoy_channel.session.mailbox.messages import SEPARATOR, PendingMessage, Priority, cut, fitting
-from envoy_channel.session.mailbox.queue import DIRECT, EVENTS, MessageQueue
+from envoy_channel.cards import digest
+from envoy_channel.session.mailbox.brakes import DirectFloodBrake, FloodBrake, LoopBrake, Verdict
+from envoy_channel.session.mailbox.messages import SEPARATOR, Flow, PendingMessage, Priority
+from envoy_channel.session.mailbox.queue import MessageQueue
 
 MOST_MESSAGES = 200
+_IDLE_BRAKES = 256
+"""Past this many senders' brakes, those that are at rest are dropped."""
+_EVENTS = (Flow(Priority.EVENTS, True, ""), Flow(Priority.EVENTS, False, ""))
 
 
-class Packed(NamedTuple):
-    texts: list[str]
-    messages: list[PendingMessage]
-    covered: list[int]
+@dataclass
+class Packing:
+    """A batch in the making. The messages in it are still waiting."""
+
+    backlog: MessageQueue
+    room: int
+    texts: list[str] = field(default_factory=list)
+    whole: list[PendingMessage] = field(default_factory=list)
+    covered: list[PendingMessage] = field(default_factory=list)
+    cut_at: int | None = None
+    """How much of its one message is shown, if that was too large."""
+    met_a_fault: bool = False
+
+    def fill(self, messages: Sequence[PendingMessage], *, may_cut: bool = True) -> bool:
+        """Add as many as fit, in order. Returns whether that was all of them."""
+        for message in messages:
+            if message.size > self.room and self.texts:
+                return False
+            if message.size > self.room and may_cut:
+                # With no spool a cut would point at nothing. It then waits, and others pass it.
+                if self.backlog.hold([message]) and self.backlog.load(message):
+                    self._cut(message)
+            elif self.backlog.load(message):
+                self.whole.append(message)
+                self._add(message.text)
+            else:
+                self.met_a_fault = True
+        return True
+
+    def digest(self, messages: Sequence[PendingMessage]) -> bool:
+        """Add one card that stands for them all. False if the spool cannot keep them."""
+        if flood := self.backlog.summarise(messages):
+            self.covered += messages
+            self._add(digest.of_direct(flood) if messages[0].is_direct else digest.of_events(flood))
+        return flood is not None
+
+    def _cut(self, message: PendingMessage) -> None:
+        pointer = "…\n[Cut from {} characters. Go on with envoy_read item={} offset={}]"
+        longest = len(pointer.format(message.size, message.row, self.room))
+        self.cut_at = max(self.room - longest, 0)
+        self.covered.append(message)
+        self._add(
+            message.text[: self.cut_at] + pointer.format(message.size, message.row, self.cut_at)
+        )
+        self.room = 0
+
+    def _add(self, text: str) -> None:
+        self.texts.append(text)
+        self.room -= len(text) + len(SEPARATOR)
 
 
-def for_wake(backlog: MessageQueue, room: int, floods: FloodBrake, now: float) -> Packed:
-    packed = Packed([], [], [])
-    room, all_in = _fill(packed, backlog.first(DIRECT, MOST_MESSAGES, room), room, backlog)
-    waiting = backlog.count(events=True)
-    if not (all_in and waiting) or floods.due(waiting, now) > now:
-        return packed
-    if not floods.is_flood(waiting, now):
-        direct = len(packed.texts)
-        _fill(packed, backlog.first(EVENTS, MOST_MESSAGES, room), room, backlog)
-        floods.shown(len(packed.texts) - direct, now)
-    elif room >= BUDGET or not packed.texts:
-        if flood := backlog.flood():
-            packed.texts.append(digest(flood))
-            packed.covered.extend(flood.rows)
-        else:  # With nowhere to keep the rest, one page of events takes the digest's turn.
-            _fill(packed, backlog.first(EVENTS, MOST_MESSAGES, room), room, backlog)
-        floods.digested(now)
-    return packed
+class Pacing(Protocol):
+    """Times are monotonic seconds."""
+
+    memory_factor: int
+    """Multiplies the mailbox's limits on what waits in memory."""
+    keeps_order: bool
+    """Whether nothing overtakes a waiting message."""
+
+    def admit(self, message: PendingMessage, now: float) -> Verdict:
+        """Decide whether a message that has just arrived wakes the model."""
+
+    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
+        """When there is something to take; None if nothing waits."""
+
+    def pack(self, packing: Packing, most: int, now: float) -> None: ...
+
+    def sent(self, now: float) -> None:
+        """The session has sent a message."""
+
+    def person_spoke(self) -> None: ...
 
 
-def for_reading(backlog: MessageQueue, room: int) -> Packed:
-    """What is pending, with no brake; once that is gone, what digests and cuts stood for."""
-    packed = Packed([], [], [])
-    messages = backlog.first(list(Priority), MOST_MESSAGES, room) or backlog.passed_over(room)
-    _fill(packed, messages, room, backlog)
-    return packed
+class Unbraked:
+    """Each message wakes the model, and is taken whole, in the order it came."""
+
+    # The limits only bound what is heard live while the route is blocked, which no window does.
+    memory_factor = 8
+    keeps_order = True
+
+    def admit(self, message: PendingMessage, now: float) -> Verdict:
+        return Verdict.PASS
+
+    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
+        return now if backlog.flows else None
+
+    def pack(self, packing: Packing, most: int, now: float) -> None:
+        backlog = packing.backlog
+        packing.fill(backlog.first(backlog.flows, most, by_priority=False), may_cut=False)
+
+    def sent(self, now: float) -> None:
+        pass
+
+    def person_spoke(self) -> None:
+        pass
 
 
-def _fill(
-    packed: Packed, messages: Sequence[PendingMessage], room: int, backlog: MessageQueue
-) -> tuple[int, bool]:
-    """Add as many as fit. Returns the room left, and whether that was all of them."""
-    whole, left = fitting(messages, room)
-    packed.texts.extend(message.text for message in whole)
-    packed.messages.extend(whole)
-    if packed.texts or not messages:
-        return left, len(whole) == len(messages)
-    large = messages[0]
-    if large.row is None and not backlog.hold([large]):
-        # A cut would point at nothing. It stays pending, and does not hold up the others.
-        others = [x for x in messages if x.row is not None or len(x.text) <= room]
-        return _fill(packed, others, room, backlog)
-    assert large.row is not None
-    packed.texts.append(cut(large, room))
-    packed.covered.append(large.row)
-    return -len(SEPARATOR), len(messages) == 1
+class Braked:
+    """Urgent mail goes first, quiet mail wakes nobody, and floods and loops are braked."""
+
+    memory_factor = 1
+    keeps_order = False
+
+    def __init__(self) -> None:
+        self._loops = LoopBrake()
+        self._events = FloodBrake()
+        self._senders: dict[Flow, FloodBrake] = {}
+
+    def admit(self, message: PendingMessage, now: float) -> Verdict:
+        envelope = message.envelope
+        verdict = Verdict.PASS
+        if envelope.get("source") == "human":
+            self.person_spoke()
+        elif envelope.get("source") == "agent" and (peer := envelope.get("source_session")):
+            verdict = self._loops.received(peer, now)
+        message.wakes = envelope.get("urgency") != "low" and verdict is Verdict.PASS
+        if len(self._senders) > _IDLE_BRAKES:
+            self._senders = {f: b for f, b in self._senders.items() if not b.is_at_rest(now)}
+        if brake := self._brake(message.flow):
+            brake.arrived(now)
+        return verdict
+
+    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
+        times = []
+        for flow in backlog.flows:
+            if flow.wakes or not waking:
+                brake = self._brake(flow)
+                times.append(brake.due(_waiting(backlog, flow), now) if brake else now)
+        return min(times, default=None)
+
+    def pack(self, packing: Packing, most: int, now: float) -> None:
+        """Direct mail, then the digests of senders who flood, then topic events or their digest."""
+        backlog = packing.backlog
+        direct = [flow for flow in backlog.flows if flow.priority is not Priority.EVENTS]
+        flooding = [flow for flow in direct if self._is_flood(backlog, flow, now)]
+        all_in = packing.fill(backlog.first(set(direct).difference(flooding), most))
+        for flow in sorted(flooding):
+            self._pack_flood(packing, flow, most, now)
+        if self._is_flood(backlog, _EVENTS[0], now):
+            if all_in:
+                self._pack_flood(packing, _EVENTS[0], most, now)
+        elif all_in:
+            packing.fill(backlog.first(_EVENTS, most))
+        for message in packing.whole:
+            if brake := self._brake(message.flow):
+                brake.shown(1, now)
+
+    def sent(self, now: float) -> None:
+        self._loops.sent(now)
+
+    def person_spoke(self) -> None:
+        self._loops.reset()
+
+    def _brake(self, flow: Flow) -> FloodBrake | None:
+        """Quiet direct mail has none: it starts no turn, and a turn has room for only so much."""
+        if flow.priority is Priority.EVENTS:
+            return self._events
+        if flow.wakes and flow not in self._senders:
+            self._senders[flow] = DirectFloodBrake()
+        return self._senders.get(flow)
+
+    def _is_flood(self, backlog: MessageQueue, flow: Flow, now: float) -> bool:
+        brake = self._brake(flow)
+        waiting = _waiting(backlog, flow)
+        return bool(brake and waiting and brake.is_flood(waiting, now))
+
+    def _pack_flood(self, packing: Packing, flow: Flow, most: int, now: float) -> None:
+        brake = self._brake(flow)
+        waiting = _waiting(packing.backlog, flow)
+        has_room = packing.room >= digest.BUDGET or not packing.texts
+        if brake and waiting and has_room and brake.due(waiting, now) <= now:
+            messages = packing.backlog.first(_braked_with(flow), waiting)
+            # With nowhere to keep the rest, one page of them takes the digest's turn.
+            if not packing.digest(messages):
+                packing.fill(messages[:most])
+            brake.digested(now)
+
+
+def _braked_with(flow: Flow) -> Sequence[Flow]:
+    """All topic events share one brake, whether they wake or not."""
+    return _EVENTS if flow.priority is Priority.EVENTS else (flow,)
+
+
+def _waiting(backlog: MessageQueue, flow: Flow) -> int:
+    return sum(len(backlog.flows.get(member, ())) for member in _braked_with(flow))

@@ -1,228 +1,301 @@
-"""The messages that wait for a route, in memory and in the spool, seen as one queue.
+"""The messages in a mailbox, each with its state, and the spool that keeps some of them."""
 
-A spool that fails must not stop the mail that does not need it, so its errors end here. What it
-refuses stays in memory, and what cannot be read from it is not counted until `tend` finds it again.
-"""
-
+import bisect
 import heapq
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from operator import attrgetter
 
+from envoy_channel.cards import notices
 from envoy_channel.cards.digest import Flood
-from envoy_channel.session.mailbox.messages import PendingMessage, Priority
-from envoy_channel.session.mailbox.spool import Spool, SpoolReason, SpoolState
+from envoy_channel.session.mailbox.messages import Flow, PendingMessage, notice
+from envoy_channel.session.mailbox.spool import Outcomes, Spool
 from envoy_channel.session.mailbox.spool_file import SpoolError
-from envoy_channel.util.errors import EnvoyError
+from envoy_channel.session.mailbox.states import PENDING, TRANSITIONS, MessageState, Step
+from envoy_channel.util.clock import now_ms
 
 log = logging.getLogger(__name__)
 
-DIRECT = (Priority.URGENT, Priority.DIRECT)
-EVENTS = (Priority.EVENTS,)
+_by_order = attrgetter("order")
+_by_priority = attrgetter("priority", "order")
+_IN_A_BATCH = (MessageState.OUT, MessageState.READING)
+_COUNTED = (*PENDING, MessageState.READING)
 
 
 class MessageQueue:
-    def __init__(
-        self, on_held: Callable[[Sequence[PendingMessage]], None], on_fault: Callable[[], None]
-    ):
-        self.memory: deque[PendingMessage] = deque()
-        self.spool: Spool | None = None
-        self.out: set[int] = set()
-        """Spool rows that a route has in hand. The counts leave them out."""
-        self.spooled = 0
-        """How many wait in the spool."""
-        self.aside = 0
-        """How many are pending but no longer offered."""
+    """Owns the state of every message: `advance` is the only way to change one.
+
+    It knows each pending message, though the text of most may be in the spool. Cut ones can be
+    far more, and are only in the spool until somebody asks for them.
+
+    A spool that fails must not stop the mail that does not need it, so its errors end here. What
+    it refuses stays in memory, and what cannot be read from it is not counted until `tend`.
+    """
+
+    def __init__(self) -> None:
+        self.flows: dict[Flow, deque[PendingMessage]] = {}
+        """Those that are waiting, oldest first. No flow is empty."""
+        self.counts: Counter[MessageState] = Counter()
+        self.held = 0
+        """How many of the pending ones are in the spool."""
+        self.in_memory: dict[PendingMessage, None] = {}
+        """Those that are waiting, and not in the spool."""
+        self.characters_in_memory = 0
         self.problem: str | None = None
         """How the spool last failed, until `tend` succeeds."""
-        self._on_held, self._on_fault = on_held, on_fault
-        self._tally: Counter[SpoolReason] = Counter()
-        self._unrecorded: deque[tuple[Sequence[int], Sequence[int]]] = deque()
+        self.losses = 0
+        """How often the spool has turned out to lack something that was put in it."""
+        self._spool: Spool | None = None
+        self._by_row: dict[int, PendingMessage] = {}
+        self._aside: dict[PendingMessage, None] = {}
+        self._unsaved: dict[PendingMessage, None] = {}
+        """Those whose state the spool has yet to record."""
+        self._newly_held: list[PendingMessage] = []
+        self._unreadable = False
+        self._arrivals = 0
+        self._newest = 0
 
     # What there is.
 
-    def count(self, *, events: bool, waking: bool = False) -> int:
-        return self._waiting(events=events, waking=waking) + sum(
-            (message.priority is Priority.EVENTS) == events and (message.wakes or not waking)
-            for message in self.memory
-        )
+    @property
+    def pending(self) -> int:
+        return sum(self.counts[state] for state in PENDING)
 
-    def unread(self) -> int:
-        """How many more `envoy_read` could show."""
-        return len(self.memory) + self._tally.total()
+    def first(
+        self, flows: Iterable[Flow], most: int, *, by_priority: bool = True
+    ) -> list[PendingMessage]:
+        """The waiting messages of `flows` that go next."""
+        queues = [self.flows[flow] for flow in flows if flow in self.flows]
+        merged = heapq.merge(*queues, key=_by_priority if by_priority else _by_order)
+        return list(islice(merged, most))
 
-    def holds(self, event_id: str | None) -> bool:
-        """Whether the message is pending in the spool."""
-        if self.spool and (self.spooled or self.aside or self.out or self.problem):
+    def passed_over(self, room: int, most: int) -> list[PendingMessage]:
+        """The next of those that are no longer offered, and that the model has not read."""
+        aside = sorted(self._aside, key=_by_priority)
+        cut = []
+        if self._spool:
             with self._reading():
-                return self.spool.holds(event_id)
+                cut = self._spool.cut(self._by_row, room, most)
+        return sorted([*aside, *cut], key=lambda message: message.size > room)[:most]
+
+    def at(self, row: int) -> PendingMessage | None:
+        found = self._by_row.get(row)
+        if found is None and self._spool:
+            with self._reading():
+                found = self._spool.at(row)
+        return found if found and found.state in TRANSITIONS else None
+
+    def find(self, event_id: str) -> PendingMessage | None:
+        """The message in the spool that has this id."""
+        if self._spool:
+            with self._reading():
+                if (found := self._spool.find(event_id)) and found.row:
+                    return self._by_row.get(found.row, found)
+        return None
+
+    def has_outcome(self, event_id: str) -> bool:
+        """Whether it has left the spool, and the hub has yet to be told."""
+        if self._spool:
+            with self._reading():
+                return self._spool.has_outcome(event_id)
         return False
 
-    def item(self, row: int) -> PendingMessage:
-        with self._reading():
-            if self.spool and (message := self.spool.item(row)):
-                return message
-            raise EnvoyError(f"there is no item {row}: it was read already, or has expired")
-        raise EnvoyError(self.problem)
-
-    def first(self, priorities: Sequence[Priority], limit: int, room: int) -> list[PendingMessage]:
-        """The messages of `lanes` that go next, of which only the first `room` characters' worth
-        are sure to be in order. They stay here until `remove`d.
-        """
-        # Memory keeps the order of arrival, which is the stream's whatever the clocks did.
-        fresh = [
-            message
-            for priority in priorities
-            for message in self.memory
-            if message.priority is priority
-        ]
-        held = []
-        if self.spool and any(self._waiting(events=priority in EVENTS) for priority in priorities):
+    def count_cut(self) -> tuple[int, int]:
+        if self._spool:
             with self._reading():
-                if not (held := self.spool.waiting(priorities, self.out, room)):
-                    raise SpoolError(f"{self.spool.file.path} was changed by another program")
-        merged = heapq.merge(held, fresh, key=lambda message: (message.priority, message.order))
-        return list(islice(merged, limit))
+                return self._spool.count_cut()
+        return 0, 0
 
-    def passed_over(self, room: int) -> list[PendingMessage]:
-        """The next of those that are no longer offered, and that the model has not read."""
-        if self.spool:
+    def direct_ids(self) -> list[str]:
+        if self._spool:
             with self._reading():
-                return self.spool.unread(self.out, room)
+                return self._spool.direct_ids()
         return []
 
-    def flood(self) -> Flood | None:
-        """Every waiting event, moved to the spool; None if that cannot be done."""
-        if self.hold([x for x in self.memory if x.priority is Priority.EVENTS]) and self.spool:
+    def outcomes(self) -> Outcomes:
+        if self._spool:
             with self._reading():
-                return self.spool.flood(self.out)
+                return self._spool.outcomes()
+        return {}
+
+    def summarise(self, messages: Sequence[PendingMessage]) -> Flood | None:
+        """Move them to the spool for a digest. None if that cannot be done."""
+        if self.hold(messages) and self._spool:
+            with self._reading():
+                return self._spool.summarise(messages)
         return None
+
+    def load(self, message: PendingMessage) -> bool:
+        """Fetch its text from the spool if need be. False if it cannot be shown just now."""
+        if message.text or message.row is None:
+            return True
+        if self._spool and not self._unreadable:
+            with self._reading():
+                if self._spool.load(message):
+                    return True
+                self._lose(message)
+        return False
 
     # Changes.
 
-    def hold(self, messages: Sequence[PendingMessage]) -> bool:
-        """Move messages from memory to the spool, which lets their source be told `done`."""
-        if not messages:
+    def add(self, message: PendingMessage) -> None:
+        # A clock that is set back must not put it ahead of what came before.
+        self._newest = max(self._newest, message.order[0])
+        self._arrivals += 1
+        message.order = (self._newest, self._arrivals)
+        message.size = len(message.text)
+        self._enter(message)
+
+    def advance(self, messages: Iterable[PendingMessage], step: Step) -> None:
+        """Move each on by the table, and record that in the spool for those that are there."""
+        for message in messages:
+            following = TRANSITIONS[message.state][step]
+            self._leave(message)
+            message.state = following
+            self._enter(message)
+            if message.row is not None and following not in _IN_A_BATCH:
+                self._unsaved[message] = None
+        self._save()
+
+    def hold(self, messages: Iterable[PendingMessage]) -> bool:
+        """Put in the spool those that are not there yet. False if that cannot be done."""
+        fresh = [message for message in messages if message.row is None]
+        if not fresh:
             return True
-        if self.spool is None:
-            return False
-        try:
-            replaced = self.spool.put(messages)
-        except SpoolError as error:
-            self._fail(error)
-            return False
-        self.memory = deque(message for message in self.memory if message.row is None)
-        self._count(
-            Counter(
-                SpoolReason(SpoolState.WAITING, x.priority in EVENTS, x.wakes) for x in messages
-            )
-        )
-        if replaced:
-            self._recount()
-        self._on_held(messages)
-        return True
-
-    def remove(self, messages: Sequence[PendingMessage], rows: Iterable[int] = ()) -> None:
-        taken = set(messages)
-        self.memory = deque(message for message in self.memory if message not in taken)
-        self._lend({*rows, *rows_of(messages)})
-
-    def restore(self, messages: Sequence[PendingMessage], rows: Iterable[int]) -> None:
-        self.memory.extendleft(message for message in reversed(messages) if message.row is None)
-        self._release({*rows, *rows_of(messages)})
-
-    def reword(self, message: PendingMessage, text: str) -> None:
-        message.text = text
-        if self.spool and message.row is not None:
+        if self._spool:
             with self._writing():
-                self.spool.reword(message)
-
-    def set_aside(self, messages: Sequence[PendingMessage], rows: Iterable[int]) -> bool:
-        """Stop offering messages that are out. If that cannot be done, they stay out."""
-        if self.spool and self.hold([message for message in messages if message.row is None]):
-            self._lend(aside := {*rows, *rows_of(messages)})
-            with self._writing():
-                self.spool.set_aside(list(aside))
-                self._release(aside)
+                rows = self._spool.put(fresh)
+                for message, row in zip(fresh, rows, strict=True):
+                    self._leave_memory(message)
+                    message.row = row
+                    self._by_row[row] = message
+                    _unload(message)
+                self.held += len(fresh)
+                self._newly_held += fresh
                 return True
         return False
 
-    def taken(self, *, read: Sequence[int], covered: Sequence[int]) -> None:
-        """The rows stay out until the spool has recorded this, so that none is offered again."""
-        self._lend({*read, *covered})
-        self._unrecorded.append((read, covered))
-        with self._writing():
-            self._record_taken()
+    def take_newly_held(self) -> list[PendingMessage]:
+        """Those that went into the spool since the last call. Their origins can now be told."""
+        held = self._newly_held
+        self._newly_held = []
+        return held
+
+    def forget_outcomes(self, told: Outcomes) -> bool:
+        if self._spool:
+            with self._writing():
+                self._spool.forget_outcomes(told)
+                return True
+        return False
+
+    def open(self, spool: Spool, *, same_file: bool) -> None:
+        """`same_file`: the last spool was moved to this one, so its rows keep their meaning."""
+        if not same_file:
+            self.forget_rows()
+        self._spool = spool
+
+    def skip_unreadable(self) -> None:
+        """After a read has failed, stop offering what is in the spool. `tend` finds it again."""
+        for message in list(self._by_row.values()) if self._unreadable else ():
+            if message.state is MessageState.WAITING and message not in self._unsaved:
+                self._forget(message)
 
     def forget_rows(self) -> None:
         """The spool is another file now, where the same numbers may name other messages."""
-        self.out.clear()
-        self._unrecorded.clear()
-
-    def salvage(self) -> bool:
-        """Whether the spool was damaged, and is now a new file with what could be saved."""
-        if self.spool and self.spool.file.damaged:
-            with self._writing():
-                self.spool.file.salvage()
-                return True
-        return False
+        for message in list(self._by_row.values()):
+            self._forget(message)
 
     def tend(self) -> None:
         """Expire what is old, and take up again whatever a failure left undone."""
         self.problem = None
-        if self.spool:
+        self._unreadable = False
+        if self._spool is None:
+            return
+        with self._writing():
+            if self._spool.file.damaged:
+                self._spool.file.salvage()
+                self.forget_rows()
+                self.losses += 1
+                self.add(notice(notices.spool_damaged(), now_ms()))
+        self._save()
+        with self._reading():
+            for message in self._spool.pending():
+                if message.row not in self._by_row:
+                    self._enter(message)
+        with self._writing():
+            in_use = {row for row, x in self._by_row.items() if x.state in _IN_A_BATCH}
+            expired = (self._by_row.get(row) for row in self._spool.expire(in_use))
+            self.advance([x for x in expired if x and x.state in TRANSITIONS], Step.EXPIRE)
+
+    # Each index follows from a message's state and row, and changes only here.
+
+    def _enter(self, message: PendingMessage) -> None:
+        if message.row is not None:
+            self._by_row[message.row] = message
+        if message.state in _COUNTED:
+            self.counts[message.state] += 1
+        if message.state in PENDING:
+            self.held += message.row is not None
+        if message.state is MessageState.ASIDE:
+            self._aside[message] = None
+        elif message.state is MessageState.WAITING:
+            _insert(self.flows.setdefault(message.flow, deque()), message)
+            if message.row is None:
+                self.in_memory[message] = None
+                self.characters_in_memory += message.size
+
+    def _leave(self, message: PendingMessage) -> None:
+        if message.state in _COUNTED:
+            self.counts[message.state] -= 1
+        if message.state in PENDING:
+            self.held -= message.row is not None
+        if message.state is MessageState.ASIDE:
+            del self._aside[message]
+        elif message.state is MessageState.WAITING:
+            flow = message.flow
+            self.flows[flow].remove(message)
+            if not self.flows[flow]:
+                del self.flows[flow]
+            self._leave_memory(message)
+
+    def _leave_memory(self, message: PendingMessage) -> None:
+        if message in self.in_memory:
+            del self.in_memory[message]
+            self.characters_in_memory -= message.size
+
+    def _save(self) -> None:
+        if self._unsaved and self._spool:
             with self._writing():
-                self._record_taken()
-                self.spool.expire()
-            self._recount()
+                self._spool.save_states(self._unsaved)
+                for message in self._unsaved:
+                    if message.row and message.state not in (*PENDING, *_IN_A_BATCH):
+                        del self._by_row[message.row]
+                self._unsaved.clear()
 
-    # The counts follow each change, as counting a large spool every time would be quadratic.
+    def _forget(self, message: PendingMessage) -> None:
+        """Stop counting one that is in the spool. No batch can settle it any more."""
+        if message.row and self._by_row.pop(message.row, None):
+            self._leave(message)
+        self._unsaved.pop(message, None)
+        message.batch = None
 
-    def _waiting(self, *, events: bool, waking: bool = False) -> int:
-        quiet = 0 if waking else self._tally[SpoolReason(SpoolState.WAITING, events, False)]
-        return quiet + self._tally[SpoolReason(SpoolState.WAITING, events, True)]
-
-    def _record_taken(self) -> None:
-        while self.spool and self._unrecorded:
-            read, covered = self._unrecorded[0]
-            self.spool.taken(read=read, covered=covered)
-            self._unrecorded.popleft()
-            self._release({*read, *covered})
-
-    def _lend(self, rows: set[int]) -> None:
-        if self.spool and (rows := rows - self.out):
-            self.out |= rows
-            with self._reading():
-                self._tally -= self.spool.tally(rows)
-                self._count()
-
-    def _release(self, rows: set[int]) -> None:
-        if self.spool and (rows := rows & self.out):
-            self.out -= rows
-            with self._reading():
-                self._count(self.spool.tally(rows))
-
-    def _recount(self) -> None:
-        self._tally.clear()
-        if self.spool:
-            with self._reading():
-                self._count(self.spool.tally(self.out, others=True))
-
-    def _count(self, more: Counter[SpoolReason] | None = None) -> None:
-        self._tally.update(more)
-        counts = self._tally.items()
-        self.spooled = sum(n for kind, n in counts if kind.standing == SpoolState.WAITING)
-        self.aside = sum(n for kind, n in counts if kind.standing == SpoolState.ASIDE)
+    def _lose(self, message: PendingMessage) -> None:
+        """It gets no outcome, so our hub still counts it as held, and sends it again."""
+        if Step.LOSE in TRANSITIONS[message.state]:
+            self.losses += 1
+            self.advance([message], Step.LOSE)
+            if message.envelope:
+                self.add(notice(notices.not_shown(message.envelope, "damaged on disk"), now_ms()))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except SpoolError as error:
-            self._tally.clear()
-            self._count()
+            self._unreadable = True
             self._fail(error)
 
     @contextmanager
@@ -235,8 +308,18 @@ class MessageQueue:
     def _fail(self, error: SpoolError) -> None:
         log.warning("%s", error)
         self.problem = str(error)
-        self._on_fault()
 
 
-def rows_of(messages: Iterable[PendingMessage]) -> list[int]:
-    return [message.row for message in messages if message.row is not None]
+def _insert(queue: deque[PendingMessage], message: PendingMessage) -> None:
+    if not queue or queue[-1].order <= message.order:
+        queue.append(message)
+    elif message.order < queue[0].order:
+        queue.appendleft(message)
+    else:
+        bisect.insort(queue, message, key=_by_order)
+
+
+def _unload(message: PendingMessage) -> None:
+    message.text = ""
+    message.meta = {}
+    message.envelope = {}

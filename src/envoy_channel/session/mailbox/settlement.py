@@ -2,19 +2,25 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from envoy_channel.session.mailbox.messages import PendingMessage
+from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.state.store import StateStore
 
 log = logging.getLogger(__name__)
 
 
 class Settlement:
+    """Owns the messages whose origins have not been told yet, by id and by key.
+
+    A message is settled once it is delivered or in the spool. Direct mail enters the ledger only
+    when it is delivered: if the spool is lost, the hub's second copy must not pass for a repeat.
+    """
+
     def __init__(self) -> None:
-        self.store: StateStore | None = None
         self.behind = False
-        """Whether the journal has refused messages; their sources then go on waiting."""
+        """Whether the journal has refused some; their origins then go on waiting."""
         self._by_id: dict[str | None, PendingMessage] = {}
         self._by_key: dict[str | None, PendingMessage] = {}
         self._unrecorded: list[PendingMessage] = []
@@ -30,33 +36,33 @@ class Settlement:
         """The unsettled message of which this is another copy."""
         return self._by_id.get(event_id) or self._by_key.get(key)
 
-    def handed(self, messages: Sequence[PendingMessage]) -> None:
-        """Note the attempt, so that after a crash the repeat can be labelled."""
-        if self.store and (ids := [x.event_id for x in messages if x.event_id and x.row is None]):
-            self.store.record_handed(ids)
-
-    def add(self, messages: Sequence[PendingMessage]) -> None:
-        """They were shown, or are in the spool."""
+    def add(self, messages: Iterable[PendingMessage]) -> None:
         self._unrecorded += messages
 
-    async def flush(self) -> bool:
-        """Whether everything added is now settled."""
-        if messages := self._unrecorded:
-            if not (
-                self.store and self.store.record_shown([(x.event_id, x.key) for x in messages])
-            ):
-                if self.store and not self.behind:
-                    log.warning(
-                        "the journal cannot be written; mail stays unconfirmed until it can"
-                    )
-                self.behind = True
-                return False
-            self._unrecorded, self.behind = [], False
-            self._recorded += messages
+    async def flush(self, store: StateStore | None) -> None:
+        if self._unrecorded and not self._record(store):
+            return
         while self._recorded:
             message = self._recorded.popleft()
             self._by_id.pop(message.event_id, None)
             self._by_key.pop(message.key, None)
-            for origin in message.origins:
-                await origin.settle(message.row is not None)
-        return True
+            origins = message.origins
+            message.origins = ()
+            for origin in origins:
+                await origin.settle(message.state)
+
+    def _record(self, store: StateStore | None) -> bool:
+        names = [
+            (message.event_id, message.key)
+            for message in self._unrecorded
+            if message.state is MessageState.DELIVERED or not message.is_direct
+        ]
+        if store and (not names or store.record_shown(names)):
+            self._recorded += self._unrecorded
+            self._unrecorded = []
+            self.behind = False
+            return True
+        if store and not self.behind:
+            log.warning("the journal cannot be written; mail stays unconfirmed until it can")
+        self.behind = True
+        return False

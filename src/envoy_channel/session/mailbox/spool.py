@@ -4,47 +4,43 @@ import json
 import os
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from envoy_channel.cards import cards, digest, layout, notices
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.cards import cards, digest, layout
+from envoy_channel.protocol.envelope import Envelope, event_key
 from envoy_channel.session.mailbox.messages import PendingMessage, Priority
 from envoy_channel.session.mailbox.spool_file import SpoolError, SpoolFile
-from envoy_channel.util import files
-from envoy_channel.util.clock import now_ms
+from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState
+from envoy_channel.util import files, jsontext
+from envoy_channel.util.clock import DAY_MS, HOUR_MS, now_ms
 
-DIRECT_MS = 30 * 86_400_000
-EVENTS_MS = 72 * 3_600_000
+DIRECT_MS = 30 * DAY_MS
+EVENTS_MS = 72 * HOUR_MS
 
+Outcomes = dict[str, list[str]]
+"""Event ids, under the word by which a report tells the hub of them: taken, cut or expired."""
 
-class SpoolState(IntEnum):
-    COVERED = 0
-    """A digest or a cut card has stood for it. It is not pending, and can still be read."""
-    WAITING = 1
-    ASIDE = 2
-    """Handed over with no way to tell the outcome. It is pending, and is not offered again."""
-
-
-class SpoolReason(NamedTuple):
-    standing: int
-    event: bool
-    wakes: bool
-
-
-_ROWS = "row IN (SELECT value FROM json_each(?))"
-_PENDING = f"standing != {SpoolState.COVERED}"
-_WAITING = f"standing = {SpoolState.WAITING}"
+# The column `standing`. A message that is out keeps its value, so a crash gives it back.
+_STATES = {0: MessageState.CUT, 1: MessageState.WAITING, 2: MessageState.ASIDE}
+_STANDINGS = {state: standing for standing, state in _STATES.items()}
+_CUT = f"standing = {_STANDINGS[MessageState.CUT]}"
 _EVENT = f"lane = {Priority.EVENTS}"
+_ROWS = "row IN (SELECT value FROM json_each(?))"
+_OUTCOMES = {MessageState.DELIVERED: "taken", MessageState.CUT: "cut"}
 _INSERT = "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_OUTLINE = "SELECT row, standing, lane, stored_at, seq, wakes, size, sender FROM letters"
+_IN_ORDER = "ORDER BY lane, stored_at, seq, row"
 
 
 class Spool:
-    """Every method may raise `SpoolError`."""
+    """The queries on a spool's file. Every method may raise `SpoolError`.
+
+    Messages come back from it in outline, without their text; `load` adds that.
+    """
 
     def __init__(self, path: str) -> None:
         self.file = SpoolFile(path)
@@ -53,119 +49,118 @@ class Spool:
     def of(cls, env: Mapping[str, str], session_id: str) -> "Spool":
         return cls(os.path.join(_folder(env), files.file_name(session_id) + ".sqlite"))
 
-    def put(self, messages: Sequence[PendingMessage]) -> bool:
-        """They are on disk when this returns, each with its `row`. True if one replaced a copy."""
-        rows, replaced = [], 0
+    def put(self, messages: Sequence[PendingMessage]) -> list[int]:
+        """They are on disk when this returns their rows. Each replaces any copy of itself."""
+        rows = []
         with self.file.transaction() as db:
             for message in messages:
                 values = _values(message)
-                replaced += db.execute(
-                    "DELETE FROM letters WHERE event_id = ?", values[:1]
-                ).rowcount
-                rows.append(db.execute(_INSERT, values).lastrowid)
-        for message, row in zip(messages, rows, strict=True):
-            message.row = row
-        return replaced > 0
+                db.execute("DELETE FROM letters WHERE event_id = ?", values[:1])
+                rows.append(db.execute(_INSERT, values).lastrowid or 0)
+        return rows
 
-    def reword(self, message: PendingMessage) -> None:
+    def save_states(self, messages: Iterable[PendingMessage]) -> None:
+        """Record the state of each, and for direct mail what the hub is to be told."""
+        rows: dict[MessageState, list[int | None]] = defaultdict(list)
+        for message in messages:
+            rows[message.state].append(message.row)
         with self.file.transaction() as db:
-            query = "UPDATE letters SET size = ?, card = ? WHERE row = ?"
-            db.execute(query, [len(message.text), _card(message), message.row])
+            for state, numbers in rows.items():
+                listed = _json(numbers)
+                if state in _OUTCOMES:
+                    _note_outcome(db, _OUTCOMES[state], _ROWS, [listed])
+                if state in _STANDINGS:
+                    query = f"UPDATE letters SET standing = ? WHERE {_ROWS}"
+                    db.execute(query, [_STANDINGS[state], listed])
+                elif state not in TRANSITIONS:
+                    db.execute(f"DELETE FROM letters WHERE {_ROWS}", [listed])
 
-    def holds(self, event_id: str | None) -> bool:
-        query = f"SELECT 1 FROM letters WHERE event_id = ? AND {_PENDING}"
-        return bool(self.file.ask(query, _storable(event_id)))
+    def pending(self) -> list[PendingMessage]:
+        return list(map(_outline, self.file.ask(f"{_OUTLINE} WHERE NOT {_CUT} {_IN_ORDER}")))
 
-    def tally(self, rows: Iterable[int], *, others: bool = False) -> Counter[SpoolReason]:
-        """Counts `rows`, or all the `others`."""
-        where = f"NOT {_ROWS}" if others else _ROWS
-        query = f"SELECT standing, {_EVENT}, wakes, count(*) FROM letters WHERE {where}"
-        found = self.file.ask(query + " GROUP BY 1, 2, 3", _json(rows))
-        return Counter(
-            {SpoolReason(s, bool(event), bool(wakes)): n for s, event, wakes, n in found}
-        )
-
-    def waiting(
-        self, priorities: Iterable[Priority], without: set[int], room: int
-    ) -> list[PendingMessage]:
-        """The first of `lanes`, up to and including the one that overfills `room` characters."""
-        return self._messages(
-            f"{_WAITING} AND lane IN ({','.join(map(str, priorities))})", without, room
-        )
-
-    def unread(self, without: set[int], room: int) -> list[PendingMessage]:
-        """Messages that are no longer offered, and that the model has not read.
-
-        One that is too large comes last, or it would stand in the way of the others for ever.
-        """
-        for size in (f"size <= {room}", f"size > {room}"):
-            for standing in (SpoolState.ASIDE, SpoolState.COVERED):
-                if messages := self._messages(f"standing = {standing} AND {size}", without, room):
-                    return messages
+    def cut(self, without: Iterable[int], room: int, most: int) -> list[PendingMessage]:
+        """The first that were cut. One too large for `room` would block the rest, so it is last."""
+        for size in ("size <= ?", "size > ?"):
+            query = f"{_OUTLINE} WHERE {_CUT} AND {size} AND NOT {_ROWS} {_IN_ORDER} LIMIT ?"
+            if found := self.file.ask(query, room, _json(without), most):
+                return list(map(_outline, found))
         return []
 
-    def item(self, row: int) -> PendingMessage | None:
-        return next(iter(self._messages(f"row = {row:d}", set(), 0)), None)
+    def at(self, row: int) -> PendingMessage | None:
+        return next(map(_outline, self.file.ask(f"{_OUTLINE} WHERE row = ?", row)), None)
 
-    def flood(self, without: Iterable[int]) -> digest.Flood:
-        events = f"FROM letters WHERE {_WAITING} AND {_EVENT} AND NOT {_ROWS}"
-        ask, skipped, limit = self.file.ask, _json(without), f"LIMIT {digest.ROWS}"
-        newest = "ORDER BY urgent DESC, row DESC"
+    def find(self, event_id: str) -> PendingMessage | None:
+        found = self.file.ask(f"{_OUTLINE} WHERE event_id = ?", _storable(event_id))
+        return next(map(_outline, found), None)
+
+    def load(self, message: PendingMessage) -> bool:
+        """Give it its text. If that is damaged or gone, it gets what is known of it, and False."""
+        query = "SELECT event_id, summary, card FROM letters WHERE row = ?"
+        for event_id, summary, card in self.file.ask(query, message.row):
+            try:
+                message.text, message.meta, message.envelope = json.loads(card)
+            except (ValueError, TypeError):  # SQLite checks its own structures, and not our text.
+                message.envelope = Envelope(
+                    event_id=event_id, source_session=message.sender, payload_summary=summary
+                )
+                return False
+            message.event_id = event_id
+            message.key = event_key(message.envelope)
+            return True
+        return False
+
+    def count_cut(self) -> tuple[int, int]:
+        """How many were cut: direct messages, and topic events."""
+        query = f"SELECT {_EVENT}, count(*) FROM letters WHERE {_CUT} GROUP BY 1"
+        counts = dict(self.file.ask(query))
+        return counts.get(False, 0), counts.get(True, 0)
+
+    def direct_ids(self) -> list[str]:
+        query = f"SELECT event_id FROM letters WHERE NOT {_EVENT} AND event_id NOT NULL"
+        return [event_id for (event_id,) in self.file.ask(query)]
+
+    def summarise(self, messages: Collection[PendingMessage]) -> digest.Flood:
+        rows = _json(message.row for message in messages)
+        these = f"FROM letters WHERE {_ROWS}"
+        limit = f"LIMIT {digest.ROWS}"
+        busiest = f"SELECT topic, count(*) {these} GROUP BY 1 ORDER BY 2 DESC {limit}"
+        notable = f"SELECT row, sender, summary {these} ORDER BY urgent DESC, row DESC {limit}"
         return digest.Flood(
-            [row for (row,) in ask(f"SELECT row {events}", skipped)],
-            ask(f"SELECT topic, count(*) {events} GROUP BY 1 ORDER BY 2 DESC {limit}", skipped),
-            ask(f"SELECT row, sender, summary {events} {newest} {limit}", skipped),
+            len(messages), self.file.ask(busiest, rows), self.file.ask(notable, rows)
         )
 
-    def taken(self, *, read: Sequence[int], covered: Sequence[int]) -> None:
-        """Those `read` are deleted. Those `covered` stop being pending, and can still be read."""
+    def expire(self, without: Iterable[int] = ()) -> list[int]:
+        """Delete what is too old, and return the rows that it had."""
+        if not self.file.exists:
+            return []
+        lifetime = f"CASE WHEN {_EVENT} THEN {EVENTS_MS} ELSE {DIRECT_MS} END"
+        old = f"stored_at + {lifetime} < ? AND NOT {_ROWS}"
+        arguments = [now_ms(), _json(without)]
         with self.file.transaction() as db:
-            _note_fate(db, "taken", _ROWS, _json([*read, *covered]))
-            db.execute(f"DELETE FROM letters WHERE {_ROWS}", [_json(read)])
-            _stand(db, SpoolState.COVERED, covered)
+            rows = db.execute(f"SELECT row FROM letters WHERE {old}", arguments).fetchall()
+            _note_outcome(db, "expired", old, arguments)
+            db.execute(f"DELETE FROM letters WHERE {old}", arguments)
+        return [row for (row,) in rows]
 
-    def set_aside(self, rows: Sequence[int]) -> None:
-        with self.file.transaction() as db:
-            _stand(db, SpoolState.ASIDE, rows)
-
-    def expire(self) -> None:
-        if self.file.exists:
-            old = f"stored_at + CASE WHEN {_EVENT} THEN {EVENTS_MS} ELSE {DIRECT_MS} END < ?"
-            with self.file.transaction() as db:
-                _note_fate(db, "expired", old, now := now_ms())
-                db.execute(f"DELETE FROM letters WHERE {old}", [now])
-
-    def fates(self) -> dict[str, list[str]]:
-        """Direct mail that the hub still thinks is held, by what has become of it."""
-        found: dict[str, list[str]] = {}
-        for event_id, fate in self.file.ask("SELECT event_id, fate FROM fates LIMIT 500"):
-            found.setdefault(fate, []).append(event_id)
+    def outcomes(self) -> Outcomes:
+        """The next page of what the hub has yet to be told about direct mail."""
+        found: Outcomes = {}
+        for event_id, outcome in self.file.ask("SELECT event_id, fate FROM fates LIMIT 500"):
+            found.setdefault(outcome, []).append(event_id)
         return found
 
-    def forget_fates(self, event_ids: Iterable[str]) -> None:
+    def has_outcome(self, event_id: str) -> bool:
+        query = "SELECT 1 FROM fates WHERE event_id = ? AND fate != 'cut'"
+        return bool(self.file.ask(query, _storable(event_id)))
+
+    def forget_outcomes(self, told: Outcomes) -> None:
+        """One that has changed since, as from cut to taken, stays to be told."""
+        pairs = [(event_id, outcome) for outcome in told for event_id in told[outcome]]
         with self.file.transaction() as db:
-            query = "DELETE FROM fates WHERE event_id = ?"
-            db.executemany(query, ([event_id] for event_id in event_ids))
+            db.executemany("DELETE FROM fates WHERE event_id = ? AND fate = ?", pairs)
 
     def close(self) -> None:
         self.file.close()
-
-    def _messages(self, where: str, without: set[int], room: int) -> list[PendingMessage]:
-        messages: list[PendingMessage] = []
-        if not self.file.exists:
-            return messages
-        # The index has this order, so only the rows that are looked at are read.
-        query = (
-            "SELECT row, event_id, lane, stored_at, seq, wakes, sender, summary, card FROM letters"
-            f" WHERE {where} ORDER BY lane, stored_at, seq, row"
-        )
-        with self.file.transaction() as db, closing(db.execute(query)) as rows:
-            for row in rows:
-                if row[0] not in without:
-                    messages.append(_message(row))
-                    if (room := room - len(messages[-1].text)) < 0:
-                        break
-        return messages
 
 
 def expire_abandoned(env: Mapping[str, str], in_use: set[str]) -> None:
@@ -184,48 +179,41 @@ def expire_abandoned(env: Mapping[str, str], in_use: set[str]) -> None:
 
 def _values(message: PendingMessage) -> tuple[object, ...]:
     envelope = message.envelope
+    # An event that was forwarded came on the session's inbox, and keeps its own topic.
+    topic = envelope.get("topic") or message.meta.get("topic", "")
     return (
         _storable(message.event_id),
-        SpoolState.WAITING,
+        _STANDINGS[MessageState.WAITING],
         message.priority,
         *message.order,
         message.wakes,
         envelope.get("urgency") in ("high", "blocking"),
-        len(message.text),
-        message.meta.get("topic", ""),
+        message.size,
+        _storable(topic),
         cards.sender_name(envelope),
         _storable(layout.head(envelope.get("payload_summary", ""))),
-        _card(message),
+        jsontext.compact_ascii([message.text, message.meta, {**envelope, "payload": ""}]),
     )
 
 
-def _card(message: PendingMessage) -> str:
-    return json.dumps([message.text, message.meta, {**message.envelope, "payload": ""}])
-
-
-def _message(columns: Sequence[Any]) -> PendingMessage:
-    row, event_id, priority, stored_at, seq, wakes, sender, summary, card = columns
-    try:
-        text, meta, envelope = json.loads(card)
-    except (ValueError, TypeError):  # SQLite checks its own structures, and not our text.
-        envelope = Envelope(event_id=event_id, source_session=sender, payload_summary=summary)
-        text, meta = notices.not_shown(envelope, "damaged on disk"), {"producer": "envoy"}
-    order = (stored_at, seq)
-    return PendingMessage(
-        text, meta, envelope, event_id, None, Priority(priority), order, bool(wakes), row=row
+def _outline(columns: Sequence[Any]) -> PendingMessage:
+    row, standing, priority, stored_at, seq, wakes, size, sender = columns
+    message = PendingMessage(
+        "", {}, {}, None, None, Priority(priority), (stored_at, seq), bool(wakes), sender
     )
+    message.state = _STATES[standing]
+    message.size = size
+    message.row = row
+    return message
 
 
-def _stand(db: sqlite3.Connection, standing: SpoolState, rows: Sequence[int]) -> None:
-    query = f"UPDATE letters SET standing = ? WHERE {_PENDING} AND {_ROWS}"
-    db.execute(query, [standing, _json(rows)])
-
-
-def _note_fate(db: sqlite3.Connection, fate: str, where: str, argument: object) -> None:
+def _note_outcome(
+    db: sqlite3.Connection, outcome: str, where: str, arguments: Sequence[object]
+) -> None:
     db.execute(
-        "INSERT OR IGNORE INTO fates SELECT event_id, ? FROM letters"
-        f" WHERE {_PENDING} AND NOT {_EVENT} AND event_id NOT NULL AND {where}",
-        [fate, argument],
+        "INSERT OR REPLACE INTO fates SELECT event_id, ? FROM letters"
+        f" WHERE NOT {_EVENT} AND event_id NOT NULL AND {where}",
+        [outcome, *arguments],
     )
 
 
@@ -233,8 +221,8 @@ def _storable(text: str | None) -> str | None:
     return text and text.encode(errors="replace").decode()
 
 
-def _json(values: Iterable[object]) -> str:
-    return json.dumps(list(values))
+def _json(rows: Iterable[int | None]) -> str:
+    return jsontext.compact(list(rows))
 
 
 def _folder(env: Mapping[str, str]) -> str:

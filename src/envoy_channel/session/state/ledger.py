@@ -19,8 +19,8 @@ class Ledger:
         self._ids: dict[str | None, Row] = {}
         self._keys: dict[str | None, Row] = {}
 
-    def has(self, event_id: str | None, key: str | None, now: float) -> bool:
-        oldest = now - WINDOW_MS
+    def has(self, event_id: str | None, key: str | None, now: float, *, since: float = 0) -> bool:
+        oldest = max(now - WINDOW_MS, since - 1)
         by_id, by_key = self._ids.get(event_id), self._keys.get(key)
         return bool((by_id and by_id[2] > oldest) or (by_key and by_key[2] > oldest))
 
