@@ -32,12 +32,22 @@ class Presence(NamedTuple):
     """The person or their organisation turned inbound messages off, so `envoy_read` is off too."""
     resumable: bool = True
     """False while the host has stored nothing that it could open again."""
+    peers: str | None = None
+    """Whose `SendMessage` Claude Code would let in. Other hosts have no such rule."""
+    tasks: tuple[str, ...] = ()
+    """What a seat's workers are on."""
 
     def report(self, held: int) -> Json:
         fields = {"route": self.route, "wakeable": self.wakeable, "held": held}
         if not self.resumable:
             fields["resumable"] = False
-        return fields | {k: v for k, v in (("activity", self.activity), ("note", self.note)) if v}
+        optional = {
+            "activity": self.activity,
+            "note": self.note,
+            "peers": self.peers,
+            "tasks": list(self.tasks),
+        }
+        return fields | {name: value for name, value in optional.items() if value}
 
 
 @dataclass
