@@ -1,6 +1,7 @@
 """The session hooks, from spawn to exit, beside the baseline's answers hook."""
 
 import json
+import resource
 from functools import partial
 
 from benchmarks.harness import percentile, time_command
@@ -31,7 +32,7 @@ def run(bench):
                 section = {"serverUrl": dispatch.url, "token": token}
                 settings.write_text(json.dumps({"dispatch": section}))
             event = json.dumps({"session_id": session, "hook_event_name": "SessionStart"})
-            env = {"ENVOY_CONFIG_FILE": settings}
+            env = {"ENVOY_CONFIG_FILE": settings, "CLAUDE_PROJECT_DIR": sandbox.project}
             return partial(time_command, sandbox, argv, env=env, input=event)
 
         hook = {mode: [SHIM, "hook", mode] for mode in MODES}
@@ -46,6 +47,19 @@ def run(bench):
         times = bench.interleave(cases | peer, rounds=40)
         for label in cases:
             bench.row(label, "ms", times[label], times.get("peer"), at_most=2)
+
+        def cpu_of(modes):
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            for mode in modes:
+                cases[f"`{mode}`, no settings"]()
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+            return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+        starts = {"session": partial(cpu_of, MODES), "subagent": partial(cpu_of, MODES[1:])}
+        used = bench.interleave(starts, rounds=40)
+        for start, limit in (("session", 20), ("subagent", 3)):
+            label = f"CPU of these hooks at a {start}'s start, with nothing to say"
+            bench.row(label, "ms", used[start], limit=limit)
 
         dispatch.fail("GET", "^/agents/", HANG, always=True)
         hung = bench.interleave({"hung": timed(hook["answers"])}, rounds=10, warm_up=False)

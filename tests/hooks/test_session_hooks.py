@@ -7,9 +7,12 @@ import subprocess
 
 import pytest
 
+from envoy_channel.net import local_hub
+from envoy_channel.settings import location
 from envoy_channel.util.text import utf16_length
 from support.dispatch_standin import DRIP, HANG, NO_ROUTE, Answer, DispatchStandin, Page
 from support.hub import Hub
+from support.installed import SHIM
 from support.sandbox import ROOT, eventually
 
 MODES = ("open-asks", "dispatch-first", "answers")
@@ -77,9 +80,43 @@ def test_with_no_settings_the_hooks_start_nothing_and_add_two_lines(hooks, sandb
     assert not sandbox.processes()
 
 
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"XDG_CONFIG_HOME": "{root}/xdg", "XDG_STATE_HOME": "{root}/state"},
+        {"XDG_CONFIG_HOME": "{root}/xdg", "ENVOY_CONFIG_FILE": "{root}/own.json"},
+        {"ENVOY_CONFIG_FILE": "{root}/own.json", "CLAUDE_CONFIG_DIR": "{root}/claude"},
+        {"CLAUDE_CONFIG_DIR": "", "XDG_STATE_HOME": "relative"},
+    ],
+)
+def test_a_hook_starts_python_only_when_it_may_have_something_to_say(sandbox, env):
+    env = {name: value.format(root=sandbox.root) for name, value in env.items()}
+    env = sandbox.environment(
+        {**env, "CLAUDE_PROJECT_DIR": sandbox.project, "ENVOY_PYTHON": "echo"}
+    )
+
+    def starting(**more):
+        return [m for m in MODES if sandbox.run([SHIM, "hook", m], env={**env, **more}).stdout]
+
+    assert starting() == ["open-asks"]
+    for name in ("ENVOY_URL", "ENVOY_NATS_URL", "DISPATCH_URL", "CLAUDE_CONFIG_DIR"):
+        assert starting(**{name: "set"}) == list(MODES)
+    for path, modes in [
+        (local_hub.path(env, "asks.db"), ["open-asks", "answers"]),
+        (location.chosen_path(env), list(MODES)),
+        (location.checkout_path(sandbox.project), list(MODES)),
+    ]:
+        sandbox.folder(os.path.dirname(path))
+        (sandbox.root / path).touch()
+        assert starting() == modes
+        os.remove(path)
+
+
 def test_on_the_local_hub_the_hooks_add_only_a_few_lines(hooks, sandbox):
     hub = Hub(sandbox)
-    assert hooks.context("open-asks") + hooks.answers() == ""
+    assert hooks.context("open-asks").startswith("To ask the person")
+    assert hooks.answers() == ""
     assert not list(sandbox.state.rglob("asks.db"))
 
     def ask(number):

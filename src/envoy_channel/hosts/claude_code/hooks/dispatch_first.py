@@ -4,15 +4,11 @@ import os
 
 from envoy_channel.hosts.claude_code.hooks.event import HookEvent, print_context
 from envoy_channel.settings import dispatch
-from envoy_channel.settings.outcomes import DispatchServer, Local, Off
+from envoy_channel.settings.outcomes import DispatchServer, Off
 from envoy_channel.util.errors import EnvoyError
 
-# On resume Claude Code skips context that it has seen, so neither text may vary.
+# On resume Claude Code skips context that it has seen, so the text may not vary.
 INTRODUCTION = "This session uses Dispatch. Follow the skill below; it is already loaded."
-LOCAL_HINT = (
-    'To ask the person something that can wait, run: dispatch ask --question "..." '
-    '[--option "Label: why"]...\nThe answer arrives as a message, so do not poll for it.'
-)
 
 
 def main(argv: list[str]) -> int:
@@ -23,8 +19,6 @@ def main(argv: list[str]) -> int:
     if isinstance(found, DispatchServer) or (isinstance(found, Off) and found.awaiting_token):
         skill = f"<dispatch-first-skill>\n{INTRODUCTION}\n\n{_skill()}\n</dispatch-first-skill>"
         print_context(name, skill)
-    elif isinstance(found, Local) and name == "SessionStart":
-        print_context(name, LOCAL_HINT)
     return 0
 
 

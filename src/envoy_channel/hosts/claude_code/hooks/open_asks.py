@@ -20,6 +20,8 @@ ROW_LIMIT = 600
 HEADING = "Dispatch authored-ask summary:"
 UNAVAILABLE = "Dispatch authored-ask summary unavailable: "
 CUT = "Not all are shown; `dispatch open-asks` prints them all."
+LOCAL_HINT = os.path.join(os.path.dirname(__file__), "local_hint.txt")
+"""How to ask, for a session on the local hub. `launcher/idle_hook.sh` prints it too."""
 
 
 def main(argv: list[str]) -> int:
@@ -60,18 +62,28 @@ def _export(env: Mapping[str, str]) -> None:
 
 def _summary(env: Mapping[str, str], project: str, session_id: str) -> list[str]:
     found = dispatch.resolve(env, project)
+    if isinstance(found, Local):
+        return _local_asks(env, session_id) or _local_hint()
+    if not isinstance(found, DispatchServer):
+        return [UNAVAILABLE + found.why] if found.error else []
     try:
-        if isinstance(found, DispatchServer):
-            return _listed(env, found, session_id, local=False)
-        if isinstance(found, Local):
-            hub = dispatch_access.running_hub(env)
-            return _listed(env, hub, session_id, local=True) if hub else []
+        return _listed(env, found, session_id, local=False)
     except EnvoyError as error:
-        if isinstance(found, Local):
-            log(error)
-            return []
         return [UNAVAILABLE + " ".join(str(error).split())]
-    return [UNAVAILABLE + found.why] if found.error else []
+
+
+def _local_hint() -> list[str]:
+    with open(LOCAL_HINT, encoding="utf-8") as file:
+        return file.read().splitlines()
+
+
+def _local_asks(env: Mapping[str, str], session_id: str) -> list[str]:
+    try:
+        hub = dispatch_access.running_hub(env)
+        return _listed(env, hub, session_id, local=True) if hub else []
+    except EnvoyError as error:
+        log(error)
+        return []
 
 
 def _listed(
