@@ -49,6 +49,7 @@ def run(bench):
             bench.row(label, "ms", times[label], times.get("peer"), at_most=2)
 
         def cpu_of(modes):
+            (sandbox.tmp / "env").write_text("")  # As in a new session.
             before = resource.getrusage(resource.RUSAGE_CHILDREN)
             for mode in modes:
                 cases[f"`{mode}`, no settings"]()

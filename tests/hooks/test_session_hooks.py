@@ -92,17 +92,26 @@ def test_with_no_settings_the_hooks_start_nothing_and_add_two_lines(hooks, sandb
 )
 def test_a_hook_starts_python_only_when_it_may_have_something_to_say(sandbox, env):
     env = {name: value.format(root=sandbox.root) for name, value in env.items()}
-    env = sandbox.environment(
-        {**env, "CLAUDE_PROJECT_DIR": sandbox.project, "ENVOY_PYTHON": "echo"}
-    )
+    exports = sandbox.tmp / "env.sh"
+    env |= {"CLAUDE_PROJECT_DIR": sandbox.project, "CLAUDE_ENV_FILE": exports}
+    env = sandbox.environment(env)
+
+    def run(argv, **more):
+        exports.write_text("")
+        done = sandbox.run(argv, env={**env, **more}, input='{"session_id": "s-1"}')
+        return done.stdout, exports.read_text()
 
     def starting(**more):
-        return [m for m in MODES if sandbox.run([SHIM, "hook", m], env={**env, **more}).stdout]
+        said = {mode: run([SHIM, "hook", mode], ENVOY_PYTHON="echo", **more) for mode in MODES}
+        return [mode for mode in MODES if "__main__.py" in said[mode][0]]
 
-    assert starting() == ["open-asks"]
+    assert starting() == []
+    assert run([SHIM, "hook", "open-asks"]) == run(sandbox.command("hook", "open-asks"))
     for name in ("ENVOY_URL", "ENVOY_NATS_URL", "DISPATCH_URL", "CLAUDE_CONFIG_DIR"):
         assert starting(**{name: "set"}) == list(MODES)
     for path, modes in [
+        (sandbox.home / ".config/opencode/envoy.json", ["open-asks"]),
+        (sandbox.project / ".opencode/envoy.json", ["open-asks"]),
         (local_hub.path(env, "asks.db"), ["open-asks", "answers"]),
         (location.chosen_path(env), list(MODES)),
         (location.checkout_path(sandbox.project), list(MODES)),
