@@ -27,6 +27,7 @@ MODULES = {
     "dispatch": "dispatch.main",
     "hook": "hosts.claude_code.hooks.main",
     "hub": "hub.main",
+    "person-key": "person.holder",
     "slack": "mcp_server.slack.poster",
 }
 STANDARD_LIBRARY_ONLY = ("launch", "bootstrap", "dispatch", "hook", "send", "slack")

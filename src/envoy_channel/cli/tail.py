@@ -42,6 +42,8 @@ class _CommandLink(HubClient):
         found = await anyio.to_thread.run_sync(partial(connect.deployment, inbound=True))
         if found.inbound_off:
             raise EnvoyError(found.inbound_off)
+        if found.has_gate:  # To hear any topic, in return for hearing no mail.
+            return found._replace(nats_urls=(f"{found.nats_urls[0]}?watch",))
         return found
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 import time
@@ -20,10 +19,6 @@ import_deferring(
 import http.client  # noqa: E402
 import socket  # noqa: E402
 from urllib.parse import SplitResult, urlsplit  # noqa: E402
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import ssl
 
 # A server may close an idle connection just as a write goes out, leaving its outcome unknown.
 _REUSE_SECONDS = 0.5
@@ -153,17 +148,12 @@ class _Attempt:
 
 
 def _secure_connection(host: str, port: int) -> http.client.HTTPSConnection:
+    from envoy_channel.net import pins
+
     with _loading_trust:
-        context = _trust()
+        context = pins.trust(host, port)
     if not (os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")):
         return http.client.HTTPSConnection(host, port, context=context)
     from envoy_channel.net.tunnel import connection
 
     return connection(host, port, context)
-
-
-@functools.cache
-def _trust() -> ssl.SSLContext:
-    import ssl
-
-    return ssl.create_default_context()

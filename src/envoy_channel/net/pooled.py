@@ -10,7 +10,7 @@ sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 import anyio
 import httpx
 
-from envoy_channel.net import tunnel
+from envoy_channel.net import pins, tunnel
 from envoy_channel.protocol.http import Exchange, NoAnswer, Pause, Request, Response, T
 
 
@@ -18,7 +18,9 @@ class Http:
     """httpx is not left to read the proxy variables, as it would show a proxy a loopback token."""
 
     def __init__(self) -> None:
-        self._transports: dict[tuple[bool, str | None], httpx.AsyncHTTPTransport] = {}
+        self._transports: dict[
+            tuple[ssl.SSLContext | None, str | None], httpx.AsyncHTTPTransport
+        ] = {}
 
     async def run(self, exchange: Exchange[T]) -> T:
         try:
@@ -61,15 +63,14 @@ class Http:
 
     def _transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
         secure = url.scheme == "https"
+        trust = pins.trust(url.host, url.port or 443) if secure else None
         proxy = _proxy(url) if secure else None
-        if (secure, proxy) not in self._transports:
+        if (trust, proxy) not in self._transports:
             # Loading the system's certificates costs 25 ms and some megabytes, so plain HTTP
             # gets a context that trusts nobody.
-            trust = (
-                ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
-            self._transports[secure, proxy] = httpx.AsyncHTTPTransport(verify=trust, proxy=proxy)
-        return self._transports[secure, proxy]
+            verify = trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._transports[trust, proxy] = httpx.AsyncHTTPTransport(verify=verify, proxy=proxy)
+        return self._transports[trust, proxy]
 
 
 def _proxy(url: httpx.URL) -> str | None:

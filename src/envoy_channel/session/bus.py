@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import NoReturn
 
 import anyio
@@ -31,6 +31,18 @@ RENEW_SECONDS = 60
 """How often a refused seed is fetched again. Its `!command` may ask a person each time."""
 
 
+@asynccontextmanager
+async def _way_to_nats(deployment: Deployment) -> AsyncIterator[Deployment]:
+    """`deployment` with servers that nats-py can dial. A team's are behind its hub's gate."""
+    if not deployment.has_gate:
+        yield deployment
+        return
+    from envoy_channel.net import gate
+
+    async with gate.bridge(deployment.nats_urls[0], deployment.token) as url:
+        yield deployment._replace(nats_urls=(url,), nats_seed=None)
+
+
 class SessionBus:
     """Subscriptions outlast connections. What is published while there is none is dropped."""
 
@@ -54,7 +66,8 @@ class SessionBus:
             began = anyio.current_time()
             try:
                 failed = await self._link.deployment(failed=failed)
-                await self._hold(failed)
+                async with _way_to_nats(failed) as reachable:
+                    await self._hold(failed, reachable)
             except EnvoyError as error:
                 if str(error) != self.problem:
                     log.warning("%s", error)
@@ -92,10 +105,10 @@ class SessionBus:
             with suppress(nats.errors.Error, OSError):
                 await nats_dialler.flush(self._client)
 
-    async def _hold(self, deployment: Deployment) -> None:
+    async def _hold(self, deployment: Deployment, reachable: Deployment) -> None:
         """Connect, and stay until the connection is lost."""
         lost = asyncio.Event()
-        client = await self._dial(deployment, lost)
+        client = await self._dial(reachable, lost)
         try:
             self._client = client
             self.on_dialled()

@@ -7,7 +7,7 @@ from envoy_channel.settings import accepted, credentials
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.location import BadLocation, checkout_path, chosen_path
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off, SettingsError
-from envoy_channel.settings.sources import File, checkout_file, unconfigured
+from envoy_channel.settings.sources import USE_LOCAL_HUB, File, checkout_file, unconfigured
 
 DEFAULT_URL = "http://localhost:8766"
 
@@ -20,6 +20,8 @@ def resolve(
     run_commands: bool = True,
 ) -> DispatchServer | Local | Off:
     """Never raises, but may block for 10 s on a `!command`, unless `run_commands` is false."""
+    if env.get(USE_LOCAL_HUB) == "1":
+        return Local()
     try:
         return _resolve(env, File(chosen_path(env, rule)), project, run_commands)
     except (BadLocation, SettingsError) as error:

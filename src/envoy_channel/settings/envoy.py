@@ -7,7 +7,7 @@ from envoy_channel.settings import credentials
 from envoy_channel.settings.addresses import http_url, same_nats_servers
 from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.outcomes import Deployment, Local, Off, SettingsError
-from envoy_channel.settings.sources import File, unconfigured
+from envoy_channel.settings.sources import USE_LOCAL_HUB, File, unconfigured
 
 DEFAULT_URL = "http://127.0.0.1:9020"
 NO_SERVERS = "Envoy has no NATS server (envoy.natsUrls, ENVOY_NATS_URL)"
@@ -20,6 +20,8 @@ def resolve(
 
     A caller that opens no NATS connection passes `inbound=False`, and no seed is resolved.
     """
+    if env.get(USE_LOCAL_HUB) == "1":
+        return Local()
     try:
         return _resolve(env, File(chosen_path(env, rule)), inbound)
     except (BadLocation, SettingsError) as error:

@@ -4,6 +4,13 @@ from typing import NamedTuple
 
 from envoy_channel.util.errors import EnvoyError
 
+GATE_PATH = "/v1/bus"
+
+
+def gate_url(hub_url: str) -> str:
+    """The WebSocket through which a team's sessions reach NATS."""
+    return "ws" + hub_url.removeprefix("http") + GATE_PATH
+
 
 class SettingsError(EnvoyError):
     """A setting cannot be used. `resolve` turns it into `Off`."""
@@ -20,6 +27,11 @@ class Deployment(NamedTuple):
     """Why no message can arrive. Sending works all the same."""
     local: bool = False
     """Whether it is this person's own hub, which is started on demand."""
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether NATS is reached through the hub itself, with its token, as on a team."""
+        return bool(self.nats_urls) and self.nats_urls[0].partition("?")[0] == gate_url(self.url)
 
     def __repr__(self) -> str:
         # A NATS address may hold a password.

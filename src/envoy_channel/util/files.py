@@ -44,6 +44,11 @@ def cache_home(env: Mapping[str, str]) -> str:
     return _ours(env, "XDG_CACHE_HOME", ".cache")
 
 
+def config_home(env: Mapping[str, str]) -> str:
+    """The folder for what the person has chosen, apart from `envoy.json`."""
+    return _ours(env, "XDG_CONFIG_HOME", ".config")
+
+
 def _ours(env: Mapping[str, str], variable: str, default: str) -> str:
     # The XDG specification says to ignore a relative value, which would differ by project.
     base = env.get(variable, "")

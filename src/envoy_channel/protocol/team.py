@@ -1,0 +1,64 @@
+"""What a team's hub and its members' machines agree on: secrets, invitations and addresses."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from envoy_channel.util import files, jsontext
+from envoy_channel.util.errors import EnvoyError
+
+# Each kind of secret starts with its own word, so that a refusal can say what was wrong.
+AGENT_TOKEN = "envoy-agent-"
+PERSON_KEY = "envoy-person-"
+INVITATION_CODE = "envoy-code-"
+
+_INVITATION = "envoy-invitation-1-"
+
+
+class Invitation(NamedTuple):
+    url: str
+    code: str
+    pin: str
+    """The SHA-256 of the hub's certificate. Empty if an authority vouches for it."""
+
+    def write(self) -> str:
+        """One word that no shell or chat program changes."""
+        data = base64.urlsafe_b64encode(jsontext.encode(self))
+        return _INVITATION + data.decode().rstrip("=")
+
+    @classmethod
+    def read(cls, text: str) -> "Invitation":
+        """Quotes around it and line breaks inside it, as pasting leaves them, do no harm."""
+        word = re.sub(r"[\s\ufeff'\"`]", "", text)
+        if not word.startswith(_INVITATION):
+            raise EnvoyError(f"that is not an invitation, which starts with {_INVITATION}")
+        try:
+            parts = jsontext.parse(base64.urlsafe_b64decode(word.removeprefix(_INVITATION) + "=="))
+        except ValueError:
+            parts = None
+        match parts:
+            case [str(url), str(code), str(pin)] if re.fullmatch(r"[\w-]+", code, re.ASCII):
+                return cls(url, code, pin)
+        raise EnvoyError("the invitation is cut short or changed; copy all of it again")
+
+
+def new_secret(kind: str) -> str:
+    return kind + os.urandom(24).hex()
+
+
+def is_members(token: str | None) -> bool:
+    """Whether `join` made this token."""
+    return bool(token and token.startswith(AGENT_TOKEN))
+
+
+def digest(secret: str) -> str:
+    """What the hub keeps of a secret. The time that a look-up by it takes gives nothing away."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def server_folder(env: Mapping[str, str]) -> str:
+    """Where `team start` keeps everything, and where a running hub takes orders."""
+    return os.path.join(files.state_home(env), "team")
