@@ -14,7 +14,9 @@ from envoy_channel.hub.asks import desktop
 from support.asks import api, ask, event
 from support.broker import Broker
 from support.hub import Client, Hub
+from support.person import at_terminal
 from support.sandbox import eventually, free_port
+from support.server import Server, ToolFailed
 
 GO = {"text": "go", "expected_edited_at": None}
 ASKS = "/api/v1/issues/INBOX-1/asks"
@@ -196,3 +198,13 @@ def test_in_a_team_one_hub_keeps_the_asks_and_the_answer_arrives_through_any(san
     Client(sandbox, named.url, "p" * 20).post(route, body)
     assert event(session.wait_for("INBOX-1 ask answered: go"))["actor"] == body["actor"]
     assert (sandbox.root / "asks" / "asks.db").exists()
+
+
+def test_a_session_asks_with_a_tool_and_is_sent_the_answer(sandbox):
+    session = Server(sandbox, "asker").ready()
+    asked = session.call("envoy_ask", question="Ship today?", options=["Yes: at noon", "No"])
+    assert "1. Yes: at noon" in at_terminal(sandbox, "asks").stdout
+    at_terminal(sandbox, "answer", asked["ask_id"], "2", "--note", "wait for CI").check_returncode()
+    assert "Ship today?" in session.wait_for("wait for CI")["content"]
+    with pytest.raises(ToolFailed, match="question"):
+        session.call("envoy_ask", question=" ")

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from envoy_channel.cli import allowance
+from envoy_channel.cli import allowance, on_path
 from envoy_channel.environment import broker_program
+from envoy_channel.settings import approvals
 from envoy_channel.util.errors import EnvoyError
 from support.claude import TOOL, Claude, Terminal
 from support.installed import SHIM
@@ -36,9 +37,31 @@ def test_at_a_terminal_setup_allows_the_tools_only_on_a_yes(sandbox, settings, k
     terminal = Terminal(sandbox, ["sh", "-c", '"$0" setup; read _', SHIM])
     terminal.wait_for_screen("[y/N]")
     terminal.press(*keys)
+    terminal.wait_for_screen("permission prompts")
+    assert not approvals.is_on(sandbox.env)
+    terminal.press(*keys)
+    terminal.wait_for_screen("Put claude-envoy in")
+    terminal.press(*keys)
     terminal.wait_for_screen("Ready.")
+    assert (sandbox.home / ".local/bin/claude-envoy").exists() == allowed
+    assert approvals.is_on(sandbox.env) == allowed
     rules = json.loads(settings.read_text())["permissions"]["allow"]
     assert (TOOL + "envoy_send" in rules) == allowed
+
+
+def test_the_command_of_an_installed_plugin_follows_its_updates(sandbox):
+    def unpack(version):
+        shim = sandbox.folder(f"it's/plugins/cache/m/claude-envoy/{version}/bin") / "claude-envoy"
+        shim.write_text(f'#!/bin/sh\necho {version} "$@"\n')
+        shim.chmod(0o755)
+        return shim.parents[1]
+
+    first = unpack("1.9.0")
+    place = on_path.free_place(sandbox.env, first)
+    on_path.install(place, first)
+    unpack("1.10.0")
+    assert sandbox.run([place, "a b"]).stdout == "1.10.0 a b\n"
+    assert on_path.free_place(sandbox.env, first) is None
 
 
 def test_allowing_keeps_the_persons_choices_and_leaves_slack_asking(sandbox, settings):

@@ -77,7 +77,7 @@ def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
     lead = Server(desk.sandbox, "lead").ready()
     names = ("ruled", "granted", "denied", "resolved", "abandoned")
     desk.model.on("GO!", *(outside(f"git tag {name}") for name in names))
-    worker = seat(desk, "--allow", "Bash(git tag ruled)")
+    worker = seat(desk, "--allow", "Bash(git tag ruled)", "--issue", "INBOX-1")
     env = desk.sandbox.environment()
     hub = local_hub.find(env)
     person, agent = Dispatch(hub.url, desk.hub.person.token), Dispatch(hub.url, hub.token)
@@ -185,7 +185,12 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
 def test_who_may_give_work(fields, kind):
     envelope = {"source": "agent", "topic": ROLE, "payload": "work", **fields}
     senders = ["lead", "human", "role:planner"]
-    assert task_messages.classify(envelope, senders, role="builder", seat="s", busy=False) is kind
+    allowed = task_messages.is_listed(envelope, senders) or task_messages.has_title(
+        envelope, task_messages.names_among(senders)
+    )
+    assert (
+        task_messages.classify(envelope, allowed=allowed, role="builder", seat="s", busy=0) is kind
+    )
 
 
 def test_a_seats_own_last_word_is_never_answered_by_another():

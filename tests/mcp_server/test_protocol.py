@@ -42,6 +42,7 @@ def test_it_settles_on_a_revision_with_channels(server):
         "slack_post",
         "read",
         "status",
+        "ask",
     ]
 
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import click
 
-from envoy_channel.cli import connect, output
+from envoy_channel.cli import connect, output, prompts
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import parsed, refusal
 from envoy_channel.net import blocking, servers
@@ -29,20 +29,24 @@ _LISTED = 100
 @click.option("--all", "everything", is_flag=True, help=f"Not only the newest {_LISTED}.")
 @output.json_option
 def asks(project: str | None, everything: bool, as_json: bool) -> None:
-    """List the open questions that sessions have asked you."""
+    """List the open questions that sessions have asked you, and their permission prompts."""
     server = _server(as_person=False)
     client = Dispatch(server.url, server.token, patient=False)
     newest = None if everything or as_json else _LISTED
     found = blocking.run(client.get("inbox", project=project and project.upper(), newest=newest))
+    stuck = [] if project else prompts.waiting()
     if as_json:
-        output.show_json(found)
-    elif found:
+        output.show_json([*({**prompt, "kind": "permission"} for prompt in stuck), *found])
+        return
+    for prompt in stuck:
+        output.say(prompts.describe(prompt) + "\n")
+    if found:
         output.say("\n\n".join(map(_describe, found)))
         count = counted(len(found), "open ask")
         if len(found) == newest:
             count = f"The newest {count}; --all lists any others"
         output.say(f"\n{count}. Answer with: claude-envoy answer ID TEXT")
-    else:
+    elif not stuck:
         output.say("Nothing is waiting for you.")
 
 
@@ -55,8 +59,16 @@ def answer(ask_id: str, words: tuple[str, ...], note: str | None, as_json: bool)
     """Answer a question, which wakes the session that asked.
 
     ID is the start of the ask's id. TEXT is an option's number or label, several of those with
-    commas between them, or else an answer in your own words.
+    commas between them, or else an answer in your own words. A permission prompt takes allow or
+    deny.
     """
+    if prompts.is_id(ask_id):
+        prompt = prompts.answer(ask_id, " ".join(words))
+        if as_json:
+            output.show_json(prompt)
+        else:
+            output.say(f"Told {prompt['name']}: {words[0].lower()} {prompt['tool']}.")
+        return
     server = _server(as_person=True)
     client = Dispatch(server.url, server.token, patient=False)
     ask = _find(client, ask_id)

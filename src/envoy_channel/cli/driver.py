@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import click
 
 from envoy_channel.cli import output
-from envoy_channel.protocol.asks import DEFAULT_ISSUE
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -16,7 +15,7 @@ EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _APPROVERS = {
     "all": "all allows them, with no sandbox",
     "terminal": "terminal asks you here",
-    "ask": "ask files an ask",
+    "ask": "ask lists them for `claude-envoy answer`",
     "none": "none denies them",
 }
 
@@ -67,7 +66,7 @@ def _common(*approvers: str) -> Callable[[Command], Command]:
             show_default=True,
             help="With no answer by then, the answer is no.",
         ),
-        click.option("--issue", default=DEFAULT_ISSUE, metavar="KEY", help="Where asks are filed."),
+        click.option("--issue", metavar="KEY", help="Have --approve ask file asks on this issue."),
         click.option("--trust", is_flag=True, help="Run this project's hooks and MCP servers."),
     )
 
@@ -124,15 +123,23 @@ def chat(resume: str | None, latest: bool, **given: Any) -> None:
     multiple=True,
     required=True,
     metavar="SENDER",
-    help="Who may give it work: a session's name or id, role:NAME or human. May be repeated.",
+    help="Who may give it work: a session's name or id, role:NAME, human, or person for your "
+    "scripts too. May be repeated.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    help="How many tasks run at once.",
 )
 @_common("ask", "terminal", "none")
 @_ceilings()
-def seat(role: str, senders: tuple[str, ...], **given: Any) -> None:
+def seat(role: str, senders: tuple[str, ...], workers: int, **given: Any) -> None:
     """Hold a role, run each message to it as a task, and answer the sender.
 
     A task's shell is in a sandbox. Anything more needs an --allow rule or a person's approval.
     """
     from envoy_channel.cli.driving import common, tasks
 
-    common.main(tasks.seat, role, senders, common.Flags(**given))
+    common.main(tasks.seat, role, senders, workers, common.Flags(**given))

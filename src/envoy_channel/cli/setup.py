@@ -9,10 +9,11 @@ import sys
 
 import click
 
-from envoy_channel.cli import allowance, output
+from envoy_channel.cli import allowance, on_path, output
 from envoy_channel.environment import broker_program, build, pruning
 from envoy_channel.environment.layout import Layout
-from envoy_channel.settings import envoy
+from envoy_channel.person import presence
+from envoy_channel.settings import approvals, envoy
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 
@@ -33,6 +34,8 @@ def setup(driver: bool) -> None:
     _provide_broker(at_terminal)
     if at_terminal:
         _offer_allowances()
+        _offer_answering_elsewhere()
+        _offer_command()
     output.say("Ready.")
 
 
@@ -75,6 +78,26 @@ def _provide_broker(at_terminal: bool) -> None:
             subprocess.run(install, check=False)
     path = broker_program.ensure(env, output.note)
     output.say(f"Broker: {path} ({broker_program.checked_version(path)})")
+
+
+def _offer_answering_elsewhere() -> None:
+    try:
+        presence.require_person(os.getpid(), presence.own_terminal())
+    except presence.NotThePerson:
+        return
+    question = (
+        "Let you answer sessions' permission prompts with `claude-envoy answer` and the page?"
+    )
+    approvals.turn(os.environ, on=click.confirm(question, default=approvals.is_on(os.environ)))
+
+
+def _offer_command() -> None:
+    root = on_path.plugin_root()
+    place = on_path.free_place(os.environ, root)
+    if place and click.confirm(f"Put claude-envoy in {place.parent}?", default=False):
+        on_path.install(place, root)
+        if not on_path.is_searched(os.environ, place):
+            output.say(f"Add {place.parent} to your PATH.")
 
 
 def _offer_allowances() -> None:

@@ -221,14 +221,14 @@ class Options(Many):
         super().__init__(Record("options", about, *keys), most=8)
 
     def flags(self) -> list[Flag]:
-        one = Flag(self.flag, "<text>", _read_option, repeats=True)
+        one = Flag(self.flag, "<text>", read_option, repeats=True)
         return [one, self.item.flags()[0], self._clear]
 
     def limits(self) -> str:
         return f"repeat for up to {self.most}"
 
 
-def _read_option(text: str) -> dict[str, str]:
+def read_option(text: str) -> dict[str, str]:
     label, _, description = text.partition(": ")
     return {"label": label, **({"description": description} if description else {})}
 

@@ -1,34 +1,39 @@
-"""A permission question as an ask, which only a person can answer."""
+"""Puts a permission question to the person, wherever they are.
+
+Our hub lists it as it does any session's prompt. Legion has no such list, so there it is an ask.
+"""
 
 import contextlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import anyio
 
 from envoy_channel.dispatch.client import Dispatch, actor
 from envoy_channel.dispatch.failures import DispatchError
-from envoy_channel.driver import permissions
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.records import Question
-from envoy_channel.net import local_hub
+from envoy_channel.net import servers
 from envoy_channel.net.pooled import Http
+from envoy_channel.protocol import approvals
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Json
-from envoy_channel.settings import dispatch
-from envoy_channel.settings.outcomes import DispatchServer, Off
+from envoy_channel.session.approvals import ask as ask_on_hub
+from envoy_channel.session.session import Session
+from envoy_channel.settings.outcomes import DispatchServer
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import printable, utf16_length
 
-ALLOW, DENY = "Allow", "Deny"
+ALLOW = "Allow"
+DENY = "Deny"
 QUESTION_LENGTH = 2000
 POLL_SECONDS = 2.0
 RETRACT_SECONDS = 2.0
 
 
 def wording(question: Question, title: str) -> str:
-    shown = printable(permissions.describe(question))
+    shown = printable(approvals.describe(question.tool, question.input))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
     text = f"May {title} use {question.tool}?\n\n{fence}\n{shown}\n{fence}\n\nIn {question.folder}"
     if utf16_length(text) > QUESTION_LENGTH:  # Nobody should approve what they were not shown.
@@ -38,17 +43,32 @@ def wording(question: Question, title: str) -> str:
 
 @dataclass(frozen=True)
 class AskApprover:
-    """An `Approver`. The ask is retracted when it is cancelled, as it is when time runs out."""
+    """An `Approver`. Cancelled, as it is when time runs out, it withdraws the question."""
 
-    env: Mapping[str, str]
-    project: str
-    session_id: str
+    session: Session
     title: str
-    issue: str = DEFAULT_ISSUE
-    on_asked: Callable[[str, Question], None] = lambda ask_id, question: None
+    issue: str | None
+    """If the person names one, they want an ask on it, whatever the server."""
+    on_asked: Callable[[str, Question], None]
 
     async def __call__(self, question: Question) -> bool:
-        asker = {"actor": actor(self.session_id, session_title=self.title, cwd=self.project)}
+        if not approvals.fits(approvals.describe(question.tool, question.input)):
+            raise DriverError("it is too long to show to a person whole")
+        decision = None
+        if self.issue is None:
+            decision = await ask_on_hub(
+                self.session,
+                tool=question.tool,
+                tool_input=question.input,
+                started_by_mail=True,
+                answerable=True,
+                on_listed=lambda prompt_id: self.on_asked(prompt_id, question),
+            )
+        return await self._file_ask(question) if decision is None else decision == "allow"
+
+    async def _file_ask(self, question: Question) -> bool:
+        folder = self.session.profile.directory
+        asker = {"actor": actor(self.session.id, session_title=self.title, cwd=folder)}
         body = {
             "question": wording(question, self.title),
             "options": [{"label": ALLOW}, {"label": DENY}],
@@ -58,12 +78,12 @@ class AskApprover:
         async with contextlib.aclosing(Http()) as http:
             server = await self._server()
             ask = await http.run(
-                _client(server).write("POST", ("issues", self.issue, "asks"), body)
+                _client(server).write("POST", ("issues", self.issue or DEFAULT_ISSUE, "asks"), body)
             )
             path = ("asks", str(ask["id"]))
             try:
                 with contextlib.suppress(DispatchError):  # Or the answer would come as mail too.
-                    following = (*path, "followers", self.session_id)
+                    following = (*path, "followers", self.session.id)
                     await http.run(_client(server).write("DELETE", following, asker))
                 self.on_asked(path[1], question)
                 ask = await self._settled(http, server, path)
@@ -90,13 +110,8 @@ class AskApprover:
             await anyio.sleep(POLL_SECONDS)  # Only our hub honours `wait`.
 
     async def _server(self) -> DispatchServer:
-        found = await anyio.to_thread.run_sync(dispatch.resolve, self.env, self.project)
-        if isinstance(found, Off):
-            raise DriverError(f"Dispatch is off: {found.why}")
-        if isinstance(found, DispatchServer):
-            return found
-        hub = await anyio.to_thread.run_sync(local_hub.ensure, self.env)
-        return DispatchServer(hub.url, hub.token or "")
+        profile = self.session.profile
+        return await anyio.to_thread.run_sync(servers.for_asks, profile.env, profile.directory)
 
 
 def _client(server: DispatchServer, seconds: float = 60.0) -> Dispatch:

@@ -16,6 +16,8 @@ KEPT_SECONDS = 31 * 86400
 
 @dataclass
 class Job:
+    """A task that a seat has accepted, with the message that asked for it."""
+
     key: str
     envelope: Envelope
     task_id: str

@@ -1,6 +1,5 @@
 """Who decides a tool call: the guard, the allow rules, the sandbox, then a person."""
 
-import json
 import os
 import re
 import shlex
@@ -175,10 +174,3 @@ class Permissions:
 
 def _summary(question: Question) -> str:
     return f"{question.tool} {steps.main_argument(question.input)}".strip()
-
-
-def describe(question: Question) -> str:
-    """All that a person would be approving, uncut."""
-    if question.tool == "Bash" and not question.input.get("dangerouslyDisableSandbox"):
-        return str(question.input.get("command", ""))
-    return json.dumps(question.input, ensure_ascii=False, indent=1)

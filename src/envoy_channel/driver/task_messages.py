@@ -7,6 +7,7 @@ from enum import Enum
 from envoy_channel.cards import cards, framing
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, whole_text
+from envoy_channel.protocol.records import Resolved
 
 HUMAN = "human"
 ROLE = "role:"
@@ -17,41 +18,54 @@ class MailKind(Enum):
     STEER = "for the task that is running"
     EVENT = "this seat takes work only from sessions and people"
     STRANGER = "the sender was not named when this seat was started"
-    NAMELESS = "it names no sender: a command speaks as `human` only at a terminal"
+    NAMELESS = "it is from a script: `--from human` means a terminal, and `--from person` both"
     REPLY = "it is a reply, and no task is running: send new work to the seat's role"
+    AMBIGUOUS = "several tasks are running: reply to the message that began the one you mean"
     EMPTY = "it is empty"
 
 
-def classify(
-    envelope: Envelope, senders: Collection[str], *, role: str, seat: str, busy: bool
-) -> MailKind:
-    to_role = envelope.get("topic") == subjects.role(role)
-    to_seat = envelope.get("topic") == subjects.inbox(seat)
+def classify(envelope: Envelope, *, allowed: bool, role: str, seat: str, busy: int) -> MailKind:
+    """`allowed`: its sender may give work. `busy`: how many running tasks it could be meant for."""
+    to_role = envelope.get("topic") == subjects.role(role) or envelope.get("to") == ROLE + role
+    to_seat = envelope.get("topic") == subjects.inbox(seat) and not to_role
     if envelope.get("source") not in ("agent", HUMAN) or not (to_role or to_seat):
         return MailKind.EVENT
-    if not _is_named(envelope, senders):
+    if not allowed:
         is_known = envelope.get("source") == HUMAN or envelope.get("source_session")
         return MailKind.STRANGER if is_known else MailKind.NAMELESS
     if not whole_text(envelope).strip():
         return MailKind.EMPTY
     if to_seat and busy:
-        return MailKind.STEER
+        return MailKind.STEER if busy == 1 else MailKind.AMBIGUOUS
     # Thanks for an answer must not become a task, whose answer would be thanked in turn.
     return MailKind.REPLY if to_seat and envelope.get("in_reply_to") else MailKind.TASK
 
 
-def _is_named(envelope: Envelope, senders: Collection[str]) -> bool:
+def names_among(senders: Collection[str]) -> list[str]:
+    """A session chooses its own id and name, so one called `human` or `role:x` is neither."""
+    return [sender for sender in senders if sender != HUMAN and not sender.startswith(ROLE)]
+
+
+def is_listed(envelope: Envelope, senders: Collection[str]) -> bool:
+    """Whether `senders` has its sender as `human`, by id, or by role."""
     if envelope.get("source") == HUMAN:
-        return HUMAN in senders
-    session = envelope.get("source_session", "")
-    # A session chooses its own id, so one that calls itself `human` or `role:x` is neither.
-    if session in senders and session != HUMAN and not session.startswith(ROLE):
+        # On a team, another member's person is `ann:person`.
+        return HUMAN in senders and envelope.get("from_address", "person") == "person"
+    if envelope.get("source_session") in names_among(senders):
         return True
-    sender = envelope.get("sender", {})
-    if any(ROLE + role in senders for role in sender.get("roles", ())):
+    return any(ROLE + role in senders for role in envelope.get("sender", {}).get("roles", ()))
+
+
+def is_from(envelope: Envelope, address: Resolved) -> bool:
+    if envelope.get("reply_to") == address["inbox"]:
         return True
-    names = {_fold(name) for name in senders if name != HUMAN and not name.startswith(ROLE)}
-    return _fold(sender.get("title", "")) in names
+    return "session" in address and address["session"]["session_id"] == envelope.get(
+        "source_session"
+    )
+
+
+def has_title(envelope: Envelope, titles: Collection[str]) -> bool:
+    return _fold(envelope.get("sender", {}).get("title", "")) in map(_fold, titles)
 
 
 def _fold(name: str) -> str:

@@ -1,10 +1,13 @@
 """A task's own branch and worktree. The person's checkout and settings are never changed."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from envoy_channel.driver import process, sandbox
 from envoy_channel.driver.errors import DriverError
@@ -22,6 +25,9 @@ _CACHES = frozenset(("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
 # Git would run itself in a repository that the task has made, with that one's filters.
 _NOT_NESTED = "--ignore-submodules=dirty"
+
+_one_at_a_time = anyio.Lock()
+"""`git worktree` fails on the half-made record of another, as a seat's workers could show it."""
 
 
 class GitFailed(DriverError):
@@ -64,7 +70,8 @@ class Kept:
 async def git(env: Mapping[str, str], folder: str, *arguments: str, text: str = "") -> str:
     argv = ("git", "-C", folder, *_NO_HOOKS, *arguments)
     try:
-        done = await process.run(argv, own_environment(env), text=text)
+        async with _one_at_a_time if arguments[0] == "worktree" else contextlib.nullcontext():
+            done = await process.run(argv, own_environment(env), text=text)
     except FileNotFoundError:
         raise DriverError("git was not found: a task needs it for its branch") from None
     if done.returncode:

@@ -57,7 +57,7 @@ async def run(flags: common.Flags, resume: str | None, latest: bool) -> int:
         await common.load_libraries(tasks)
         title = f"chat in {os.path.basename(options.folder)}"
         async with mail.envoy_session(options, chat_id, title) as session:
-            options = replace(options, approve=flags.approver(chat_id, "the chat", keyboard))
+            options = replace(options, approve=flags.approver(session, "the chat", keyboard))
             conversation = Conversation(chat_id, mail.with_tools(options, session))
             async with mail.Courier(session, conversation.deliver) as courier, conversation:
                 await conversation.start()

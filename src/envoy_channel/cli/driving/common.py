@@ -3,10 +3,10 @@
 import contextlib
 import gc
 import importlib
-import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import anyio
 import click
@@ -21,6 +21,9 @@ from envoy_channel.util.deferred import import_deferring
 from envoy_channel.util.tasks import background
 from envoy_channel.util.text import head, one_line
 
+if TYPE_CHECKING:
+    from envoy_channel.session.session import Session
+
 INTERRUPTED = 130
 
 
@@ -33,7 +36,7 @@ class Flags:
     allow: tuple[str, ...]
     approve: str
     approval_time: float
-    issue: str
+    issue: str | None
     trust: bool
     max_cost: float | None = None
     max_time: float = 0.0
@@ -51,14 +54,14 @@ class Flags:
         )
 
     def approver(
-        self, session_id: str, title: str, keyboard: Keyboard | None = None
+        self, session: "Session", title: str, keyboard: Keyboard | None = None
     ) -> Approver | None:
         if self.approve == "terminal":
             return (keyboard or Keyboard(on_demand=True)).approve
         if self.approve == "ask":
             from envoy_channel.driver.asks import AskApprover
 
-            return AskApprover(os.environ, os.getcwd(), session_id, title, self.issue, _asked)
+            return AskApprover(session, title, self.issue, _asked)
         return permissions.allow_all if self.approve == "all" else None
 
 

@@ -10,15 +10,15 @@ from collections import deque
 import anyio
 
 from envoy_channel.cli import output
-from envoy_channel.driver import permissions
 from envoy_channel.driver.records import Question
+from envoy_channel.protocol import approvals
 from envoy_channel.util.tasks import Flag
 
 _YES, _NO = ("y", "yes"), ("", "n", "no")
 
 
 def asking(question: Question) -> str:
-    shown = permissions.describe(question).replace("\n", "\n  ")
+    shown = approvals.describe(question.tool, question.input).replace("\n", "\n  ")
     return f"Claude asks to use {question.tool}:\n  {shown}"
 
 

@@ -64,7 +64,7 @@ async def _run_with_mail(task: Task, flags: common.Flags, asker: str) -> TaskRes
         mail.envoy_session(task.options, task.id, f"run: {task.title}") as session,
         mail.Courier(session, task.deliver) as courier,
     ):
-        options = replace(task.options, approve=flags.approver(task.id, asker))
+        options = replace(task.options, approve=flags.approver(session, asker))
         task.configure(mail.with_tools(options, session))
         courier.set_busy(True)
         return await task.run(common.show)
@@ -83,19 +83,19 @@ async def answer_only(prompt: str, flags: common.Flags) -> int:
     return common.INTERRUPTED
 
 
-async def seat(role: str, senders: Sequence[str], flags: common.Flags) -> int:
+async def seat(role: str, senders: Sequence[str], workers: int, flags: common.Flags) -> int:
     async with common.until_stopped() as tasks:
         await common.load_libraries(tasks)
-        from envoy_channel.driver.seat import Seat, seat_id
+        from envoy_channel.driver import seat
 
-        options = flags.options()
-        approver = flags.approver(seat_id(role, options), f"the seat {role}")
-        await Seat(
-            role,
-            senders,
-            replace(options, approve=approver),
+        chosen = seat.SeatOptions(
+            role=role,
+            senders=senders,
+            workers=workers,
             max_seconds=flags.max_time,
+            approver=lambda session: flags.approver(session, f"the seat {role}"),
             on_event=common.show,
             say=common.progress,
-        ).run()
+        )
+        await seat.run(chosen, flags.options())
     return 0  # A signal is how a seat is meant to end.

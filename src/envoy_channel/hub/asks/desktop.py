@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import anyio
 
 from envoy_channel.hub.asks.records import Event
+from envoy_channel.hub.services import Site
 from envoy_channel.util.tasks import Flag
 from envoy_channel.util.text import counted
 
@@ -19,9 +20,9 @@ _SECONDS_TO_SHOW = 10.0
 _TITLE = "Claude asks"
 
 
-def command(env: Mapping[str, str], count: int) -> list[str] | None:
+def command(env: Mapping[str, str], count: int, noun: str = "new question") -> list[str] | None:
     """What tells of `count` asks; None where nothing can."""
-    body = f"{counted(count, 'new question')}. Run claude-envoy open, or claude-envoy asks."
+    body = f"{counted(count, noun)}. Run claude-envoy open, or claude-envoy asks."
     if program := shutil.which("notify-send", path=env.get("PATH")):
         return [program, "--app-name=claude-envoy", _TITLE, body]
     if program := shutil.which("osascript", path=env.get("PATH")):
@@ -29,22 +30,32 @@ def command(env: Mapping[str, str], count: int) -> list[str] | None:
     return None
 
 
+def for_site(site: Site, noun: str) -> "Desktop | None":
+    """What tells of each `noun`, if the hub is on the person's desktop and they want to hear."""
+    is_wanted = site.local and site.env.get("ENVOY_DESKTOP_NOTIFICATIONS") != "0"
+    return Desktop(site.env, noun) if is_wanted else None
+
+
 class Desktop:
     """A burst of asks becomes one notification, so that an agent in a loop cannot flood."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], noun: str) -> None:
+        self._noun = noun
         self._env = dict(env)
         self._count = 0
         self._asked = Flag()
 
     def notice(self, events: Sequence[Event]) -> None:
-        self._count += sum(map(_waits_for_the_person, events))
+        self.add(sum(map(_waits_for_the_person, events)))
+
+    def add(self, count: int) -> None:
+        self._count += count
         if self._count:
             self._asked.set()
 
     async def show_next(self) -> None:
         await self._asked.wait()
-        argv = command(self._env, self._count)
+        argv = command(self._env, self._count, self._noun)
         self._count = 0
         self._asked.clear()
         if argv:

@@ -15,7 +15,7 @@ from envoy_channel.hub.asks import outbox, requests
 from envoy_channel.hub.asks.api import ENDPOINTS, asks, unserved
 from envoy_channel.hub.asks.call import Endpoint
 from envoy_channel.hub.asks.database import AsksDatabase
-from envoy_channel.hub.asks.desktop import Desktop
+from envoy_channel.hub.asks.desktop import for_site
 from envoy_channel.hub.asks.inputs import Query
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
 from envoy_channel.hub.http.body import read_body
@@ -42,8 +42,7 @@ async def open_database(hub: Services) -> AsyncIterator[AsksDatabase | None]:
     if not hub.site.serves_asks:
         yield None
         return
-    notifies = hub.site.local and hub.site.env.get("ENVOY_DESKTOP_NOTIFICATIONS") != "0"
-    desktop = Desktop(hub.site.env) if notifies else None
+    desktop = for_site(hub.site, "new question")
     database = AsksDatabase(hub, desktop)
     try:
         async with background() as tasks:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envoy_channel.mcp_server.tools import reading, roster, sending, slack, topics
+from envoy_channel.mcp_server.tools import asking, reading, roster, sending, slack, topics
 from envoy_channel.mcp_server.tools.tool import Tool
 
 TOOLS: tuple[Tool[Any], ...] = (
@@ -19,4 +19,5 @@ TOOLS: tuple[Tool[Any], ...] = (
     slack.slack_post,
     reading.envoy_read,
     reading.envoy_status,
+    asking.envoy_ask,
 )
