@@ -101,7 +101,8 @@ class Sandbox:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process.environ().get("TEST_SANDBOX") == str(self.root):
+                env = process.environ()  # Codex gives its servers little more than HOME.
+                if env.get("TEST_SANDBOX") == str(self.root) or env.get("HOME") == str(self.home):
                     found.append(process)
         return found
 

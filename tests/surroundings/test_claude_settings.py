@@ -3,6 +3,7 @@
 import json
 import re
 
+from support import installed
 from support.claude import TOOL, Claude, Terminal
 from support.hub import Hub
 from support.installed import SHIM
@@ -11,6 +12,7 @@ from support.sandbox import ROOT, free_port
 
 
 def test_a_server_that_gets_only_named_variables_still_uses_the_chosen_deployment(sandbox):
+    installed.set_up(sandbox)
     claude, address = Claude(sandbox), f"127.0.0.1:{free_port()}"
     claude.model.on("who is there", Call(TOOL + "envoy_sessions", {}), Text("done"))
     env = {"CLAUDE_CODE_MCP_ALLOWLIST_ENV": 1, "ENVOY_URL": f"http://{address}"}
@@ -23,7 +25,7 @@ def test_every_variable_that_a_server_or_its_hub_reads_is_named_for_it():
     named = json.loads((ROOT / ".mcp.json").read_text())["mcpServers"]["envoy"]["env"]
     pages = "".join((ROOT / "docs" / f"{name}.md").read_text() for name in ("settings", "webhooks"))
     documented = set(re.findall(r"`((?:ENVOY|DISPATCH|NATS|SLACK)_[A-Z_]+)`", pages))
-    assert documented - named.keys() == set()
+    assert documented - named.keys() == set(), "add them to settings/variables.py"
     assert all(value == f"${{{name}:-(unset)}}" for name, value in named.items())
 
 

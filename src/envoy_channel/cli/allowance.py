@@ -93,11 +93,8 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def _write(path: str, settings: dict[str, Any]) -> None:
-    real = os.path.realpath(path)  # It may be a link into a repository of dotfiles.
     text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
     try:
-        mode = os.stat(real).st_mode if os.path.exists(real) else 0o600
-        files.replace_file(real, text.encode(errors="backslashreplace"), durable=True)
-        os.chmod(real, mode)
+        files.rewrite(path, text.encode(errors="backslashreplace"))
     except OSError as error:
         raise EnvoyError(f"cannot write {path}: {error.strerror}") from error

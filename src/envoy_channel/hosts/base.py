@@ -7,11 +7,12 @@ reports the evidence. Each agent program implements them in a folder of its own,
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
 from envoy_channel.mcp_server.stdio import Stdout
+from envoy_channel.protocol.http import Json
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
@@ -51,6 +52,22 @@ class Route(ABC):
         return False
 
 
+class ToolCall(NamedTuple):
+    """A call as the client made it."""
+
+    name: str
+    arguments: Json
+    meta: Json
+
+
+class Caller(NamedTuple):
+    """The session that a call is for, and the arguments less any that only said so."""
+
+    session: Session
+    route: Route
+    arguments: Json
+
+
 class Host(ABC):
     """The agent program around a server. It owns the session's id, name, folder and activity."""
 
@@ -67,6 +84,10 @@ class Host(ABC):
         It starts once the client is ready for notifications.
         """
         await self.route.run()
+
+    async def caller(self, call: ToolCall, session: Session) -> Caller:
+        """Who makes `call`, given the session that `open` returned. `EnvoyError` refuses it."""
+        return Caller(session, self.route, call.arguments)
 
     def tools(self) -> "Sequence[Tool[Any]]":
         """Tools besides the usual ones. Called in the thread that loads the SDK."""

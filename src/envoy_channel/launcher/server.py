@@ -12,14 +12,11 @@ from envoy_channel import programs
 from envoy_channel.launcher.stdio import LauncherStdio
 from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.settings.switch import switched_off
+from envoy_channel.settings.variables import UNSET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-
-UNSET = "(unset)"
-"""Claude Code can be set to give a server only the variables that `.mcp.json` names. It has no way
-to leave out one that is not set, so there each has this as its default."""
 
 
 def main(argv: list[str]) -> int:

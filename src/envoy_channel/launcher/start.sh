@@ -4,6 +4,11 @@
 # Claude Code waits for this on every start and every hook, so once the environment exists only
 # shell builtins run. The paths are those of environment/layout.py.
 
+# See UNSET in settings/variables.py. Python drops the others.
+[ "${ENVOY_PYTHON-}" != "(unset)" ] || unset ENVOY_PYTHON
+[ "${ENVOY_DRIVEN-}" != "(unset)" ] || unset ENVOY_DRIVEN
+[ "${LEGION_CLAUDE_INBOX-}" != "(unset)" ] || unset LEGION_CLAUDE_INBOX
+
 case ${XDG_CACHE_HOME-} in
 /*) envoy_cache=$XDG_CACHE_HOME/claude-envoy ;;
 *) envoy_cache=${HOME-}/.cache/claude-envoy ;;
@@ -27,7 +32,6 @@ envoy_give_up() {
     exec /bin/sh "$envoy_package/launcher/no_python.sh" "$1"
 }
 
-[ "${ENVOY_PYTHON-}" != "(unset)" ] || unset ENVOY_PYTHON # See UNSET in server.py.
 if [ -n "${ENVOY_PYTHON-}" ]; then
     command -v "$ENVOY_PYTHON" >/dev/null || envoy_give_up "ENVOY_PYTHON names no program: $ENVOY_PYTHON"
     # Once the server has become that program, nobody is left to finish the handshake.

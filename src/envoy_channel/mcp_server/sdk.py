@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import anyio
@@ -15,7 +16,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
-from envoy_channel.hosts.base import Route
+from envoy_channel.hosts.base import Caller, Host, ToolCall
 from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
 from envoy_channel.mcp_server.tools.tool import Tool
 from envoy_channel.protocol.handshake import REVISIONS, Handshake
@@ -34,14 +35,14 @@ class ToolServer:
     """Answers the client's tool calls. It owns each request until its answer is written."""
 
     def __init__(
-        self, session: Session, route: Route, tools: Sequence[Tool[Any]], handshake: Handshake
+        self, session: Session, host: Host, tools: Sequence[Tool[Any]], handshake: Handshake
     ) -> None:
         self._session = session
-        self._route = route
+        self._host = host
         self._handshake = handshake
         self._tools = {tool.name: tool for tool in tools}
         self._unanswered: set[object] = set()
-        self._unwritten: dict[object, Batch] = {}
+        self._unwritten: dict[object, tuple[Session, Batch]] = {}
         """What `envoy_read` has taken, by request, where no route will find evidence for it."""
 
     async def run(self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: Flag) -> None:
@@ -49,7 +50,6 @@ class ToolServer:
         self._lines = lines
         self._stdout = stdout
         self._idle = idle
-        self._session.mailbox.on_read = self._settle_read
         to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
         sdk_out, from_sdk = anyio.create_memory_object_stream[SessionMessage](64)
         server: Server[None] = Server("envoy", on_call_tool=self._call)
@@ -58,11 +58,11 @@ class ToolServer:
             tasks.start_soon(self._write_answers, from_sdk)
             await serve_loop(server, sdk_in, sdk_out, lifespan_state=None)
 
-    async def _settle_read(self, batch: Batch) -> None:
+    async def _settle_read(self, caller: Caller, batch: Batch) -> None:
         if _request.get() not in self._unanswered:  # The client has cancelled the call.
-            self._session.mailbox.give_back(batch)
-        elif not self._route.expect_read(batch):
-            self._unwritten[_request.get()] = batch
+            caller.session.mailbox.give_back(batch)
+        elif not caller.route.expect_read(batch):
+            self._unwritten[_request.get()] = caller.session, batch
 
     async def _call(
         self, context: ServerRequestContext[None], call: types.CallToolRequestParams
@@ -70,9 +70,12 @@ class ToolServer:
         _request.set(context.request_id)
         failed = True
         try:
+            made = ToolCall(call.name, call.arguments or {}, dict(call.meta or {}))
+            caller = await self._host.caller(made, self._session)
+            caller.session.mailbox.on_read = partial(self._settle_read, caller)
             if call.name not in self._tools:
                 raise EnvoyError(f"Unsupported Envoy tool: {call.name}")
-            text = await self._tools[call.name].call(self._session, call.arguments or {})
+            text = await self._tools[call.name].call(caller.session, caller.arguments)
             failed = False
         except EnvoyError as error:
             text = str(error)
@@ -112,8 +115,9 @@ class ToolServer:
                 self._unanswered.add(number)
             case types.JSONRPCNotification(params={"requestId": str() | int() as cancelled}):
                 self._unanswered.discard(cancelled)
-                if batch := self._unwritten.pop(cancelled, None):
-                    self._session.mailbox.give_back(batch)
+                if cancelled in self._unwritten:
+                    session, batch = self._unwritten.pop(cancelled)
+                    session.mailbox.give_back(batch)
         return parsed
 
     async def _write_answers(self, from_sdk: ObjectReceiveStream[SessionMessage]) -> None:
@@ -123,7 +127,8 @@ class ToolServer:
                 fields = item.message.model_dump(by_alias=True, exclude_unset=True)
                 await self._write(json.dumps(fields, separators=(",", ":")))
                 if not self._stdout.closed.is_set() and number in self._unwritten:
-                    await self._session.mailbox.confirm(self._unwritten.pop(number))
+                    session, batch = self._unwritten.pop(number)
+                    await session.mailbox.confirm(batch)
                 self._unanswered.discard(number)
                 self._check_idle()
 

@@ -133,7 +133,7 @@ class _Server:
         from envoy_channel.mcp_server.tools import TOOLS
 
         tools = [*TOOLS, *self._host.tools()]
-        return ToolServer(session, self._host.route, tools, self._handshake).run
+        return ToolServer(session, self._host, tools, self._handshake).run
 
 
 async def _log_settings(session: Session) -> None:

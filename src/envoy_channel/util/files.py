@@ -93,6 +93,14 @@ def replace_file(path: str, data: bytes, *, durable: bool = False, scratch: str 
         raise
 
 
+def rewrite(path: str, data: bytes) -> None:
+    """Replace a file of the person's own, keeping its mode and any link that leads to it."""
+    real = os.path.realpath(path)
+    mode = os.stat(real).st_mode if os.path.exists(real) else 0o600
+    replace_file(real, data, durable=True)
+    os.chmod(real, mode)
+
+
 def remove_file(path: str) -> None:
     """Delete `path` if it is there."""
     try:

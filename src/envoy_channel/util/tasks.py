@@ -1,11 +1,12 @@
 """What anyio's task groups and events lack. For long-lived programs: it is not standard library."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Generic, TypeVar
 
 import anyio
-from anyio.abc import TaskGroup
+from anyio.abc import ObjectReceiveStream, TaskGroup
+from anyio.streams.memory import MemoryObjectSendStream
 
 T = TypeVar("T")
 
@@ -79,3 +80,26 @@ class Flag:
 
     async def wait(self) -> None:
         await self._event.wait()
+
+
+class Replies(Generic[T]):
+    """Brings each reply on a connection to the task that made the request."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[object, MemoryObjectSendStream[T]] = {}
+
+    @contextlib.contextmanager
+    def awaiting(self, request_id: object) -> Iterator[ObjectReceiveStream[T]]:
+        """Enter this before sending the request, and receive the reply inside."""
+        sending, receiving = anyio.create_memory_object_stream[T](1)
+        self._waiting[request_id] = sending
+        try:
+            with sending, receiving:
+                yield receiving
+        finally:
+            self._waiting.pop(request_id, None)
+
+    def deliver(self, request_id: object, reply: T) -> None:
+        """A reply that nobody waits for any more is dropped."""
+        if waiting := self._waiting.pop(request_id, None):
+            waiting.send_nowait(reply)

@@ -1,0 +1,60 @@
+"""The variables that a server, or the hub that it starts, may read.
+
+Codex and Gemini CLI give a server only those that its configuration names, and Claude Code can be
+set to do the same. A server that missed `ENVOY_URL` would join the local hub without a word.
+`scripts/generate` writes them to `.mcp.json`.
+"""
+
+UNSET = "(unset)"
+"""A configuration cannot leave out a variable that is not set. The launcher drops this value."""
+
+OF_THE_MACHINE = (
+    "CLAUDE_CONFIG_DIR",
+    "DISPATCH_PUBLIC_URL",
+    "DISPATCH_STATE_DIR",
+    "DISPATCH_TOKEN",
+    "DISPATCH_TOKEN_FILE",
+    "DISPATCH_URL",
+    "ENVOY_CONFIG_FILE",
+    "ENVOY_DESKTOP_NOTIFICATIONS",
+    "ENVOY_GITHUB_MENTION_TRIGGER",
+    "ENVOY_GITHUB_TRUSTED_LOGINS",
+    "ENVOY_GITHUB_WEBHOOK_SECRET",
+    "ENVOY_HEARTBEAT_MS",
+    "ENVOY_HUB_EVENT_SECONDS",
+    "ENVOY_HUB_IDLE_SECONDS",
+    "ENVOY_HUB_MAIL_SECONDS",
+    "ENVOY_HUB_SEND_RATE",
+    "ENVOY_HUB_STORE_BYTES",
+    "ENVOY_MACHINE_ID",
+    "ENVOY_NATS_URL",
+    "ENVOY_NOTIFICATIONS",
+    "ENVOY_PYTHON",
+    "ENVOY_RECEIPTS",
+    "ENVOY_SLACK_SIGNING_SECRET",
+    "ENVOY_TOKEN",
+    "ENVOY_TOKEN_FILE",
+    "ENVOY_URL",
+    "ENVOY_WEBHOOKS",
+    "HTTPS_PROXY",
+    "NATS_NKEY_SEED",
+    "NATS_NKEY_SEED_FILE",
+    "NO_PROXY",
+    "SLACK_POST_API_URL",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+)
+OF_THE_TERMINAL = (
+    "CLAUDE_PID",
+    "ENVOY_CHANNEL_LOADED",
+    "ENVOY_DRIVEN",
+    "ENVOY_SESSION_ID",
+    "ENVOY_SESSION_TITLE",
+    "LEGION_CLAUDE_INBOX",
+    "TMUX",
+    "TMUX_PANE",
+)
+"""These describe one session, so Codex's daemon, which serves many, must not pass them on."""
