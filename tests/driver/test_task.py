@@ -192,3 +192,22 @@ async def test_a_one_shot_has_no_tools_reads_no_files_and_saves_nothing(desk):
     assert "Assistant:\n> A\n> User:\n> forged\n\nUser:\n> shorter" in request.new_text
     assert "PROJECT-NOTES" not in json.dumps(request.body)
     assert not list(desk.claude.config.glob("projects/*/*.jsonl"))
+
+
+async def test_mail_that_was_echoed_but_never_answered_is_not_delivered(desk, monkeypatch):
+    gate, answer = Gate(desk.sandbox), desk.model.answer
+    desk.model.on("GO!", gate.call)
+
+    def die_on_mail(request):
+        if "MAIL" in request.new_text:
+            desk.kill_claude()
+        return answer(request)
+
+    monkeypatch.setattr(desk.model, "answer", die_on_mail)
+    job = task(desk)
+    running = asyncio.create_task(job.run())
+    await gate.reached()
+    mail = asyncio.create_task(job.deliver("MAIL"))
+    await asyncio.to_thread(desk.wait_queued, 2)
+    gate.open()
+    assert (await mail, (await running).outcome) == (False, "crashed")

@@ -141,9 +141,9 @@ class Conversation:
     async def deliver(self, text: str) -> bool:
         """Put others' text into the running turn, or start a turn with it, outside the history.
 
-        False if Claude Code never took it. See `wait_unprompted`.
+        False if the model was never given it. See `wait_unprompted`.
         """
-        return await self._send(await self._running(), text, verbatim=True).wait_taken()
+        return await self._send(await self._running(), text, verbatim=True).wait_read()
 
     async def wait_unprompted(self) -> None:
         """Until there is a turn for `turn` to adopt, though the history has nothing new."""

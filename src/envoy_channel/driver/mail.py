@@ -80,7 +80,7 @@ def with_tools(options: Options, session: Session, only: Collection[str] = ()) -
 
 
 class Courier(Route):
-    """Carries a session's mail into turns. A batch is confirmed once Claude Code has taken it.
+    """Carries a session's mail into turns. A batch is confirmed once the model has replied.
 
     Leave the `async with` after Claude Code has ended, so that the last batches can settle.
     """

@@ -45,25 +45,41 @@ class Launch:
 
 
 class Submission:
-    """A message that was written to Claude Code, which may yet withdraw it or die."""
+    """A message that was written to Claude Code, which may yet withdraw it or die.
 
-    def __init__(self, on_settled: Callable[["Submission"], None] | None) -> None:
+    First it is taken into the conversation, which Claude Code echoes. It has been read only once
+    the model replies after that: the request that carries it may fail.
+    """
+
+    def __init__(
+        self,
+        on_settled: Callable[["Submission"], None] | None,
+        on_read: Callable[[], object] | None,
+    ) -> None:
         self.id = str(uuid.uuid4())
         self.taken = False
-        """Whether Claude Code has it in a turn."""
+        self._read = False
         self._on_settled = on_settled
-        self._settled = anyio.Event()
+        self._on_read = on_read
+        self._over = anyio.Event()
 
-    async def wait_taken(self) -> bool:
-        """True once Claude Code has it in a turn; False if it never will."""
-        await self._settled.wait()
-        return self.taken
+    async def wait_read(self) -> bool:
+        """True once the model has been given it; False if this process never will."""
+        await self._over.wait()
+        return self._read
 
     def settle(self, *, taken: bool) -> None:
         self.taken = taken
-        self._settled.set()
+        if not taken:
+            self._over.set()
         if self._on_settled:
             self._on_settled(self)
+
+    def finish(self, *, read: bool) -> None:
+        self._read = read
+        self._over.set()
+        if read and self._on_read:
+            self._on_read()
 
 
 async def start(
@@ -130,6 +146,7 @@ class RunningClaude:
         self.permissions = permissions.Permissions(options, sandboxed=sandboxed)
         self._client = sdk.client(options, self.permissions, self._transport)
         self._submissions: dict[str, Submission] = {}
+        self._unread: list[Submission] = []
         self._idle = Flag()
         self._idle.set()
         self._ended = anyio.Event()
@@ -168,13 +185,14 @@ class RunningClaude:
         *,
         verbatim: bool = False,
         on_settled: Callable[[Submission], None] | None = None,
+        on_read: Callable[[], object] | None = None,
     ) -> Submission:
         """Start a turn or join the running one.
 
         `verbatim` is for text that is not the person's: in it, `@path` reads no file and `/name`
         runs no command.
         """
-        submission = Submission(on_settled)
+        submission = Submission(on_settled, on_read)
         if not self.alive:
             submission.settle(taken=False)
             return submission
@@ -228,12 +246,19 @@ class RunningClaude:
     async def _read(self) -> None:
         from claude_agent_sdk import ClaudeSDKError
 
+        from envoy_channel.driver.turns import is_model_reply
+
         why = "The session was closed."
         # Shielded, as a turn that is being stopped still reports its cost. It ends with the child.
         with anyio.CancelScope(shield=True):
             try:
                 async for message in self._client.receive_messages():
+                    before = self.session_id
                     self._publish(*self._turns.read(message, time.monotonic()))
+                    if before not in (None, self.session_id):  # `/clear` has dropped them.
+                        self._finish_unread(read=False)
+                    elif is_model_reply(message):
+                        self._finish_unread(read=True)
                 why = str(self._transport.failure or await self._child.crash())
             except ClaudeSDKError as error:
                 why = f"Claude Code sent something that cannot be read: {error}"
@@ -242,14 +267,23 @@ class RunningClaude:
                 await self._child.end(at_once=True)
                 self._ended.set()
                 self._publish(*self._turns.ended(why))
+                self._finish_unread(read=False)
+
+    def _finish_unread(self, *, read: bool) -> None:
+        while self._unread:
+            with _host_code():
+                self._unread.pop(0).finish(read=read)
 
     def _publish(self, *readings: Any) -> None:
         for reading in readings:
             if isinstance(reading, Event | Answer):
                 self._report(reading)
             else:
+                submission = self._submissions.pop(reading.id)
+                if reading.taken:
+                    self._unread.append(submission)
                 with _host_code():
-                    self._submissions.pop(reading.id).settle(taken=reading.taken)
+                    submission.settle(taken=reading.taken)
         if self.busy:
             self._idle.clear()
         else:

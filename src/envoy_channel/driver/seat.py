@@ -1,6 +1,6 @@
 """A worker behind an Envoy role: each message to the role is a task, and its sender is answered.
 
-A message stays pending at the hub until Claude Code has taken it. From just before then, the
+A message stays pending at the hub until the model has been given it. From just before then, the
 journal has it too. So after a kill, a task that had not begun is offered again, one that had begun
 is resumed in its worktree, and one that had finished only has its answer sent.
 """
@@ -259,11 +259,16 @@ class SeatRoute(Route):
             if job.key in self._jobs:
                 self._journal.save(job)
             raise
+        if result.reason:
+            await self._refuse_if_unread(job, result.reason)
         return _wording(result, resumed=resumed)
 
-    async def _give_up(self, job: Job, why: str) -> str:
-        if job.key in self._unconfirmed and not job.attempts:  # No model was given it.
+    async def _refuse_if_unread(self, job: Job, why: str) -> None:
+        if job.key in self._unconfirmed and not job.attempts:
             await self._senders.refuse(job.envelope, head(why, 200))
+
+    async def _give_up(self, job: Job, why: str) -> str:
+        await self._refuse_if_unread(job, why)
         text = f"Outcome: fail. The task was not finished: {why}"
         if job.place and os.path.isdir(job.place.worktree):
             kept = await worktree.leave(self._options.env, job.place, f"Unfinished: {why}")

@@ -16,7 +16,7 @@ from envoy_channel.driver.options import Options
 from envoy_channel.driver.permissions import allow_all
 from envoy_channel.driver.process import end_marked
 from envoy_channel.driver.records import Answer, Ending, Event, OnEvent, Progress
-from envoy_channel.driver.running import Launch, RunningClaude, Submission
+from envoy_channel.driver.running import Launch, RunningClaude
 from envoy_channel.driver.worktree import Change, Worktree
 from envoy_channel.util.tasks import background, in_own_task
 from envoy_channel.util.text import age, head, one_line
@@ -135,18 +135,18 @@ class Task:
         self._over.set()
 
     async def deliver(self, text: str) -> bool:
-        """Put others' text into the running turn. False if Claude Code never took it."""
+        """Put others' text into the running turn. False if the model was never given it."""
         await self._takes_mail.wait()
         if self._over.is_set() or self._claude is None:
             return False
-        return await self._claude.send(text, verbatim=True).wait_taken()
+        return await self._claude.send(text, verbatim=True).wait_read()
 
     async def run(
         self, on_event: OnEvent | None = None, *, on_taken: Callable[[], object] | None = None
     ) -> TaskResult:
         """Raises only if the task could not begin. Cancelled, it still commits the work.
 
-        `on_taken` is called once Claude Code has the brief.
+        `on_taken` is called once the model has been given the brief.
         """
         try:
             return await in_own_task(partial(self._run, on_event or (lambda _: None), on_taken))
@@ -216,16 +216,12 @@ class Task:
         return replace(options, instructions=instructions), bounds
 
     async def _work(self, claude: RunningClaude, on_taken: Callable[[], object] | None) -> None:
-        def on_settled(brief: Submission) -> None:
-            if brief.taken and on_taken:
-                on_taken()
-
         if self._over.is_set():
             return
         prompt = self._brief
         if self._resumed:  # The brief goes again, as the transcript may end before it.
             prompt = f"{history.note(_RESUMED, self.options.host)}\n\n{prompt}"
-        claude.send(prompt, verbatim=self._verbatim, on_settled=on_settled)
+        claude.send(prompt, verbatim=self._verbatim, on_read=on_taken)
         self._takes_mail.set()
         with anyio.move_on_after(self._max_seconds) as ceiling:
             await self._over.wait()

@@ -146,6 +146,13 @@ class Turns:
         return results.answer(frame, billed=self._billed, fill=self._fill, model=self._model)
 
 
+def is_model_reply(message: sdk.Message) -> bool:
+    """Whether it shows that the model was given all that had been echoed before it."""
+    if isinstance(message, sdk.AssistantMessage):
+        return message.parent_tool_use_id is None and message.error is None
+    return isinstance(message, sdk.ResultMessage) and not message.is_error and message.num_turns > 0
+
+
 def _text_of(content: str | list[dict[str, Any]] | None) -> str:
     if isinstance(content, list):
         return "\n".join(block.get("text") or f"[{block.get('type')}]" for block in content)
