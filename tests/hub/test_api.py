@@ -24,7 +24,7 @@ def test_only_health_and_metrics_need_no_token(hub, token):
     for answer in (stranger.get("/v1/sessions"), stranger.post(SEND, {})):
         assert (answer.status_code, answer.json()) == (401, {"error": "unauthorized"})
     health = ok(stranger.get("/healthz"))
-    assert (health["status"], health["hub"]) == ("healthy", {"version": 1})
+    assert (health["status"], health["hub"]) == ("healthy", {"version": 2})
     assert stranger.get("/metrics").status_code == 200
 
 
@@ -125,6 +125,8 @@ def test_no_value_in_any_field_of_any_route_is_answered_500(hub, known):
         "/v1/roles/set": {**me, "role": "r", "soft": True, "previous_session_id": "p"},
         "/v1/replay": {**me, "subjects": [inbox], "max_messages": 1},
         f"/v1/sessions/{known}/report": {"taken": ["a"], "expired": ["a"], "presence": {"held": 1}},
+        "/v1/addresses/resolve": {"address": "a:b@c", "project": {"id": "p", "name": "p"}},
+        "/v1/messages/0123abcd/cancel": {"source_session": known},
     }
 
     def spoilt(value):

@@ -67,7 +67,7 @@ def test_a_repeated_key_is_stored_once_and_answered_with_the_first_copy(hub):
     assert receiver.settled() == ["once"]
 
 
-@pytest.mark.parametrize("kind", ["session", "role", "github"])
+@pytest.mark.parametrize("kind", ["session", "role", "github", "team"])
 def test_a_key_that_comes_again_with_other_content_is_refused(hub, kind):
     word = new_id()
     topic = f"notifications.{kind}.{word}"

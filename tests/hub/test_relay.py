@@ -95,6 +95,31 @@ def test_a_full_window_holds_back_the_rest_in_order(hub):
     assert firsts == sorted(firsts)
 
 
+def test_blocking_mail_goes_ahead_of_a_full_window_and_of_an_old_queue(hub):
+    receiver = hub.receiver(answers=SLOW)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: hub.send(receiver.id, str(n)), range(FRAMES + 20)))
+    hub.send(receiver.id, "stop", urgency="blocking")
+    receiver.wait_for("stop")
+    receiver.vanish()
+    hub.delete(f"/v1/sessions/{receiver.id}")
+    back = hub.receiver(receiver.id)
+    texts = back.settled()
+    assert (texts[0], len(set(texts))) == ("stop", FRAMES + 21)
+    eventually(lambda: hub.sessions()[back.id]["pending"] == 0)
+
+
+def test_an_event_on_an_ad_hoc_topic_is_stored_once_for_all_its_followers(hub):
+    name, admin = f"notifications.team.{new_id()}", hub.admin()
+    followers = [hub.receiver(topics=[name]) for _ in range(3)]
+    followers[0].vanish()
+    before = admin.api("STREAM.INFO.ENVOY_NOTIFICATIONS")["state"]["last_seq"]
+    assert hub.publish(name, "event")["recipients"] == 3
+    assert admin.api("STREAM.INFO.ENVOY_NOTIFICATIONS")["state"]["last_seq"] == before + 1
+    followers[0] = hub.receiver(followers[0].id)
+    assert [follower.settled() for follower in followers] == [["event"]] * 3
+
+
 def test_the_largest_message_that_is_stored_can_be_relayed(hub):
     name = "notifications.github.acme.app.pr." + "7" * 3990
     receiver = hub.receiver(topics=[name])

@@ -6,6 +6,7 @@ import os
 import stat
 from dataclasses import replace
 
+import nats
 import pytest
 
 from envoy_channel.hub.app import Hub
@@ -14,24 +15,28 @@ from envoy_channel.hub.local import disk
 from envoy_channel.hub.mail import sweeper
 from envoy_channel.hub.services import Principal, Site
 from envoy_channel.hub.store.bus import HubBus
+from envoy_channel.hub.tasks import Signal
 from envoy_channel.util.errors import Refusal
 from support.broker import Broker
 
 pytestmark = pytest.mark.anyio
+
+AGENT = Principal("agent")
 
 
 @pytest.fixture
 async def hub(sandbox):
     broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.data}" }}')
     site = Site(url="", data_dir=str(sandbox.data), local=True, serves_asks=False, env={})
-    hub = Hub(site, Access((), ()), HubBus([broker.url]))
+    hub = Hub(site, Access((), ()), HubBus([broker.url]), disk=disk.LocalDisk(str(sandbox.data)))
+    hub.broker_url = broker.url
     async with hub.running():
-        await hub.directory.register({"session_id": "a", "self_subscribed": True})
+        await hub.directory.register(AGENT, {"session_id": "a", "self_subscribed": True})
         yield hub
 
 
 async def send(hub, text):
-    return await hub.send({"target_session": "a", "message": text}, Principal("agent"))
+    return (await hub.send(AGENT, {"target_session": "a", "message": text}))[0]
 
 
 async def test_a_bucket_writes_only_at_the_expected_revision(hub):
@@ -46,7 +51,7 @@ async def test_a_bucket_writes_only_at_the_expected_revision(hub):
 
 async def test_a_line_of_clears_is_the_same_from_either_end(hub):
     successor = {"session_id": "b", "self_subscribed": True, "previous_session_id": "a"}
-    await hub.directory.register(successor)
+    await hub.directory.register(AGENT, successor)
     assert [hub.line(name) for name in "abc"] == [["b", "a"], ["b", "a"], ["c"]]
 
 
@@ -54,25 +59,25 @@ async def test_one_event_is_stored_once_for_each_inbox(hub):
     event = {"event_id": "dispatch 1.>", "source": "dispatch", "dedupe_key": "é\r\n"}
     copies = [await hub.publish({**event, "topic": f"notifications.agent.{to}"}) for to in "aba"]
     assert [copy.duplicate for copy in copies] == [False, False, True]
-    assert [mail.receipt["recipient"] for mail in await hub.recent_mail()] == ["a", "b"]
-    assert (await hub.receipts.find(event["event_id"], 0))["event_id"] == event["event_id"]
+    assert [mail.receipt["recipient"] for mail in await hub.recent_mail(AGENT)] == ["a", "b"]
+    assert (await hub.receipts.wait(AGENT, event["event_id"], 0))["event_id"] == event["event_id"]
 
 
 async def test_expired_mail_stays_listed_after_its_body_is_gone(hub):
     seen = await hub.wait_for_change(0)
     lost = await send(hub, "lost\nwith its body")
     await asyncio.wait_for(hub.wait_for_change(seen), 10)
-    await hub.expiry.report("a", {"expired": [lost["event_id"]]})
+    await hub.reports.from_session(AGENT, "a", {"expired": [lost["event_id"]]})
     await hub.store.mail.purge("notifications.agent.a", 2)
     await send(hub, "waits")
-    first, second = await hub.recent_mail()
+    first, notice, second = await hub.recent_mail(AGENT)
     assert (first.envelope["payload_summary"], first.receipt["state"]) == ("lost", "expired")
     assert "payload" not in first.envelope
-    assert await hub.recent_mail(1) == [second]
+    assert (notice.receipt["recipient"], notice.envelope["source"]) == ("person:~", "envoy")
+    assert await hub.recent_mail(AGENT, 1) == [second]
 
 
 async def test_mail_is_answered_only_once_it_is_on_the_disk(hub, monkeypatch):
-    disk.guard(hub)
     synced, fsync = [], os.fsync
 
     def watched(descriptor):
@@ -108,54 +113,81 @@ async def test_the_oldest_stopped_sessions_without_mail_make_way_for_new_ones(hu
     monkeypatch.setattr(sweeper, "MANY_SESSIONS", 4)
     monkeypatch.setattr(sweeper, "KEPT_SESSIONS", 3)
     await send(hub, "waits")
-    await hub.directory.deregister("a", "")
+    await hub.directory.deregister(AGENT, "a", "")
     for name in "bcde":
-        await hub.directory.register({"session_id": name, "self_subscribed": True})
+        await hub.directory.register(AGENT, {"session_id": name, "self_subscribed": True})
         if name != "b":
-            await hub.directory.deregister(name, "")
+            await hub.directory.deregister(AGENT, name, "")
     await hub.sweeper.sweep()
     assert sorted(hub.registry.records) == ["a", "b", "e"]
 
 
+async def frames_of(hub, session_id, count, **registration):
+    """Register the session with a relay, and return the texts of its first frames."""
+    async with await nats.connect(hub.broker_url) as client:
+        relay = await client.subscribe(f"notifications.envoy.deliver.{session_id}")
+        await client.flush()
+        await client.flush()
+        body = {"session_id": session_id, "delivery": {"consumer": True}, **registration}
+        await hub.directory.register(AGENT, body)
+        frames = [await relay.next_msg(20) for _ in range(count)]
+    return [json.loads(frame.data)["payload_summary"] for frame in frames]
+
+
 async def test_a_follower_in_the_middle_of_a_clear_gets_an_ad_hoc_topic(hub):
     topic = "notifications.team.core"
-    await hub.directory.register({"session_id": "a", "topics": [topic]})
-    await hub.registry.update("a", lambda old: replace(old, successor="b", relayed=True))
-    await hub.post.publish({"topic": topic, "message": "meanwhile"}, Principal("agent"))
-    await hub.store.feed.sync()
-    assert len(hub.tracker.backlog.of("a")) == 1
+    await hub.directory.register(AGENT, {"session_id": "a", "topics": [topic]})
+    await hub.registry.update("a", lambda old: replace(old, relayed=True))
+    await hub.addresses.succeed("a", "b", hub.store.feed.seq)
+    await hub.submit.publish(AGENT, {"topic": topic, "message": "meanwhile"})
+    assert await frames_of(hub, "b", 1, topics=[topic], previous_session_id="a") == ["meanwhile"]
 
 
-async def test_a_hub_that_was_cut_off_learns_of_follows_before_it_relays(hub):
+async def test_a_hub_that_was_cut_off_learns_of_follows_before_it_relays(hub, monkeypatch):
     topic, state = "notifications.github.acme.app.pr.7", hub.store.state.feed
-    await hub.directory.register({"session_id": "a", "delivery": {"consumer": True}})
+    await hub.directory.register(AGENT, {"session_id": "a", "delivery": {"consumer": True}})
     followed = replace(hub.registry.records["a"], follows={topic: 0})
-    listeners, state.on_message = state.on_message, []
-    await state.stream.append("$KV.envoy_hub.session.a", json.dumps(followed.write()).encode())
-    await hub.post.publish({"topic": topic, "message": "event"}, Principal("agent"))
-    await state.sync()
-    state.on_message, state.seq = listeners, state.seq - 1
+    with monkeypatch.context() as deaf:
+        deaf.setattr(state, "messages", Signal())
+        await state.stream.append("$KV.envoy_hub.session.a", json.dumps(followed.write()).encode())
+        await hub.submit.publish(AGENT, {"topic": topic, "message": "event"})
+        await state.sync()
+    state.seq -= 1
     hub.relays.restart()
     await send(hub, "mail")
-    while not hub.tracker.position("a").through:
+    while not hub.tracker.open("a"):
         await asyncio.sleep(0.01)
-    assert not hub.tracker.position("a").is_done(1)
+    assert 1 in hub.tracker.open("a")
+
+
+async def test_settling_a_held_message_writes_little_however_many_are_held(hub):
+    sent = await asyncio.gather(*(send(hub, str(number)) for number in range(3000)))
+    await hub.store.feed.sync()
+    for seq in list(hub.tracker.pending.of("a")):
+        hub.tracker.hand_out("a", seq)
+        hub.tracker.hold("a", seq)
+    await hub.tracker.save()
+    written = []
+    hub.store.state.feed.messages.listen(lambda message: written.append(message.size))
+    await hub.reports.from_session(AGENT, "a", {"taken": [sent[1500]["event_id"]]})
+    await hub.store.state.feed.sync()
+    assert 0 < sum(written) < 2500
+    assert len(hub.tracker.held(["a"])) == 2999
 
 
 async def test_mail_stops_short_of_a_full_disk_while_sessions_can_still_register(hub, monkeypatch):
-    disk.guard(hub)
     await send(hub, "fits")
     one_megabyte_free = os.statvfs_result((4096, 4096, 10**7, 256, 256, 0, 0, 0, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: one_megabyte_free)
     with pytest.raises(Refusal, match=r"nothing was stored: the disk .* is full"):
         await send(hub, "does not")
-    await hub.directory.register({"session_id": "a", "self_subscribed": True})
+    await hub.directory.register(AGENT, {"session_id": "a", "self_subscribed": True})
     assert (await hub.sessions())[0]["pending"] == 1
 
 
 async def test_messages_that_the_feed_missed_are_read_back_in_order(hub):
     heard, mail = [], hub.store.mail
-    hub.store.feed.on_message.append(lambda message: heard.append(message.seq))
+    hub.store.feed.messages.listen(lambda message: heard.append(message.seq))
     for text in range(100):
         await send(hub, str(text))
     await hub.store.feed.sync()

@@ -211,7 +211,7 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
         with contextlib.suppress(nats.errors.Error, KeyError):
             names = admin.api("STREAM.NAMES")["streams"] or ()  # None while there is no leader.
             clusters = [admin.api(f"STREAM.INFO.{name}")["cluster"] for name in names]
-            return [sum(copy["current"] for copy in c["replicas"]) for c in clusters] == [2] * 4
+            return [sum(copy["current"] for copy in c["replicas"]) for c in clusters] == [2] * 5
 
     def kill_and_recover(process):
         killed = time.monotonic()

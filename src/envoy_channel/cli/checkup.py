@@ -24,12 +24,15 @@ from envoy_channel.net import local_hub
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.records import Damage
 from envoy_channel.settings import dispatch, envoy
 from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
 from envoy_channel.util import sandbox
+from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import age, counted
 
 PATIENCE = 20.0
 
@@ -110,7 +113,7 @@ def _server(
             fix = f"Run `claude-envoy hub stop`, then read {local_hub.path(env, local_hub.LOG)}."
             settings = local_hub.ensure(env)
         listener = HubApi(settings.url, settings.token)
-        status = run(listener.health()).get("status")
+        health = run(listener.health())
         run(listener.sessions(title=_probe_id()))  # /healthz asks for no token.
     except EnvoyError as error:
         if isinstance(error, HubError) and error.status in (401, 403) and check != "Hub":
@@ -119,8 +122,26 @@ def _server(
             fix = "Run `claude-envoy setup` and `claude-envoy doctor` at your own terminal."
         yield Finding(check, "fault", str(error), fix)
         return None
-    yield Finding(check, "ok" if status == "healthy" else "note", f"{settings.url} is {status}")
+    status = health.get("status")
+    cause = f": {health['error']}" if "error" in health else ""
+    yield Finding(
+        check, "ok" if status == "healthy" else "note", f"{settings.url} is {status}{cause}"
+    )
+    if "damage" in health:
+        yield _damage(health["damage"])
     return settings
+
+
+def _damage(damage: Damage) -> Finding:
+    """Lost mail is a fault for a day. Nothing that a person does clears it."""
+    ago = (now_ms() - damage["at"]) / 1000
+    recovered = counted(damage["recovered"], "message")
+    text = f"it was found damaged {age(ago)} ago; the hub recovered {recovered}"
+    if not damage["lost"]:
+        return Finding("Store", "note", text, "Check the hub's disk.")
+    text += f" and lost {counted(damage['lost'], 'message')}"
+    fix = "Their senders and recipients were told which. Check the hub's disk."
+    return Finding("Store", "fault" if ago < 86400 else "note", text, fix)
 
 
 def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from envoy_channel.util.clock import MINUTE_MS
 from envoy_channel.util.errors import EnvoyError
-
-MINUTE_MS = 60_000
-HOUR_MS = 60 * MINUTE_MS
-DAY_MS = 24 * HOUR_MS
 
 ANSWERS = "_ENVOY.answer."
 """The only subjects that sessions may publish to."""
@@ -16,12 +13,15 @@ BODY_BYTES = 1024 * 1024
 # Well under the broker's 1 MiB, so that a stored message still fits with a frame's headers.
 MESSAGE_BYTES = 1_000_000
 HEADER_ROOM = 16 * 1024
-NAME_BYTES = 256
+KEY_BYTES = 256
 LABEL_LENGTH = 4096
 TOPICS = 2048
-SESSIONS = ROLES = 50_000
+SESSIONS = 50_000
+ROLES = 50_000
+NAMES = 50_000
+RECIPIENTS = 100
 RECEIPTS = 250_000
-RECEIPT_WAIT_SECONDS = 30
+WAIT_SECONDS = 30
 LEASE_MS = 5 * MINUTE_MS
 BURST_SECONDS = 10
 

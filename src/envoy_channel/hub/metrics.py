@@ -53,12 +53,12 @@ class Metrics:
                 [route], list(zip([*map(str, BOUNDS), "+Inf"], counts, strict=True)), seconds
             )
         messages = Count("envoy_messages", "Messages by outcome", labels=["outcome"])
-        for outcome in ("stored", "duplicate", "delivered", "expired"):
+        for outcome in ("stored", "duplicate", "delivered", "expired", "cancelled", "lost"):
             messages.add_metric([outcome], hub.counts[outcome])
         yield from (requests, times, messages)
         yield Count("envoy_frames", "Relay frames sent, repeats included", hub.counts["frames"])
         yield Gauge("envoy_sessions_known", "Running or stopped", len(hub.registry.records))
         yield Gauge("envoy_relays", "Sessions that this hub relays", len(hub.relays))
-        yield Gauge("envoy_pending", "Direct mail not yet taken", len(hub.tracker.backlog.by_event))
+        yield Gauge("envoy_pending", "Direct mail not yet taken", len(hub.tracker.pending.direct()))
         yield Gauge("envoy_hubs", "Hubs at work, this one included", len(hub.peers))
         yield from PROCESS_COLLECTOR.collect()

@@ -13,7 +13,15 @@ from typing import Literal, NamedTuple, Protocol
 from starlette.requests import HTTPConnection
 
 from envoy_channel.protocol.envelope import Envelope
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import (
+    Cancelled,
+    Origin,
+    Receipt,
+    Resolved,
+    SendRequest,
+    Sent,
+    SessionRow,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,10 @@ class Principal:
     """Which of that member's machines has the credential."""
     name: str = ""
     """What a person who is no member is called in the record."""
+
+    def acts_for(self, member: str) -> bool:
+        """Whether it may see and use what is that member's. Without members, it may use all."""
+        return not self.member or self.member == member
 
 
 SERVICE = Principal("service")
@@ -57,8 +69,16 @@ class Stored(NamedTuple):
 class Mail(NamedTuple):
     envelope: Envelope
     """Once the message itself is no longer kept, only its id, sender, time and summary."""
-    receipt: Json
-    """As `GET /v1/receipts/<event_id>` answers."""
+    receipt: Receipt
+
+
+class Follow(NamedTuple):
+    session_id: str
+    topic: str
+    folder: str
+    member: str
+    running: bool
+    """Going by its heartbeat, so also for some minutes after it was killed."""
 
 
 class Entry(NamedTuple):
@@ -94,7 +114,7 @@ class Services(Protocol):
         """The keys under `name`, a lower-case word."""
 
     async def publish(self, envelope: Envelope) -> Stored:
-        """Store a complete envelope on its `topic`: an inbox, a role or any other topic.
+        """As `SERVICE`, store a complete envelope on its `topic`: an inbox, a role or any other.
 
         Repeating a call is safe for 72 hours: a copy with the same topic and the same
         `dedupe_key` (if that names its event, else the same `event_id`) is dropped. An inbox need
@@ -102,11 +122,26 @@ class Services(Protocol):
         again. Mail for a role with no holder waits for the next.
         """
 
-    async def send(self, message: Json, caller: Principal) -> Json:
-        """`POST /v1/messages/send`, with its body, its answer and its refusals."""
+    async def send(self, principal: Principal, message: SendRequest) -> list[Sent]:
+        """`POST /v1/messages/send`, with one answer for each recipient.
 
-    async def sessions(self, *, stopped: bool = False) -> list[Json]:
-        """The rows of `GET /v1/sessions`, the most recently seen first."""
+        What comes from outside goes through `http.body.checked` first.
+        """
+
+    async def cancel(self, principal: Principal, event_id: str, origin: Origin) -> Cancelled:
+        """`POST /v1/messages/<event_id>/cancel`."""
+
+    async def mark_read(self, principal: Principal, event_ids: list[str]) -> None:
+        """A person has read these messages to `person`."""
+
+    async def resolve(self, principal: Principal, address: str, origin: Origin) -> Resolved:
+        """Where an address leads, written by this sender."""
+
+    async def sessions(self, *, stopped: bool = False) -> list[SessionRow]:
+        """The rows of `GET /v1/sessions`, which are the same for every caller."""
+
+    def follows(self, prefix: str) -> list[Follow]:
+        """Every followed topic that starts so, those of stopped sessions too. From memory."""
 
     def line(self, session_id: str) -> list[str]:
         """The session that gets this one's mail after `/clear`, then all that it inherits from.
@@ -114,10 +149,16 @@ class Services(Protocol):
         Answered from memory, so it works while the bus is down.
         """
 
-    def member_of(self, session_id: str) -> str:
-        """Whose session it is; empty if it is nobody's. Answered from memory."""
+    def inboxes(self, session_id: str) -> list[str]:
+        """`line`, and the inbox of the name that the session has."""
 
-    async def recent_mail(self, limit: int = 100) -> list[Mail]:
+    def member_of(self, inbox: str) -> str:
+        """Whose session, name or person it is; empty if it is nobody's. From memory."""
+
+    def address_of(self, inbox: str) -> str:
+        """What the inbox's own member would write to reach it. From memory."""
+
+    async def recent_mail(self, principal: Principal, limit: int = 100) -> list[Mail]:
         """The latest direct mail, oldest first."""
 
     async def wait_for_change(self, seen: int) -> int:

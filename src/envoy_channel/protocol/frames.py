@@ -11,6 +11,14 @@ HELD = b"held"
 DONE = b"done"
 NAK = b"nak"
 
+WITHDRAW = "Envoy-Withdraw"
+"""The header, with an event id, by which our hub asks a session to give a message up."""
+WITHDRAWN = b"withdrawn"
+"""The model was not given it, and will not be. This also answers its frame, in place of `done`."""
+SHOWN = b"shown"
+STOPPED = b"stopped"
+"""A seat had begun the task, and has stopped it."""
+
 
 class Frame(NamedTuple):
     subject: str

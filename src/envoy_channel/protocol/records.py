@@ -20,6 +20,7 @@ Text: TypeAlias = Annotated[str, "text"]
 """Any text that is not blank."""
 Milliseconds: TypeAlias = Annotated[int, "time"]
 """Since the Unix epoch."""
+Count: TypeAlias = Annotated[int, "count"]
 Sequence: TypeAlias = Annotated[int, "count"]
 """A message's place in the hub's stream."""
 
@@ -28,8 +29,10 @@ ReplyWish: TypeAlias = Literal["none", "optional", "required"]
 Source: TypeAlias = Literal[
     "agent", "human", "envoy", "github", "slack", "whatsapp", "ghostwispr", "dispatch"
 ]
-Activity: TypeAlias = Literal["idle", "busy", "dialog"]
-ReceiptState: TypeAlias = Literal["stored", "cut", "delivered", "expired", "cancelled", "lost"]
+Activity: TypeAlias = Literal["idle", "busy", "dialog", "suspended"]
+ReceiptState: TypeAlias = Literal[
+    "stored", "cut", "delivered", "refused", "expired", "cancelled", "lost"
+]
 Outcome: TypeAlias = Literal[
     "woken", "busy", "dialog", "quiet", "unwakeable", "closed", "person", "stored"
 ]
@@ -53,9 +56,13 @@ class Presence(TypedDict, total=False):
     wakeable: bool
     route: Label
     note: Label
-    held: int
+    resumable: bool
+    """False while its host has no conversation that `--resume` would find."""
+    peers: Label
+    """Whose messages the host's own messaging would let in."""
+    held: Count
     """How many messages wait in its spool."""
-    cut: int
+    cut: Count
     """How many more it holds, of which the model has seen only a part."""
     tasks: list[Label]
     """What a seat's workers are on."""
@@ -98,6 +105,8 @@ class RegisterRequest(TypedDict, total=False):
     """The name that the host made up for it, which stays with the conversation."""
     project: Project
     branch: Label
+    program: Label
+    """The host: `claude-code`, `codex`, or what an MCP client calls itself."""
     withdraws: bool
     """Whether it answers a request to withdraw a message."""
 
@@ -114,8 +123,28 @@ class ReportRequest(TypedDict, total=False):
     taken: list[str]
     cut: list[str]
     expired: list[str]
+    refused: list[str]
+    """Tasks that a seat will not run."""
+    reason: Label
+    """Why it refused them."""
     holding: list[str]
     """Direct mail in the session's spool. The answer says which of it to drop unshown."""
+
+
+class ReadRequest(TypedDict):
+    """Ours: the messages to a person that they have read."""
+
+    event_ids: list[str]
+
+
+class SessionPath(TypedDict):
+    """The part of a route's path that names a session."""
+
+    session_id: SessionId
+
+
+class RolePath(TypedDict):
+    role: RoleName
 
 
 class RoleRequest(TypedDict, total=False):
@@ -221,12 +250,17 @@ class SessionRow(Interests, total=False):
     project: str
     project_id: str
     branch: str
+    program: str
     member: str
     pending: int
     activity: Activity | Literal["stopped"]
     wakeable: bool
     route: str
     note: str
+    peers: str
+    resumable: bool
+    signed_off: bool
+    """False for a stopped session that said no goodbye."""
     tasks: list[str]
 
 
@@ -239,6 +273,7 @@ class RoleHolder(TypedDict):
     machine_id: str
     host: str
     capabilities: list[str]
+    member: NotRequired[str]
 
 
 class ReportAnswer(TypedDict, total=False):
@@ -258,6 +293,7 @@ class Sent(Envelope, total=False):
     outcome: Outcome
     note: str
     """Why the recipient cannot be woken."""
+    program: str
     by_name: bool
     """Whether the next session of that name gets it, if this one does not."""
 
@@ -291,6 +327,7 @@ class Receipt(TypedDict):
     state: ReceiptState
     stored_at: Milliseconds
     settled_at: NotRequired[Milliseconds]
+    reason: NotRequired[str]
 
 
 class Replies(TypedDict):

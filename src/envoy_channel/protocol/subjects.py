@@ -24,6 +24,7 @@ STORED_FAMILIES = (
 MAX_SUBJECT_BYTES = 4032
 
 ROLE_NAME = r"[a-z0-9][a-z0-9_-]*"
+ROLE_RULE = "can hold only lower-case letters, digits, and - or _ after the first"
 _TOKEN = r"[^.*>\s\x00-\x1f\x7f\ud800-\udfff]+"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cache
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
@@ -93,8 +93,7 @@ class AsksDatabase:
 
         def sessions() -> list[SessionRow]:
             listing = self._hub.sessions(stopped=True)
-            rows = asyncio.run_coroutine_threadsafe(listing, self._loop).result()
-            return cast(list[SessionRow], rows)
+            return asyncio.run_coroutine_threadsafe(listing, self._loop).result()
 
         def on_the_loop(look_up: Callable[[str], T]) -> Callable[[str], T]:
             async def run(session: str) -> T:

@@ -10,6 +10,8 @@ class _Node:
 
 
 class Followers:
+    """A tree of the followed patterns, one word a level."""
+
     def __init__(self) -> None:
         self._root = _Node()
 
@@ -31,13 +33,21 @@ class Followers:
 
     def of(self, subject: str) -> dict[str, int]:
         """Each follower, with the sequence after which it has followed the subject."""
-        matches: list[_Node] = []
-        level = [self._root]
-        for token in subject.split("."):
-            matches += [node.children[">"] for node in level if ">" in node.children]
-            level = [n.children[key] for n in level for key in (token, "*") if key in n.children]
         found: dict[str, int] = {}
-        for node in matches + level:
+        for node in self._matching(subject):
             for session_id, since in node.since.items():
                 found[session_id] = min(since, found.get(session_id, since))
         return found
+
+    def since(self, subject: str, session_id: str) -> int | None:
+        """As `of`, for one session. None if it does not follow the subject."""
+        matching = self._matching(subject)
+        return min((n.since[session_id] for n in matching if session_id in n.since), default=None)
+
+    def _matching(self, subject: str) -> list[_Node]:
+        wildcards: list[_Node] = []
+        level = [self._root]
+        for token in subject.split("."):
+            wildcards += [node.children[">"] for node in level if ">" in node.children]
+            level = [n.children[key] for n in level for key in (token, "*") if key in n.children]
+        return wildcards + level

@@ -1,6 +1,7 @@
 """Leases that do not run out while the machine sleeps."""
 
-from envoy_channel.hub.limits import LEASE_MS, MINUTE_MS
+from envoy_channel.hub.limits import LEASE_MS
+from envoy_channel.util.clock import MINUTE_MS
 
 
 class Leases:
@@ -8,7 +9,8 @@ class Leases:
 
     def __init__(self, now: int) -> None:
         self._ticked = now
-        self._slept_at = self._woke_at = 0
+        self._slept_at = 0
+        self._woke_at = 0
 
     def tick(self, now: int) -> None:
         if now - self._ticked > MINUTE_MS:

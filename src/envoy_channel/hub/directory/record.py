@@ -1,45 +1,63 @@
-"""What the hub knows about one session, and what a registration makes of it."""
+"""What the hub knows about one session, and what a registration makes of it. No I/O."""
 
 from dataclasses import dataclass, field, replace
 
-from envoy_channel.hub.http import fields
+from envoy_channel.hub.directory import names
 from envoy_channel.hub.limits import TOPICS
+from envoy_channel.hub.refusals import bad_field, check_topic
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import Presence, RegisterRequest
 
-ACTIVITIES = ("idle", "busy", "dialog", "suspended")
 MODES = ("aside", "btw", "steer")
 _GITHUB = "notifications.github."
-_GITHUB_KINDS = ("pr", "issue", "push", "workflow", "comment", "mention", "*", ">")
+_GITHUB_KINDS = ("pr", "issue", "push", "branch", "workflow", "comment", "mention", "*", ">")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SessionRecord:
     id: str
     member: str = ""
+    """Whose it is on a team's hub. Its first registration decides."""
+
+    # What it says about itself. Each registration replaces all of this.
     dir: str = ""
     title: str = ""
+    name: str = ""
+    """The name that a person gave it. It has that name only while no other session does."""
+    host_name: str = ""
+    project_id: str = ""
+    project_name: str = ""
+    branch: str = ""
+    program: str = ""
     host: str = ""
-    machine_id: str = ""
     plugin: str = ""
     plugin_version: str = ""
     capabilities: list[str] = field(default_factory=list)
+    withdraws: bool = False
     instance: str = ""
     self_subscribed: bool = False
-    presence: Json = field(default_factory=dict)
+    presence: Presence = field(default_factory=Presence)
+    relayed: bool = False
+    epoch: str = ""
+    holds: str = ""
+    """The fingerprint of the direct mail in its spool when `epoch` began; empty if it gave none."""
+
+    # What the hub keeps for it.
+    alias: str = ""
+    """A name that stays with this conversation."""
+    machine_id: str = ""
     has_interests: bool = True
     follows: dict[str, int] = field(default_factory=dict)
     """Each topic, with the sequence in `stream_id` after which it counts."""
     stream_id: str = ""
     registered: bool = False
+    """True until it says goodbye, so also for a session that was killed."""
     last_seen: int = 0
     updated_at: int = 0
-    relayed: bool = False
     ever_relayed: bool = False
-    epoch: str = ""
-    holds: str = ""
-    """The fingerprint of the direct mail in its spool when `epoch` began; empty if it gave none."""
     hub: str = ""
+    """The hub that relays to it, while that one is at work."""
     successor: str = ""
     """The session that `/clear` made of this one."""
     cleared_at: int = 0
@@ -52,6 +70,10 @@ class SessionRecord:
     def write(self) -> Json:
         return vars(self)
 
+    @property
+    def viewpoint(self) -> names.Viewpoint:
+        return names.Viewpoint(self.member, self.project_id)
+
     def in_stream(self, stream_id: str) -> "SessionRecord":
         """A stream that was made anew holds only what came after the follows."""
         if stream_id == self.stream_id:
@@ -60,84 +82,87 @@ class SessionRecord:
         return replace(self, stream_id=stream_id, follows=follows, cleared_at=0)
 
 
-class RegistrationRequest:
-    """A checked body of `POST /v1/interests/subscribe`."""
+class CheckedRegistration:
+    """One registration that the hub accepts, and its effect on the session's record."""
 
-    def __init__(self, body: Json) -> None:
-        self.id = fields.session_id(body)
-        if fields.optional(body, "port", 0) > 0:
-            raise fields.bad("port", "must be 0: sessions receive over NATS")
-        delivery: Json = fields.optional(body, "delivery", {})
-        resume: Json = fields.optional(delivery, "resume", {})
-        self.resume_stream = fields.short(resume, "stream_id")
-        self.resume_seq = fields.optional(resume, "seq", 0)
-        self.previous = fields.short(body, "previous_session_id")
-        self.core_reason = None
-        if not fields.optional(delivery, "consumer", False):
+    def __init__(self, request: RegisterRequest) -> None:
+        if request.get("port", 0) > 0:
+            raise bad_field("port", "must be 0: sessions receive over NATS")
+        delivery = request.get("delivery", {})
+        epoch = delivery.get("epoch", "")
+        if not (epoch.isascii() and epoch.isprintable()):  # It goes into a header.
+            raise bad_field("epoch", "can hold only printable ASCII")
+        self.id = request["session_id"]
+        self.previous = request.get("previous_session_id", "")
+        self.core_reason = ""
+        """Why it gets no relay, and has to listen for itself."""
+        if not delivery.get("consumer"):
             self.core_reason = "not_requested"
         elif "." in self.id or "/" in self.id:
             self.core_reason = "invalid_session_id"
         self.warnings: list[str] = []
-        topics = fields.strings(body, "topics")
+        topics = request.get("topics", [])
         _check_count(len(topics) - 1)
         self.topics = [topic for topic in map(str.strip, topics) if self._accepts(topic)]
-        capabilities = fields.strings(body, "capabilities")
+        self._resume = delivery.get("resume", {})
+        project = request.get("project", {"id": "", "name": ""})
+        capabilities = dict.fromkeys(request.get("capabilities", []))
         self.entry = SessionRecord(
             id=self.id,
-            dir=fields.label(body, "dir"),
-            title=fields.label(body, "title"),
-            host=fields.label(body, "host"),
-            plugin=fields.label(body, "plugin"),
-            plugin_version=fields.label(body, "plugin_version"),
-            capabilities=[mode for mode in dict.fromkeys(capabilities) if mode in MODES],
-            instance=fields.short(body, "client_instance_id"),
-            self_subscribed=fields.optional(body, "self_subscribed", False),
-            presence=read_presence(body),
-            relayed=self.core_reason is None,
-            epoch=fields.short(delivery, "epoch"),
-            holds=fields.short(delivery, "holds"),
+            dir=request.get("dir", ""),
+            title=request.get("title", ""),
+            name=names.usable(request.get("name", "")),
+            host_name=names.usable(request.get("host_name", "")),
+            project_id=project["id"],
+            project_name=names.tidy(project["name"]),
+            branch=request.get("branch", ""),
+            program=names.tidy(request.get("program", "")),
+            host=request.get("host", ""),
+            plugin=request.get("plugin", ""),
+            plugin_version=request.get("plugin_version", ""),
+            capabilities=[mode for mode in capabilities if mode in MODES],
+            withdraws=request.get("withdraws", False),
+            instance=request.get("client_instance_id", ""),
+            self_subscribed=request.get("self_subscribed", False),
+            presence=request.get("presence", {}),
+            relayed=not self.core_reason,
+            epoch=epoch,
+            holds=delivery.get("holds", ""),
         )
-        if not (self.entry.epoch.isascii() and self.entry.epoch.isprintable()):
-            raise fields.bad("epoch", "can hold only printable ASCII")  # It goes into a header.
 
     def start(self, old: SessionRecord, last_seq: int) -> int | None:
         """Where `resume` starts the session. It never moves one that has been relayed before."""
-        if old.ever_relayed or not self.entry.relayed or not self.resume_stream:
+        stream_id = self._resume.get("stream_id")
+        seq = self._resume.get("seq", 0)
+        if old.ever_relayed or not self.entry.relayed or not stream_id:
             return None
-        if self.resume_stream != old.stream_id or self.resume_seq > last_seq:
+        if stream_id != old.stream_id or seq > last_seq:
             return 0
-        return self.resume_seq if self.resume_seq > 0 else None
+        return seq if seq > 0 else None
 
-    def apply(
-        self, old: SessionRecord, *, last_seq: int, now: int, hub: str, machine: str
-    ) -> SessionRecord:
+    def apply(self, old: SessionRecord, *, last_seq: int, now: int) -> SessionRecord:
         """Topics are merged and the entry is replaced whole."""
         follows = dict.fromkeys(self.topics, last_seq) | old.follows
         _check_count(len(follows))
-        if (start := self.start(old, last_seq)) is not None:
+        start = self.start(old, last_seq)
+        if start is not None:
             follows = {topic: min(since, start) for topic, since in follows.items()}
         if self.entry.self_subscribed or self.entry.relayed:
             old = replace(
                 self.entry,
+                member=old.member,
+                hub=old.hub,
                 stream_id=old.stream_id,
                 registered=True,
                 last_seen=now,
                 ever_relayed=old.ever_relayed or self.entry.relayed,
-                hub=hub,
             )
-        return replace(
-            old,
-            dir=self.entry.dir,
-            machine_id=machine,
-            follows=follows,
-            has_interests=True,
-            updated_at=now,
-        )
+        return replace(old, dir=self.entry.dir, follows=follows, has_interests=True, updated_at=now)
 
     def _accepts(self, topic: str) -> bool:
         if not topic or topic == subjects.inbox(self.id):
             return False
-        fields.topic(topic, "topics", pattern=True)
+        check_topic(topic, "topics", pattern=True)
         if subjects.is_private(topic, self.id):
             self.warnings.append(f"{topic} was left out: it would reach other sessions' mail")
             return False
@@ -150,21 +175,7 @@ class RegistrationRequest:
         return not subjects.is_role(topic)  # A role is claimed, not followed.
 
 
-def read_presence(body: Json) -> Json:
-    given: Json = fields.optional(body, "presence", {})
-    checked = {
-        "activity": fields.choice(given, "activity", ACTIVITIES),
-        "wakeable": fields.optional(given, "wakeable", False),
-        "resumable": fields.optional(given, "resumable", True),
-        "route": fields.label(given, "route"),
-        "note": fields.label(given, "note"),
-        "held": min(max(fields.optional(given, "held", 0), 0), 10**9),
-        "cut": min(max(fields.optional(given, "cut", 0), 0), 10**9),
-    }
-    return {name: value for name, value in checked.items() if given.get(name) not in (None, "")}
-
-
 def _check_count(topics: int) -> None:
     if topics > TOPICS:
         problem = f"can be at most {TOPICS} for one session; unfollow some, or use a wildcard"
-        raise fields.bad("topics", problem, 413)
+        raise bad_field("topics", problem, 413)

@@ -1,7 +1,7 @@
 """The sessions that the hub knows, and which of them are running."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from nats.aio.msg import Msg
@@ -9,15 +9,19 @@ from nats.aio.msg import Msg
 from envoy_channel.hub.directory.followers import Followers
 from envoy_channel.hub.directory.leases import Leases
 from envoy_channel.hub.directory.record import SessionRecord
-from envoy_channel.hub.limits import DAY_MS
+from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.bus import HubBus, unheard
 from envoy_channel.hub.store.layout import Store
+from envoy_channel.hub.tasks import Signal
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.util.clock import now_ms
+from envoy_channel.util.clock import DAY_MS, now_ms
+from envoy_channel.util.errors import Refusal
 
 PROBED_PLUGIN = "claude-envoy-py"
 REDIAL_SECONDS = 10
+
+Change = Callable[[SessionRecord], SessionRecord | None]
 
 
 class Probe:
@@ -44,30 +48,40 @@ class Probe:
 
 
 class Registry:
+    """Owns the sessions' records, and the index of who follows what.
+
+    `records` is this hub's copy, which another hub's write reaches a moment later. The methods
+    that wait catch up first.
+    """
+
     def __init__(self, store: Store) -> None:
-        self.records: dict[str, SessionRecord] = {}
+        self._store = store
+        self._records: dict[str, SessionRecord] = {}
+        self.records: Mapping[str, SessionRecord] = self._records
         self.followers = Followers()
         self.leases = Leases(now_ms())
-        self.on_change: list[Callable[[str], None]] = []
-        """Hears the id of a changed session, and of the one whose mail that affects."""
-        self._store = store
-        self._predecessors: dict[str, set[str]] = {}
+        self.changed: Signal[[SessionRecord, SessionRecord]] = Signal()
+        """A record before and after. A blank one stands for a session that is not known."""
         store.state.watch("session", self._take)
-        store.feed.on_reset.append(self._rebase)
+        store.feed.reset.listen(self._rebase)
 
-    async def sync(self) -> None:
-        """Catch up with what other hubs have written."""
+    async def current(self) -> Mapping[str, SessionRecord]:
+        """`records`, with all that any hub had written when this was called."""
         await self._store.state.feed.sync()
+        return self._records
 
-    async def update(
-        self, session_id: str, change: Callable[[SessionRecord], SessionRecord | None]
-    ) -> None:
+    async def own(self, principal: Principal, session_id: str) -> SessionRecord | None:
+        """The record, if there is one, of a session that `principal` may act as."""
+        record = (await self.current()).get(session_id)
+        if record:
+            require_own(principal, record)
+        return record
+
+    async def update(self, session_id: str, change: Change) -> None:
         """Change a known session. None from `change` forgets it."""
         await self.upsert(session_id, lambda old: change(old) if old.updated_at else None)
 
-    async def upsert(
-        self, session_id: str, change: Callable[[SessionRecord], SessionRecord | None]
-    ) -> None:
+    async def upsert(self, session_id: str, change: Change) -> None:
         def stored(value: Json | None) -> Json | None:
             old = SessionRecord.read(value) if value else SessionRecord(id=session_id)
             new = change(old.in_stream(self._store.feed.id))
@@ -75,27 +89,16 @@ class Registry:
 
         await self._store.state.update(f"session.{session_id}", stored)
 
-    def heir(self, session_id: str) -> SessionRecord | None:
-        """The session that gets this one's mail: itself, or the last in its line of `/clear`s."""
-        record, seen = self.records.get(session_id), {session_id}
-        while record and record.successor in self.records and record.successor not in seen:
-            seen.add(record.successor)
-            record = self.records[record.successor]
-        return record
-
-    def line(self, session_id: str) -> list[str]:
-        """The session, and all whose mail it inherits."""
-        found = [session_id]
-        for later in found:
-            found += self._predecessors.get(later, set()) - {session_id}
-        return found
-
     def may_be_live(self, record: SessionRecord) -> bool:
         if not record.registered:
             return False
         if _can_probe(record):  # Its connection says more than its heartbeat.
             return now_ms() - record.last_seen < 7 * DAY_MS
-        return self.leases.holds(record.last_seen, now_ms())
+        return self.has_lease(record)
+
+    def has_lease(self, record: SessionRecord) -> bool:
+        """Whether its heartbeat was heard lately."""
+        return record.registered and self.leases.holds(record.last_seen, now_ms())
 
     @contextmanager
     def probe(self) -> Iterator[Probe]:
@@ -116,40 +119,39 @@ class Registry:
                 await self._store.bus.round_trip()
         return {record.id for record in likely} - probe.missing
 
-    async def keeps_roles(self, record: SessionRecord) -> bool:
+    async def is_live(self, record: SessionRecord) -> bool:
+        return bool(await self.live([record]))
+
+    async def keeps_claims(self, record: SessionRecord) -> bool:
         """Whether it is running, or may be on its way back after the broker was down."""
         connected_for = time.monotonic() - self._store.bus.connected_at
         silent_for = (now_ms() - record.last_seen) / 1000
         if connected_for < min(REDIAL_SECONDS, silent_for):
-            return record.registered and self.leases.holds(record.last_seen, now_ms())
-        return bool(await self.live([record]))
+            return self.has_lease(record)
+        return await self.is_live(record)
 
     def _rebase(self) -> None:
-        for record in list(self.records.values()):
+        for record in list(self._records.values()):
             self._take(record.id, record.write())
 
     def _take(self, session_id: str, value: Json | None) -> None:
-        former_heir = self.heir(session_id)
-        old = self.records.pop(session_id, None) or SessionRecord(id=session_id)
-        new = SessionRecord(id=session_id)
+        blank = SessionRecord(id=session_id)
+        old = self._records.pop(session_id, blank)
+        new = blank
         if value:
-            self.records[session_id] = new = SessionRecord.read(value).in_stream(
-                self._store.feed.id
-            )
+            new = SessionRecord.read(value).in_stream(self._store.feed.id)
+            self._records[session_id] = new
         for topic in old.follows.keys() - new.follows.keys():
             self.followers.remove(topic, session_id)
         for topic, since in new.follows.items() - old.follows.items():
             self.followers.add(topic, session_id, since)
-        if old.successor:
-            self._predecessors[old.successor].discard(session_id)
-            if not self._predecessors[old.successor]:
-                del self._predecessors[old.successor]
-        if new.successor:
-            self._predecessors.setdefault(new.successor, set()).add(session_id)
-        heirs = (heir.id for heir in (former_heir, self.heir(session_id)) if heir)
-        for affected in dict.fromkeys((session_id, *heirs)):
-            for callback in self.on_change:
-                callback(affected)
+        self.changed.emit(old, new)
+
+
+def require_own(principal: Principal, record: SessionRecord) -> None:
+    """The one check that a caller may act as a session."""
+    if not principal.acts_for(record.member):
+        raise Refusal(403, f"session {record.id} is not one of {principal.member}'s")
 
 
 def _can_probe(record: SessionRecord) -> bool:

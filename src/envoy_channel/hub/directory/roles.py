@@ -1,14 +1,15 @@
-"""Roles: names that one session holds at a time."""
+"""Roles: addresses that one session holds at a time, and that any session may claim."""
 
 from dataclasses import replace
 
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
-from envoy_channel.hub.http import fields
 from envoy_channel.hub.limits import ROLES
+from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.tasks import Changes
 from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import RoleRequest
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
@@ -18,6 +19,8 @@ class Vacant(Refusal):
 
 
 class Roles:
+    """Owns who has claimed which role. A claim stays when its holder stops."""
+
     def __init__(self, state: StateBucket, registry: Registry, changes: Changes) -> None:
         self._state = state
         self._registry = registry
@@ -29,17 +32,22 @@ class Roles:
     def of(self, session_id: str) -> list[str]:
         return sorted(self._held.get(session_id, ()))
 
+    def is_claimed(self, role: str) -> bool:
+        return role in self._holders
+
+    def claimant(self, role: str) -> SessionRecord | None:
+        """The last session to claim the role, running or not."""
+        return self._registry.records.get(self._holders.get(role, ""))
+
     async def holder(self, role: str, *, surely_running: bool = False) -> SessionRecord:
         """Just after the broker was down, a holder that is not back yet may have been killed."""
-        await self._registry.sync()
+        await self._registry.current()
         if role not in self._holders:
             raise Vacant(404, f"no holder for role {role}", reason="unclaimed")
         holder = self._holders[role]
-        record = self._registry.records.get(holder)
-        registry = self._registry
-        if record and await (
-            registry.live([record]) if surely_running else registry.keeps_roles(record)
-        ):
+        record = self.claimant(role)
+        runs = self._registry.is_live if surely_running else self._registry.keeps_claims
+        if record and await runs(record):
             return record
         # The claim stays, so a session that is resumed has its role without asking.
         raise Vacant(
@@ -51,29 +59,35 @@ class Roles:
             **({"last_seen": record.last_seen} if record else {}),
         )
 
-    async def claim(self, body: Json) -> SessionRecord:
-        session_id, role = fields.session_id(body), fields.role(body)
-        soft = fields.optional(body, "soft", False)
-        previous = fields.short(body, "previous_session_id")
-        await self._registry.sync()
-        claimant = self._registry.records.get(session_id)
+    async def claim(self, principal: Principal, request: RoleRequest) -> SessionRecord:
+        """A soft claim gives way to a running holder, and so does any claim on another member's."""
+        role = request["role"]
+        claimant = await self._registry.own(principal, request["session_id"])
         if not claimant or not claimant.registered:
             raise Refusal(404, "session is not registered")
         if len(self._holders) >= ROLES and role not in self._holders:
             raise Refusal(429, f"this hub has {ROLES} roles, which is its limit")
-        rival = self._registry.records.get(self._holders.get(role, ""))
-        yielding = {session_id, self._holders.get(role)}
-        if soft and rival and not await self._yields(rival, claimant, previous):
+        rival = self.claimant(role)
+        yielding = {claimant.id, self._holders.get(role)}
+        soft = request.get("soft", False)
+        must_yield = soft or bool(rival and not principal.acts_for(rival.member))
+        previous = request.get("previous_session_id", "")
+        if must_yield and rival and not await self._yields(rival, claimant, previous):
             yielding.remove(rival.id)
 
         def take(claim: Json | None) -> Json:
-            if soft and claim and (holder := claim["holder"]) not in yielding:
-                raise Refusal(409, f"role {role} is held by {holder}", role=role, holder=holder)
-            return {"holder": session_id}
+            if claim and claim["holder"] not in yielding:
+                holder = claim["holder"]
+                record = self._registry.records.get(holder)
+                if soft or (record and not principal.acts_for(record.member)):
+                    whose = f", a session of {record.member}'s" if record and record.member else ""
+                    text = f"role {role} is held by {holder}{whose}"
+                    raise Refusal(409, text, role=role, holder=holder)
+            return {"holder": claimant.id}
 
         await self._state.update(f"role.{role}", take)
         await self._registry.update(
-            session_id, lambda old: replace(old, last_seen=now_ms(), has_interests=True)
+            claimant.id, lambda old: replace(old, last_seen=now_ms(), has_interests=True)
         )
         return claimant
 
@@ -86,9 +100,10 @@ class Roles:
 
     async def _yields(self, holder: SessionRecord, claimant: SessionRecord, previous: str) -> bool:
         instances = {holder.instance, claimant.instance} - {""}
-        if holder.id == claimant.id or (holder.id == previous and len(instances) < 2):
+        same_process = holder.member == claimant.member and len(instances) < 2
+        if holder.id == claimant.id or (holder.id == previous and same_process):
             return True
-        return not await self._registry.keeps_roles(holder)
+        return not await self._registry.keeps_claims(holder)
 
     def _take(self, role: str, claim: Json | None) -> None:
         if former := self._holders.pop(role, None):

@@ -1,31 +1,27 @@
-"""The listener's HTTP routes."""
+"""The hub's HTTP routes. Each checks its request, calls one part of the hub, and returns JSON."""
 
-import asyncio
-import json
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from envoy_channel import __version__
 from envoy_channel.hub.app import Hub
-from envoy_channel.hub.directory.sessions import ADDITIONS
-from envoy_channel.hub.http import fields
-from envoy_channel.hub.http.body import read_body
-from envoy_channel.hub.limits import BODY_BYTES, RECEIPT_WAIT_SECONDS
+from envoy_channel.hub.http.body import checked, read_record
+from envoy_channel.hub.limits import WAIT_SECONDS
 from envoy_channel.hub.mail.replay import Replay
 from envoy_channel.hub.metrics import Metrics
+from envoy_channel.hub.refusals import bad_field
 from envoy_channel.hub.services import Principal
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol import records
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError, Refusal
 
-Endpoint = Callable[[Request, Json, Principal], Awaitable[Any]]
+Endpoint = Callable[[Request, Principal], Awaitable[object]]
 
 
 class Api:
@@ -37,49 +33,106 @@ class Api:
         table: list[tuple[str, str, Endpoint]] = [
             ("POST", "/v1/messages/send", self.send),
             ("POST", "/v1/messages/publish", self.publish),
+            ("POST", "/v1/sessions/{session_id:path}/report", self.report),
             ("POST", "/v1/interests/subscribe", self.register),
             ("POST", "/v1/interests/unsubscribe", self.unfollow),
             ("GET", "/v1/interests/{session_id:path}", self.interests),
             ("DELETE", "/v1/interests/{session_id:path}", self.drop_interests),
             ("GET", "/v1/sessions", self.sessions),
-            ("POST", "/v1/sessions/{session_id:path}/report", self.report),
             ("DELETE", "/v1/sessions/{session_id:path}", self.deregister),
             ("GET", "/v1/registry/{session_id:path}", self.session),
+            ("POST", "/v1/addresses/resolve", self.resolve),
             ("POST", "/v1/roles/set", self.claim_role),
             ("GET", "/v1/roles/{role}", self.role),
             ("POST", "/v1/replay", self.replay),
             ("GET", "/v1/receipts/{event_id:path}", self.receipt),
+            ("GET", "/v1/messages/{event_id:path}/replies", self.replies),
+            ("POST", "/v1/messages/{event_id:path}/cancel", self.cancel),
+            ("POST", "/v1/person/read", self.mark_read),
         ]
         routes = [Route(path, self._guard(run), methods=[method]) for method, path, run in table]
         routes += [Route("/healthz", self.health), Route("/metrics", self.metrics.serve)]
         handlers = dict.fromkeys((Refusal, HTTPException, Exception), _explain)
         return Starlette(routes=[*routes, *more], exception_handlers=handlers)
 
-    async def send(self, request: Request, body: Json, caller: Principal) -> Json:
-        return await self._hub.post.send(body, caller)
+    # Mail.
 
-    async def publish(self, request: Request, body: Json, caller: Principal) -> Response:
-        answer = await self._hub.post.publish(body, caller)
-        return _json(answer, 202 if "kept" in answer else 200)
+    async def send(
+        self, request: Request, principal: Principal
+    ) -> records.Sent | records.SentToSeveral:
+        message = await read_record(request, records.SendRequest)
+        sent = await self._hub.send(principal, message)
+        return {"sent": sent} if "to" in message or len(sent) > 1 else sent[0]
 
-    async def register(self, request: Request, body: Json, caller: Principal) -> Json:
-        answer = await self._hub.directory.register(body)
+    async def publish(self, request: Request, principal: Principal) -> Response:
+        message = await read_record(request, records.PublishRequest)
+        published = await self._hub.submit.publish(principal, message)
+        return _json(published, 202 if "kept" in published else 200)
+
+    async def receipt(self, request: Request, principal: Principal) -> records.Receipt:
+        event_id = request.path_params["event_id"]
+        return await self._hub.receipts.wait(principal, event_id, _wait(request))
+
+    async def replies(self, request: Request, principal: Principal) -> records.Replies:
+        event_id = request.path_params["event_id"]
+        after = int(_number(request, "after", "a sequence, as in next_after"))
+        return await self._hub.replies.wait(principal, event_id, after, _wait(request))
+
+    async def cancel(self, request: Request, principal: Principal) -> records.Cancelled:
+        origin = await read_record(request, records.Origin)
+        return await self._hub.cancel(principal, request.path_params["event_id"], origin)
+
+    async def report(self, request: Request, principal: Principal) -> records.ReportAnswer:
+        report = await read_record(request, records.ReportRequest)
+        return await self._hub.reports.from_session(principal, _session_id(request), report)
+
+    async def mark_read(self, request: Request, principal: Principal) -> object:
+        read = await read_record(request, records.ReadRequest)
+        await self._hub.mark_read(principal, read["event_ids"])
+        return {}
+
+    async def replay(self, request: Request, principal: Principal) -> records.Replayed:
+        asked = await read_record(request, records.ReplayRequest)
+        return await Replay(self._hub.store, self._hub.registry, asked).answer(principal)
+
+    # The directory.
+
+    async def register(self, request: Request, principal: Principal) -> records.Registered:
+        registration = await read_record(request, records.RegisterRequest)
+        answer = await self._hub.directory.register(principal, registration)
         await self._hub.forwards.hand_over_kept(answer["session_id"])
         return answer
 
-    async def unfollow(self, request: Request, body: Json, caller: Principal) -> Json:
-        return await self._hub.directory.unfollow(body)
+    async def unfollow(self, request: Request, principal: Principal) -> object:
+        asked = await read_record(request, records.UnsubscribeRequest)
+        topics = asked.get("topics", [])
+        if topics:
+            await self._hub.directory.unfollow(principal, asked["session_id"], topics)
+        else:
+            await self._hub.directory.drop_interests(principal, asked["session_id"])
+        return {"removed": topics}
 
-    async def interests(self, request: Request, body: Json, caller: Principal) -> Json | list[Json]:
-        if not body["session_id"]:
-            return await self._hub.directory.interests()
-        return await self._hub.directory.interests_of(fields.session_id(body))
+    async def interests(
+        self, request: Request, principal: Principal
+    ) -> records.Interests | list[records.Interests]:
+        if not request.path_params["session_id"]:
+            return await self._hub.directory.all_interests(principal)
+        return await self._hub.directory.interests_of(principal, _session_id(request))
 
-    async def drop_interests(self, request: Request, body: Json, caller: Principal) -> Response:
-        await self._hub.directory.drop_interests(fields.session_id(body))
+    async def drop_interests(self, request: Request, principal: Principal) -> Response:
+        await self._hub.directory.drop_interests(principal, _session_id(request))
         return Response(status_code=204)
 
-    async def sessions(self, request: Request, body: Json, caller: Principal) -> list[Json]:
+    async def deregister(self, request: Request, principal: Principal) -> object:
+        instance = request.query_params.get("client_instance_id", "")
+        deleted = await self._hub.directory.deregister(principal, _session_id(request), instance)
+        if not instance:
+            return Response()
+        if deleted:
+            return {"deleted": True}
+        return {"deleted": False, "reason": "another process has registered this session"}
+
+    async def sessions(self, request: Request, principal: Principal) -> list[records.SessionRow]:
         query = request.query_params
         return await self._hub.directory.rows(
             stopped="stopped" in query.get("include", "").split(","),
@@ -87,70 +140,45 @@ class Api:
             title=query.get("title", ""),
         )
 
-    async def session(self, request: Request, body: Json, caller: Principal) -> Json:
-        return await self._hub.directory.row(fields.session_id(body))
+    async def session(self, request: Request, principal: Principal) -> records.SessionRow:
+        return await self._hub.directory.running_row(_session_id(request))
 
-    async def report(self, request: Request, body: Json, caller: Principal) -> Json:
-        await self._hub.expiry.report(fields.session_id(body), body)
-        return {}
+    async def resolve(self, request: Request, principal: Principal) -> records.Resolved:
+        asked = await read_record(request, records.ResolveRequest)
+        return await self._hub.resolve(principal, asked["address"], asked)
 
-    async def deregister(self, request: Request, body: Json, caller: Principal) -> Json | Response:
-        instance = request.query_params.get("client_instance_id", "")
-        deleted = await self._hub.directory.deregister(fields.session_id(body), instance)
-        if not instance:
-            return Response()
-        if deleted:
-            return {"deleted": True}
-        return {"deleted": False, "reason": "another process has registered this session"}
-
-    async def claim_role(self, request: Request, body: Json, caller: Principal) -> Json:
-        holder = await self._hub.roles.claim(body)
+    async def claim_role(self, request: Request, principal: Principal) -> records.Interests:
+        claim = await read_record(request, records.RoleRequest)
+        holder = await self._hub.roles.claim(principal, claim)
         await self._hub.forwards.hand_over_kept(holder.id)
-        return self._hub.directory.interest(holder)
+        return self._hub.directory.interests(holder)
 
-    async def role(self, request: Request, body: Json, caller: Principal) -> Json:
-        role = fields.role(body)
+    async def role(self, request: Request, principal: Principal) -> records.RoleHolder:
+        role = checked(request.path_params, records.RolePath)["role"]
         holder = await self._hub.roles.holder(role)
-        shown = ("last_seen", "title", "dir", "machine_id", "host", "capabilities")
-        return {"role": role, "holder": holder.id, **{key: getattr(holder, key) for key in shown}}
-
-    async def replay(self, request: Request, body: Json, caller: Principal) -> Json:
-        return await Replay(self._hub.store, self._hub.registry, body).answer()
-
-    async def receipt(self, request: Request, body: Json, caller: Principal) -> Json:
-        try:
-            wait = float(request.query_params.get("wait") or 0)
-        except ValueError:
-            wait = -1
-        if not wait >= 0:
-            raise fields.bad("wait", f"must be a number of seconds up to {RECEIPT_WAIT_SECONDS}")
-        return await self._hub.receipts.find(body["event_id"], min(wait, RECEIPT_WAIT_SECONDS))
+        answer: records.RoleHolder = {
+            "role": role,
+            "holder": holder.id,
+            "last_seen": holder.last_seen,
+            "title": holder.title,
+            "dir": holder.dir,
+            "machine_id": holder.machine_id,
+            "host": holder.host,
+            "capabilities": holder.capabilities,
+        }
+        if holder.member:
+            answer["member"] = holder.member
+        return answer
 
     async def health(self, request: Request) -> Response:
-        about = {"hub": ADDITIONS, "release": __version__, "idempotency_keys": True}
-        try:
-            async with asyncio.timeout(2):
-                crowded = await self._hub.sweeper.is_crowded()
-        except (EnvoyError, TimeoutError) as error:
-            cause = str(error) or "envoy: the message bus did not answer"
-            return JSONResponse({"status": "unhealthy", "error": cause, **about}, 503)
-        try:
-            self._hub.store.mail.check_room(0)
-        except Refusal:
-            crowded = True
-        stuck = [stream.name for stream in self._hub.store.streams if stream.stuck]
-        if crowded or stuck:
-            cause = f"{stuck[0]} takes no writes" if stuck else "room is running out"
-            return JSONResponse({"status": "degraded", "error": cause, **about})
-        return JSONResponse({"status": "healthy", **about})
+        health = await self._hub.health()
+        return _json(health, 503 if health["status"] == "unhealthy" else 200)
 
     def _guard(self, run: Endpoint) -> Callable[[Request], Awaitable[Response]]:
         async def guarded(request: Request) -> Response:
             started = time.perf_counter()
             try:
-                caller = self._hub.access.require(request)
-                body = await _read_json(request) if request.method == "POST" else {}
-                answer = await run(request, body | request.path_params, caller)
+                answer = await run(request, self._hub.caller(request))
                 response = answer if isinstance(answer, Response) else _json(answer)
             except EnvoyError as error:
                 response = await _explain(request, error)
@@ -160,14 +188,22 @@ class Api:
         return guarded
 
 
-async def _read_json(request: Request) -> Json:
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind != "application/json":
-        raise Refusal(415, "Content-Type must be application/json")
-    body = jsontext.parse_object(jsontext.well_formed(await read_body(request, BODY_BYTES)))
-    if body is None:
-        raise Refusal(400, "invalid json")
-    return body
+def _session_id(request: Request) -> str:
+    return checked(request.path_params, records.SessionPath)["session_id"]
+
+
+def _wait(request: Request) -> float:
+    return min(_number(request, "wait", f"a number of seconds up to {WAIT_SECONDS}"), WAIT_SECONDS)
+
+
+def _number(request: Request, name: str, meaning: str) -> float:
+    try:
+        number = float(request.query_params.get(name) or 0)
+    except ValueError:
+        number = math.nan
+    if not number >= 0:
+        raise bad_field(name, f"must be {meaning}")
+    return min(number, 2**53)
 
 
 async def _explain(request: Request, error: Exception) -> Response:
@@ -184,6 +220,5 @@ async def _explain(request: Request, error: Exception) -> Response:
     return response
 
 
-def _json(value: Any, status: int = 200) -> Response:
-    data = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-    return Response(data, status, media_type="application/json")
+def _json(value: object, status: int = 200) -> Response:
+    return Response(jsontext.encode(value), status, media_type="application/json")

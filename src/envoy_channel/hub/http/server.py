@@ -15,6 +15,7 @@ from envoy_channel.hub import page, webhooks
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.asks import web as asks
 from envoy_channel.hub.http.routes import Api
+from envoy_channel.util.tasks import background
 
 
 class _Server(uvicorn.Server):
@@ -24,6 +25,11 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self.listening = asyncio.Event()
         self.stopping = asyncio.Event()
+        self.stopped = asyncio.Event()
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().serve(sockets)
+        self.stopped.set()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -61,17 +67,15 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
             **tls,
         )
         server = _Server(config)
-        task = asyncio.create_task(server.serve([listener]))
-        task.add_done_callback(lambda _: server.listening.set())
-        await server.listening.wait()
-        if task.done():
-            task.result()
-        gc.freeze()  # What is loaded by now stays, and need not be walked by each collection.
-        try:
-            yield api
-        finally:
-            server.stopping.set()
-            await task
+        async with background() as tasks:
+            tasks.start_soon(server.serve, [listener])
+            await server.listening.wait()
+            gc.freeze()  # What is loaded by now stays, and need not be walked by each collection.
+            try:
+                yield api
+            finally:
+                server.stopping.set()
+                await server.stopped.wait()
 
 
 def _allow_many_connections() -> None:

@@ -4,41 +4,43 @@ import asyncio
 import contextlib
 import os
 
-from envoy_channel.hub.app import Hub
-from envoy_channel.hub.store.stream import Stream
 from envoy_channel.util.errors import Refusal
 
 MAIL_RESERVE = 32 * 2**20
 LEAST_RESERVE = 256 * 2**10
 
 
-def guard(hub: Hub) -> None:
-    """nats-server needs a restart once a write fails, so writes stop short of a full disk.
+class LocalDisk:
+    """The `Disk` of a broker that keeps its store in the hub's folder."""
 
-    Mail stops first, which leaves room to register and to settle what is stored.
-    """
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._blocks: dict[str, Blocks] = {}
 
-    def check(size: int, reserve: int = LEAST_RESERVE) -> None:
-        disk = os.statvfs(hub.site.data_dir)
-        reserve = min(reserve, disk.f_blocks * disk.f_frsize // 8)
+    def check_room(self, size: int, *, bulky: bool) -> None:
+        """nats-server needs a restart once a write fails, so writes stop short of a full disk.
+
+        Mail stops first, which leaves room to register and to settle what is stored.
+        """
+        disk = os.statvfs(self._folder)
+        reserve = min(MAIL_RESERVE if bulky else LEAST_RESERVE, disk.f_blocks * disk.f_frsize // 8)
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < size + reserve:
-            raise Refusal(503, f"nothing was stored: the disk of {hub.site.data_dir} is full")
+            raise Refusal(503, f"nothing was stored: the disk of {self._folder} is full")
 
-    mail = hub.store.mail
-    for stream in hub.store.streams:
-        stream.check_room = check
-    mail.check_room = lambda size: check(size, MAIL_RESERVE)
-    mail.flush = Blocks(_folder(hub, mail)).flush
+    async def flush(self, stream: str) -> None:
+        if stream not in self._blocks:
+            self._blocks[stream] = Blocks(_stream_folder(self._folder, stream))
+        await self._blocks[stream].flush()
 
 
-def drop_index(hub: Hub, stream: Stream) -> None:
+def drop_index(folder: str, stream: str) -> None:
     """Make the broker's next start check every message, and leave out those that are damaged."""
     with contextlib.suppress(OSError):
-        os.unlink(os.path.join(_folder(hub, stream), "index.db"))
+        os.unlink(os.path.join(_stream_folder(folder, stream), "index.db"))
 
 
-def _folder(hub: Hub, stream: Stream) -> str:
-    return os.path.join(hub.site.data_dir, "jetstream", "$G", "streams", stream.name, "msgs")
+def _stream_folder(folder: str, stream: str) -> str:
+    return os.path.join(folder, "jetstream", "$G", "streams", stream, "msgs")
 
 
 class Blocks:
@@ -53,21 +55,30 @@ class Blocks:
         self._folder = folder
         self._names: set[str] = set()
         self._newest: list[str] = []
-        self._next: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
+        self._started = 0
+        self._finished = 0
+        self._syncing: asyncio.Event | None = None
 
     async def flush(self) -> None:
         """Return once all that was written before this call is on the disk."""
-        self._next = self._next or asyncio.create_task(self._sync_in_turn())
-        await asyncio.shield(self._next)
+        wanted = self._started + 1  # A sync that is under way may have missed the last write.
+        while self._finished < wanted:
+            if self._syncing:
+                await self._syncing.wait()
+            else:
+                await self._sync_for_all()
 
-    async def _sync_in_turn(self) -> None:
-        async with self._turn:
-            self._next = None  # Whoever comes now may have written too late for this sync.
-            try:
-                await asyncio.to_thread(self._sync)
-            except OSError as error:
-                raise Refusal(503, f"the message may not be on the disk: {error}") from error
+    async def _sync_for_all(self) -> None:
+        ended = self._syncing = asyncio.Event()
+        self._started += 1
+        try:
+            await asyncio.to_thread(self._sync)
+            self._finished = self._started
+        except OSError as error:
+            raise Refusal(503, f"the message may not be on the disk: {error}") from error
+        finally:
+            self._syncing = None
+            ended.set()
 
     def _sync(self) -> None:
         names = {name for name in os.listdir(self._folder) if name.endswith(".blk")}
@@ -75,7 +86,8 @@ class Blocks:
             _sync_file(os.path.join(self._folder, name))
         if names != self._names:
             _sync_file(self._folder)
-            self._names, self._newest = names, sorted(names, key=lambda name: int(name[:-4]))[-1:]
+            self._names = names
+            self._newest = sorted(names, key=lambda name: int(name[:-4]))[-1:]
 
 
 def _sync_file(path: str) -> None:

@@ -56,8 +56,8 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
         Access((session_token,), (person.command_token,), person.script_tokens, person.send_token),
         HubBus([nats_url], nkeys_seed_str=seed),
+        disk=disk.LocalDisk(local_hub.path(env)),
     )
-    disk.guard(hub)
     async with person.listening(), serving(hub, http):
         stop = stop_on_signals()
         os.write(0, READY)

@@ -37,7 +37,7 @@ async def end_hung_broker(hub: Hub, env: Mapping[str, str]) -> None:
                 await stream.info()
                 if stream.stuck:
                     stream.forget_trouble()
-                    disk.drop_index(hub, stream)
+                    disk.drop_index(hub.site.data_dir, stream.name)
                     restart(f"{stream.name} takes no writes")
             failed = 0
         except Unavailable as error:

@@ -1,9 +1,10 @@
-"""Copies a message into an inbox: that of a role's holder, or of each follower of a topic."""
+"""Mail whose topic names no inbox: for a role's holder, or for the followers of an ad hoc topic."""
 
 import asyncio
 import contextlib
 from typing import NamedTuple
 
+from envoy_channel.hub.directory.names import ROLE
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.directory.roles import Roles, Vacant
@@ -12,11 +13,12 @@ from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.mail.writer import Writer
 from envoy_channel.hub.services import Stored
+from envoy_channel.hub.store import layout
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.tasks import each
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import ROLE_FORWARD, Envelope, read
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import Published
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
@@ -27,7 +29,7 @@ _CONFIRMED = 10_000
 
 class Forwarded(NamedTuple):
     stored: Stored
-    outcome: Json
+    outcome: Published
     """The `holder`, or why the message was `kept`."""
 
 
@@ -38,6 +40,8 @@ class Unconfirmed(Refusal):
 
 
 class Forwards:
+    """Copies such mail into sessions' inboxes. One that has no relay must confirm its copy."""
+
     def __init__(
         self,
         feed: Feed,
@@ -47,6 +51,8 @@ class Forwards:
         tracker: DeliveryTracker,
         limits: Limits,
     ) -> None:
+        self.moving = asyncio.Lock()
+        """Held while a message that was kept for a role is in two inboxes."""
         self._feed = feed
         self._writer = writer
         self._registry = registry
@@ -54,6 +60,7 @@ class Forwards:
         self._tracker = tracker
         self._limits = limits
         self._confirmed: dict[tuple[str, str], int] = {}
+        """The latest keys that a session has confirmed, each with its copy's sequence."""
 
     async def to_role(
         self, envelope: Envelope, *, keep: bool, attempts: int = ATTEMPTS
@@ -90,46 +97,57 @@ class Forwards:
     def followers(self, envelope: Envelope) -> list[SessionRecord]:
         """Those who are running or stopped not long ago, the sender left out."""
         registry = self._registry
-        now = now_ms()
+        oldest = now_ms() - self._limits.event_seconds * 1000
 
         def counts(record: SessionRecord) -> bool:
-            if record.successor in registry.records:  # Its heir follows for itself.
+            if record.id == envelope.get("source_session"):
                 return False
-            recent = now - record.last_seen < self._limits.event_seconds * 1000
-            return recent or (record.registered and registry.leases.holds(record.last_seen, now))
+            if record.successor in registry.records:  # That one follows for itself.
+                return False
+            return record.last_seen > oldest or registry.has_lease(record)
 
-        names = registry.followers.of(envelope["topic"]).keys() - {envelope.get("source_session")}
-        return list(filter(counts, map(registry.records.__getitem__, names)))
+        following = registry.followers.of(envelope["topic"])
+        return list(filter(counts, (registry.records[session_id] for session_id in following)))
 
-    async def to_followers(self, envelope: Envelope) -> None:
-        """The stream does not keep this topic, so each follower gets a copy in its inbox."""
-        await self._registry.sync()
+    async def to_followers(self, envelope: Envelope) -> Stored:
+        """The event is stored once for all relays. A follower that has none gets a copy."""
+        await self._registry.current()
+        subject = layout.stored_subject(envelope["topic"])
+        stored = Stored(0, duplicate=False)
+        if subject:
+            stored = await self._writer.store(subject, envelope)
+        if stored.duplicate:  # If the first try failed half way, this finishes it.
+            first = await self._feed.stream.get(stored.seq)
+            envelope = read(first.data).envelope if first else envelope
         await self._writer.broadcast(envelope)
-        followers = [
-            record
-            for record in self.followers(envelope)
-            if record.relayed or self._registry.may_be_live(record)
-        ]
 
-        async def reach(record: SessionRecord) -> tuple[str, bool]:
+        def needs_copy(record: SessionRecord) -> bool:
+            return not subject if record.relayed else self._registry.may_be_live(record)
+
+        async def reach(record: SessionRecord) -> bool:
             for _ in range(ATTEMPTS):
                 if await self._forward(record, envelope):
-                    return record.id, True
-            return record.id, False
+                    return True
+            return False
 
-        reached = await each(reach, followers, width=256)
-        if missed := [name for name, confirmed in reached if not confirmed]:
+        followers = self.followers(envelope)
+        copied = list(filter(needs_copy, followers))
+        confirmed = await each(reach, copied, width=256)
+        missed = [record.id for record, ok in zip(copied, confirmed, strict=True) if not ok]
+        if missed:
+            reached = [r.id for r in followers if (r.relayed or r in copied) and r.id not in missed]
             raise Unconfirmed(
-                f"{len(missed)} of {len(followers)} followers did not confirm the message",
+                f"{len(missed)} of {len(missed + reached)} followers did not confirm the message",
                 "not_confirmed",
                 envelope,
-                delivered=[name for name, confirmed in reached if confirmed],
+                delivered=reached,
                 undelivered=[{"session_id": name, "reason": "receipt_timeout"} for name in missed],
             )
+        return stored
 
     async def _keep(self, role: str, forward: Envelope, reason: str) -> Forwarded:
         now = now_ms()
-        stored = await self._writer.store(subjects.inbox(_shelf(role)), {**forward, "kept_at": now})
+        stored = await self._writer.store(subjects.inbox(ROLE + role), {**forward, "kept_at": now})
         with contextlib.suppress(Refusal):  # Someone may have claimed the role meanwhile.
             await self._hand_over(role, await self._roles.holder(role, surely_running=True))
         until = now + self._limits.mail_seconds * 1000
@@ -137,21 +155,35 @@ class Forwards:
 
     async def _hand_over(self, role: str, holder: SessionRecord) -> None:
         """Doing this twice at once is harmless: the stream drops the second copy of each."""
-        shelf, tracker = _shelf(role), self._tracker
+        inbox = ROLE + role
         await self._feed.sync()
-        await tracker.backlog.load(shelf)
-        kept = list(tracker.backlog.of(shelf))
+        await self._tracker.pending.load(inbox)
+        kept = list(self._tracker.pending.of(inbox))
         for seq in kept:
-            message = await self._feed.stream.get(seq)
-            if message and seq in tracker.backlog.of(shelf):
-                envelope = read(message.data).envelope
-                envelope["topic"] = subjects.role(role)
-                if not await self._forward(holder, envelope, moved=True):
+            async with self.moving:
+                if seq in self._tracker.pending.of(inbox) and not await self._move(
+                    role, seq, holder
+                ):
                     break
-            tracker.position(shelf).hand_out(seq)
-            tracker.drop(shelf, seq)
         if kept:
-            await tracker.save()
+            await self._tracker.save()
+
+    async def _move(self, role: str, seq: int, holder: SessionRecord) -> bool:
+        """False if the holder did not confirm it."""
+        inbox = ROLE + role
+        message = await self._feed.stream.get(seq)
+        if message:
+            envelope = read(message.data).envelope
+            envelope["topic"] = subjects.role(role)
+            stored = await self._forward(holder, envelope, moved=True)
+            if not stored:
+                return False
+            first = await self._feed.stream.get(stored.seq) if stored.duplicate else message
+            if not first or first.event_id != message.event_id:
+                reason = "its holder already had a message under the same key"
+                self._tracker.settle(inbox, seq, "cancelled", reason=reason)
+        self._tracker.drop(inbox, seq)
+        return True
 
     async def _forward(
         self, record: SessionRecord, envelope: Envelope, *, moved: bool = False
@@ -173,8 +205,3 @@ class Forwards:
         if len(self._confirmed) > _CONFIRMED:
             del self._confirmed[next(iter(self._confirmed))]
         return stored
-
-
-def _shelf(role: str) -> str:
-    """Kept mail waits in an inbox under a name that no session can have, and expires like any."""
-    return f"role:{role}"

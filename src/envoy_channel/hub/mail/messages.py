@@ -1,69 +1,59 @@
-"""Makes envelopes: from a request, and for the hub's own notices."""
+"""Makes envelopes: from a request, and for the hub's own notices. No I/O."""
 
+import hashlib
 import json
 import os
+import re
 from typing import cast
 
 from envoy_channel.hub.directory.record import MODES
-from envoy_channel.hub.http import fields
-from envoy_channel.hub.services import Principal
+from envoy_channel.hub.limits import KEY_BYTES
+from envoy_channel.hub.refusals import bad_field, check_topic
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import (
-    REPLY_WISHES,
-    ROLE_FORWARD,
-    SOURCES,
-    URGENCIES,
-    Envelope,
-    summarise,
-)
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.envelope import ROLE_FORWARD, Envelope, summarise
+from envoy_channel.protocol.records import MessageRequest, PublishRequest
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
-# A card from either reads as a person's word, so an agent could approve its own work with one.
-PERSONS_SOURCES = ("human", "dispatch")
 _LISTED = 20
+_COPIED = ("in_reply_to", "supersedes", "urgency", "expects_reply", "expires_at")
 _CONTENT = ("payload_summary", "payload", "urgency", "expects_reply", "in_reply_to", "supersedes")
+_REMAINS = ("event_id", "source", "source_session", "topic", "issued_at", "to", "from_address")
 
 
 def new_id() -> str:
     return os.urandom(16).hex()
 
 
-def for_send(body: Json, target: str, caller: Principal, now: int) -> Envelope:
-    key = fields.short(body, "idempotency_key") or new_id()
-    return _from_request(body, subjects.inbox(target), f"agent.{target}.{key}", caller, now)
+def for_inbox(request: MessageRequest, inbox: str, now: int) -> Envelope:
+    key = request.get("idempotency_key") or new_id()
+    return _from_request(request, subjects.inbox(inbox), f"agent.{inbox}.{key}", now)
 
 
-def for_publish(body: Json, caller: Principal, now: int) -> Envelope:
-    topic = fields.topic(fields.required(body, "topic").strip(), "topic", pattern=False)
-    if not topic.startswith(subjects.ROOT):
-        raise fields.bad("topic", f"must start with {subjects.ROOT}")
-    if topic.startswith(subjects.INBOXES):
-        raise fields.bad("topic", "is a session's inbox; use /v1/messages/send")
-    if topic.startswith(subjects.ROOT + "envoy."):
-        raise fields.bad("topic", "is reserved for the hub")
-    if subjects.is_role(topic):
-        fields.role({"role": topic.removeprefix(subjects.ROLES)})
-    own, key = fields.short(body, "dedupe_key"), fields.short(body, "idempotency_key")
-    if own and key:
-        raise fields.bad("dedupe_key", "cannot come with idempotency_key")
-    if own.startswith(ROLE_FORWARD):
-        raise fields.bad("dedupe_key", f"cannot start with {ROLE_FORWARD}")
-    if own and body.get("source") == "dispatch":
-        raise fields.bad("dedupe_key", "cannot come with the source dispatch")
-    return _from_request(body, topic, own or f"publish.{key or new_id()}", caller, now)
+def for_role(request: MessageRequest, role: str, now: int) -> Envelope:
+    key = request.get("idempotency_key") or new_id()
+    return _from_request(request, subjects.role(role), f"publish.{key}", now)
+
+
+def for_topic(request: PublishRequest, now: int) -> Envelope:
+    topic = request["topic"].strip()
+    _check_publishable(topic)
+    own_key = request.get("dedupe_key", "")
+    key = request.get("idempotency_key", "")
+    if own_key and key:
+        raise bad_field("dedupe_key", "cannot come with idempotency_key")
+    if own_key.startswith(ROLE_FORWARD):
+        raise bad_field("dedupe_key", f"cannot start with {ROLE_FORWARD}")
+    if own_key and request.get("source") == "dispatch":
+        raise bad_field("dedupe_key", "cannot come with the source dispatch")
+    return _from_request(request, topic, own_key or f"publish.{key or new_id()}", now)
 
 
 def check_mode(envelope: Envelope, capabilities: list[str]) -> None:
     """Refuse a payload that asks for a way of delivery which the recipient does not offer."""
     text = envelope.get("payload", "")
-    if not text.lstrip().startswith("{"):
-        return
-    try:
-        payload = json.loads(text)
-    except (ValueError, RecursionError):
-        return
-    if "delivery" not in payload:
+    payload = jsontext.parse_object(text) if text.lstrip().startswith("{") else None
+    if not payload or "delivery" not in payload:
         return
     delivery = payload["delivery"]
     mode = delivery.get("mode") if isinstance(delivery, dict) else None
@@ -85,6 +75,13 @@ def check_repeat(first: Envelope | None, repeat: Envelope) -> None:
     raise Refusal(409, text, reason="key_reused")
 
 
+def remains(envelope: Envelope) -> Envelope:
+    """What stays listed of a message that was never read."""
+    kept = cast(Envelope, {name: value for name, value in envelope.items() if name in _REMAINS})
+    kept["payload_summary"] = summarise(envelope.get("payload_summary", ""))
+    return kept
+
+
 def exception(original: Envelope, reason: str, recipient: str | None, now: int) -> Envelope:
     """Tells a program that published straight onto NATS that its message went nowhere."""
     copied = ("event_id", "payload_summary", "payload", "dedupe_key", "source", "source_session")
@@ -101,52 +98,54 @@ def exception(original: Envelope, reason: str, recipient: str | None, now: int) 
     return envelope
 
 
-def expiry_notice(
-    sender: str, recipient: str, expired: list[Envelope], key: str, now: int
-) -> Envelope:
-    count = "A message" if len(expired) == 1 else f"{len(expired)} messages"
-    summary = f"{count} of yours to {recipient} expired without being read"
-    lines = [
-        f"{lost.get('event_id')}: {summarise(lost.get('payload_summary', ''))}" for lost in expired
-    ]
-    if len(lines) > _LISTED:
-        lines[_LISTED:] = [f"and {len(lines) - _LISTED} more"]
-    envelope = _blank("envoy", subjects.inbox(sender), now)
-    envelope["dedupe_key"] = f"agent.{sender}.{key}"
+def notice(inbox: str, fate: str, unread: list[Envelope], now: int) -> Envelope:
+    """Tells the reader of `inbox` the `fate` of some messages. A repeat has the same key."""
+    count = "A message" if len(unread) == 1 else f"{len(unread)} messages"
+    summary = f"{count} {fate}"
+    ids = [message.get("event_id", "") for message in unread]
+    lines = [f"{each.get('event_id')}: {each.get('payload_summary')}" for each in unread[:_LISTED]]
+    if len(unread) > _LISTED:
+        lines.append(f"and {len(unread) - _LISTED} more")
+    key = hashlib.sha256(" ".join([fate, *ids]).encode()).hexdigest()[:32]
+    envelope = _blank("envoy", subjects.inbox(inbox), now)
+    envelope["dedupe_key"] = f"agent.{inbox}.{key}"
     envelope["payload_summary"] = summarise(summary)
     envelope["payload"] = "\n".join([summary, *lines])
-    if first := expired[0].get("event_id"):
-        envelope["in_reply_to"] = first
+    if ids[0]:
+        envelope["in_reply_to"] = ids[0]
     return envelope
 
 
-def _from_request(body: Json, topic: str, key: str, caller: Principal, now: int) -> Envelope:
-    message = fields.required(body, "message")
-    source = fields.choice(body, "source", SOURCES) or "agent"
-    if source in PERSONS_SOURCES and caller.kind != "person":
-        raise Refusal(403, f"the sessions' token cannot send as {source}; that takes a person's")
+def _check_publishable(topic: str) -> None:
+    check_topic(topic, "topic", pattern=False)
+    if not topic.startswith(subjects.ROOT):
+        raise bad_field("topic", f"must start with {subjects.ROOT}")
+    if topic.startswith(subjects.INBOXES):
+        raise bad_field("topic", "is a session's inbox; use /v1/messages/send")
+    if topic.startswith(subjects.ROOT + "envoy."):
+        raise bad_field("topic", "is reserved for the hub")
+    role = topic.removeprefix(subjects.ROLES)
+    if role != topic and len(role) > KEY_BYTES:
+        raise bad_field("role", f"can have at most {KEY_BYTES} bytes", 413)
+    if role != topic and not re.fullmatch(subjects.ROLE_NAME, role):
+        raise bad_field("role", subjects.ROLE_RULE)
+
+
+def _from_request(request: MessageRequest, topic: str, key: str, now: int) -> Envelope:
+    """All but who sent it, which `Senders` adds."""
+    message = request["message"]
     summary = summarise(message)
     if not summary.strip():
         summary = summarise(message.strip())
-    payload = fields.optional(body, "payload", "")
+    payload = request.get("payload", "")
     if payload:
         summary = message  # The payload takes the place where the rest of the message would go.
     elif message != summary:
         payload = message
-    if not 0 <= (expires_at := fields.optional(body, "expires_at", 0)) < 2**53:
-        raise fields.bad("expires_at", "must be a time in Unix milliseconds")
-    given = {
-        "dedupe_key": key,
-        "payload_summary": summary,
-        "payload": payload,
-        "source_session": fields.short(body, "source_session"),
-        "in_reply_to": fields.short(body, "in_reply_to"),
-        "supersedes": fields.short(body, "supersedes"),
-        "urgency": fields.choice(body, "urgency", URGENCIES),
-        "expects_reply": fields.choice(body, "expects_reply", REPLY_WISHES),
-        "expires_at": expires_at,
-    }
-    return cast(Envelope, {**_blank(source, topic, now), **{k: v for k, v in given.items() if v}})
+    given = {name: request.get(name) for name in _COPIED}
+    given |= {"dedupe_key": key, "payload_summary": summary, "payload": payload}
+    present = {name: value for name, value in given.items() if value}
+    return cast(Envelope, {**_blank("agent", topic, now), **present})
 
 
 def _blank(source: str, topic: str, now: int) -> Envelope:
@@ -160,6 +159,6 @@ def _blank(source: str, topic: str, now: int) -> Envelope:
     }
 
 
-def _has_twin(mapping: Json, name: str) -> bool:
+def _has_twin(mapping: dict[str, object], name: str) -> bool:
     """A reader that ignores letter case could take the twin for the key that was checked."""
     return any(key != name and key.casefold() == name for key in mapping)

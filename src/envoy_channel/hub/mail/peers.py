@@ -3,16 +3,15 @@
 Hubs need not agree: while two relay one session, it drops the repeats and their positions merge.
 """
 
-import asyncio
 import time
 import zlib
-from collections.abc import Callable
 
+import anyio
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.store.bus import HubBus
-from envoy_channel.hub.tasks import persist
+from envoy_channel.hub.tasks import Signal, persist
 
 GREETINGS = "_ENVOY.hubs"
 GREET_SECONDS = 1.5
@@ -20,8 +19,10 @@ GONE_SECONDS = 4
 
 
 class Peers:
+    """Owns the list of the other hubs, each of which greets every few seconds."""
+
     def __init__(self, bus: HubBus) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+        self.changed: Signal[[]] = Signal()
         self._bus = bus
         self._heard: dict[str, float] = {}
         bus.subscribe(GREETINGS, self._hear)
@@ -46,11 +47,11 @@ class Peers:
     async def run(self) -> None:
         async def step() -> None:
             await self._greet()
-            await asyncio.sleep(GREET_SECONDS)
+            await anyio.sleep(GREET_SECONDS)
             oldest = time.monotonic() - GONE_SECONDS
             if any(moment < oldest for moment in self._heard.values()):
                 self._heard = {hub: at for hub, at in self._heard.items() if at >= oldest}
-                self.on_change()
+                self.changed.emit()
 
         await persist("greeting other hubs", step)
 
@@ -63,5 +64,5 @@ class Peers:
             new = hub not in self._heard
             self._heard[hub] = time.monotonic()
             if new:
-                self.on_change()
+                self.changed.emit()
                 await self._greet()

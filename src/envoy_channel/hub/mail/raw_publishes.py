@@ -33,14 +33,13 @@ class RawPublishes:
         self._peers = peers
         self._unaddressed: asyncio.Queue[StoredMessage] = asyncio.Queue(1000)
         store.bus.subscribe(subjects.ROLES + "*", self._forward, queue="envoy-roles")
-        store.feed.on_message.append(self._hear)
+        store.feed.messages.listen(self._hear)
 
     async def run(self) -> None:
         async def step() -> None:
             message = await self._unaddressed.get()
-            await self._registry.sync()
             recipient = message.subject.removeprefix(subjects.INBOXES)
-            if recipient not in self._registry.records:
+            if recipient not in await self._registry.current():
                 await self._report(_envelope(message.data, message.subject), "no_holder", recipient)
 
         await persist("reporting mail for nobody", step)

@@ -1,94 +1,121 @@
-"""Answers what became of a message, and lists the latest mail."""
+"""Finds a direct message by its id, and answers what became of it."""
 
-import asyncio
-import hashlib
 import heapq
-import json
-import re
 import time
 
-from envoy_channel.hub.mail.tracker import DeliveryTracker, receipt_of
-from envoy_channel.hub.services import Mail
-from envoy_channel.hub.store.layout import RECEIPT_PREFIX, Store
+from envoy_channel.hub.directory.addresses import Addresses
+from envoy_channel.hub.directory.names import NAME, ROLE
+from envoy_channel.hub.mail.pending import plain_id, short_id
+from envoy_channel.hub.mail.tracker import DeliveryTracker, StoredReceipt, read_receipt, receipt_of
+from envoy_channel.hub.services import Mail, Principal
+from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.tasks import each, wait_set
 from envoy_channel.protocol import envelope
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.records import Receipt
 from envoy_channel.util.errors import Refusal
-
-_PUBLIC = ("event_id", "recipient", "state", "stored_at", "settled_at", "reason")
-_PLAIN_ID = re.compile(r"[\w:=-]{1,128}", re.ASCII)
-
-
-def receipt_key(event_id: str) -> str:
-    """An event id as it goes into a header and a subject."""
-    if _PLAIN_ID.fullmatch(event_id):
-        return event_id
-    return hashlib.sha256(event_id.encode(errors="replace")).hexdigest()
 
 
 class Receipts:
-    def __init__(self, store: Store, tracker: DeliveryTracker) -> None:
+    """Only reads: the tracker writes receipts. A message that waits has none stored yet."""
+
+    def __init__(self, store: Store, tracker: DeliveryTracker, addresses: Addresses) -> None:
         self._store = store
         self._tracker = tracker
+        self._addresses = addresses
 
-    async def find(self, event_id: str, wait: float) -> Json:
-        """The receipt, once the message is settled or `wait` seconds have passed."""
-        key, changed = receipt_key(event_id), asyncio.Event()
-        deadline = time.monotonic() + wait
-        watchers = self._tracker.watchers.setdefault(key, set())
-        watchers.add(changed)
-        try:
+    async def wait(self, principal: Principal, event_id: str, seconds: float) -> Receipt:
+        """The receipt, once it is no longer `stored` or the time is up."""
+        deadline = time.monotonic() + seconds
+        with self._tracker.watchers.watch(short_id(plain_id(event_id))) as changed:
             # Mail kept for a role moves to another inbox, which is a change and not yet its end.
-            while (receipt := await self._look_up(key)) and receipt["state"] == "stored":
-                if (left := deadline - time.monotonic()) <= 0:
+            while True:
+                receipt = await self.find(principal, event_id)
+                left = deadline - time.monotonic()
+                if receipt["state"] != "stored" or left <= 0:
                     break
                 await wait_set(changed, left)
-        finally:
-            watchers.remove(changed)
-            if not watchers:
-                del self._tracker.watchers[key]
-        if not receipt:
+        public = self.public(receipt)
+        if plain_id(event_id) != event_id:
+            public["event_id"] = event_id
+        return public
+
+    async def find(self, principal: Principal, event_id: str) -> StoredReceipt:
+        """The message with this id, or this start of one, if the caller sent it or was sent it."""
+        everyones = await self._matching(plain_id(event_id))
+        found = [receipt for receipt in everyones if self._concerns(principal, receipt)]
+        if not found:
             raise Refusal(404, f"no receipt for {event_id[:128]}: only direct mail has one")
-        return _public(receipt, event_id)
+        if len(found) > 1:
+            ids = ", ".join(receipt["event_id"] for receipt in found)
+            raise Refusal(409, f"{event_id} is the start of several ids; give one of {ids}")
+        return found[0]
 
-    async def settled(self, key: str) -> Json | None:
-        for (event_id, _), unsaved in self._tracker.unsaved.items():
-            if event_id == key:
-                return unsaved
-        message = await self._store.receipts.last(RECEIPT_PREFIX + key)
-        return json.loads(message.data) if message else None
+    async def latest(self, event_id: str) -> StoredReceipt | None:
+        """The last receipt that was written for a whole plain id."""
+        return (await self._tracker.written(event_id)).get(event_id)
 
-    async def recent(self, limit: int) -> list[Mail]:
-        await self._tracker.backlog.load_all()
-        waiting = (mail for same in self._tracker.backlog.by_event.values() for mail in same)
-        found = [{**receipt_of(mail), "seq": mail.seq} for mail in heapq.nlargest(limit, waiting)]
-        found += self._tracker.unsaved.values()
-        last = (await self._store.receipts.info()).last_seq
-        saved = await each(self._store.receipts.get, range(max(last - limit, 0) + 1, last + 1))
-        found += (json.loads(message.data) for message in saved if message)
-        newest = {(receipt["seq"], receipt["event_id"]): receipt for receipt in found}
-        latest = sorted(newest.values(), key=lambda r: (r["stored_at"], r["seq"]))[-limit:]
-        return [mail for mail in await each(self._with_envelope, latest) if mail]
-
-    async def _look_up(self, key: str) -> Json | None:
-        backlog = self._tracker.backlog
-        if receipt := await self.settled(key):
-            return receipt
-        if key not in backlog.by_event:
-            await self._store.feed.sync()
-            await backlog.load_all()
-        if waiting := backlog.by_event.get(key):
-            return receipt_of(waiting[0])
-        return await self.settled(key)  # It may have left the backlog during those waits.
-
-    async def _with_envelope(self, receipt: Json) -> Mail | None:
+    async def envelope_of(self, receipt: StoredReceipt) -> Envelope:
+        """Empty once nothing of the message is kept."""
         message = await self._store.mail.get(receipt["seq"])
         if message and message.event_id == receipt["event_id"]:
-            found = envelope.read(message.data).envelope
-        else:
-            found = receipt.get("remains", {})
-        return Mail(found, _public(receipt, found.get("event_id", ""))) if found else None
+            return envelope.read(message.data).envelope
+        return receipt.get("remains", {})
 
+    async def sender_inbox(self, receipt: StoredReceipt) -> str:
+        """Where answers to the message go. Empty if the hub or a service sent it."""
+        if receipt.get("reply_to"):
+            return receipt["reply_to"]
+        return (await self.envelope_of(receipt)).get("source_session", "")
 
-def _public(receipt: Json, event_id: str) -> Json:
-    return {name: receipt[name] for name in _PUBLIC if name in receipt} | {"event_id": event_id}
+    def public(self, receipt: StoredReceipt) -> Receipt:
+        recipient = receipt["recipient"]
+        if recipient.startswith(NAME):
+            holder = self._addresses.last_reader(recipient)
+            recipient = receipt.get("reader") or (holder.id if holder else recipient)
+        public: Receipt = {
+            "event_id": receipt["event_id"],
+            "recipient": recipient,
+            "state": receipt["state"],
+            "stored_at": receipt["stored_at"],
+        }
+        if "settled_at" in receipt:
+            public["settled_at"] = receipt["settled_at"]
+        if "reason" in receipt:
+            public["reason"] = receipt["reason"]
+        return public
+
+    async def recent(self, principal: Principal, limit: int) -> list[Mail]:
+        await self._tracker.pending.load_all()
+        found = list(map(receipt_of, heapq.nlargest(limit, self._tracker.pending.direct())))
+        await self._tracker.save()
+        last = (await self._store.receipts.info()).last_seq
+        saved = await self._store.receipts.scan(">", max(last - limit, 0), last, bodies=True)
+        found += map(read_receipt, saved)
+        newest = {(receipt["seq"], receipt["event_id"]): receipt for receipt in found}
+        own = [receipt for receipt in newest.values() if self._concerns(principal, receipt)]
+        latest = sorted(own, key=lambda receipt: (receipt["stored_at"], receipt["seq"]))[-limit:]
+        envelopes = await each(self.envelope_of, latest)
+        return [
+            Mail(kept, {**self.public(receipt), "event_id": kept.get("event_id", "")})
+            for kept, receipt in zip(envelopes, latest, strict=True)
+            if kept
+        ]
+
+    def _concerns(self, principal: Principal, receipt: StoredReceipt) -> bool:
+        inboxes = (receipt["recipient"], receipt.get("reply_to", ""))
+        members = (self._addresses.member_of(i) for i in inboxes if not i.startswith(ROLE))
+        return any(map(principal.acts_for, members))
+
+    async def _matching(self, event_id: str) -> list[StoredReceipt]:
+        """One receipt for each message whose id starts so."""
+        pending = self._tracker.pending
+        # Looked at first, and again last: a message leaves the index as it gets its receipt.
+        waiting = pending.starting_with(event_id)
+        written = await self._tracker.written(event_id)
+        if not written and not waiting:
+            await pending.load_all()
+            waiting = pending.starting_with(event_id)
+            written = await self._tracker.written(event_id)
+        stored = {mail.event_id or "": receipt_of(mail) for mail in reversed(waiting)}
+        return list((stored | written).values())

@@ -1,117 +1,251 @@
 """Takes messages in, and answers their senders."""
 
-import time
-from typing import cast
+from typing import NamedTuple, cast
 
+from envoy_channel.hub.directory import names
+from envoy_channel.hub.directory.addresses import Addresses
+from envoy_channel.hub.directory.names import NAME, PERSON, ROLE, Viewpoint
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
-from envoy_channel.hub.directory.roles import Roles
-from envoy_channel.hub.http import fields
-from envoy_channel.hub.limits import Limits
+from envoy_channel.hub.directory.resolver import Resolver
+from envoy_channel.hub.limits import RECIPIENTS, Limits
 from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.forwards import Forwards
-from envoy_channel.hub.mail.rate import Rate
+from envoy_channel.hub.mail.receipts import Receipts
+from envoy_channel.hub.mail.senders import Author, Senders
 from envoy_channel.hub.mail.writer import Writer
+from envoy_channel.hub.refusals import bad_field, check_topic
 from envoy_channel.hub.services import Principal, Stored
 from envoy_channel.hub.store.stream import Stream
+from envoy_channel.hub.tasks import each
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope, Sender, read
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.envelope import SHORT_ID_LENGTH, Envelope, read
+from envoy_channel.protocol.records import (
+    MessageRequest,
+    Outcome,
+    Published,
+    PublishRequest,
+    SendRequest,
+    Sent,
+)
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
 
+class Outgoing(NamedTuple):
+    """One copy of a message, checked and not yet stored."""
+
+    inbox: str
+    envelope: Envelope
+
+
 class Submit:
+    """Keeps no state. A send is checked for all its recipients before it is stored for any."""
+
     def __init__(
         self,
+        *,
         mail: Stream,
         writer: Writer,
         forwards: Forwards,
+        receipts: Receipts,
+        senders: Senders,
         registry: Registry,
-        roles: Roles,
+        addresses: Addresses,
+        resolver: Resolver,
         limits: Limits,
     ) -> None:
         self._mail = mail
         self._writer = writer
         self._forwards = forwards
+        self._receipts = receipts
+        self._senders = senders
         self._registry = registry
-        self._roles = roles
+        self._addresses = addresses
+        self._resolver = resolver
         self._limits = limits
-        self._rate = Rate(limits.send_rate)
 
-    async def send(self, body: Json, caller: Principal) -> Json:
-        fields.required(body, "target_session")
-        target = fields.short(body, "target_session")
-        envelope = self._admit(messages.for_send(body, target, caller, now_ms()), caller)
-        record = self._recipient(target)
-        if not record or not record.registered:  # Another hub may know better.
-            await self._registry.sync()
-            record = self._recipient(target)
-        if not record:
-            raise Refusal(404, f"no live session {target}")
-        messages.check_mode(envelope, record.capabilities)
-        with self._registry.probe() as probe:
-            await probe.send(record)
-            answer = await self._answer(
-                body, envelope, await self._writer.store(envelope["topic"], envelope)
-            )
-        live = self._registry.may_be_live(record) and not probe.missing
-        return answer | {
-            "recipient": target,
-            "state": "connected" if live else "stopped",
-            "kept_days": self._limits.mail_seconds // 86400,
-        }
+    async def send(self, principal: Principal, request: SendRequest) -> list[Sent]:
+        author = await self._senders.decide(principal, request)
+        target = request.get("target_session")
+        addresses = request.get("to") or ([target] if target else [])
+        if addresses:
+            inboxes = await self._inboxes(addresses, author)
+            request = await self._with_whole_id(principal, request)
+        elif request.get("in_reply_to"):
+            answered = await self._receipts.find(principal, request["in_reply_to"])
+            inboxes = [await self._receipts.sender_inbox(answered)]
+            if not inboxes[0]:
+                raise Refusal(404, f"{request['in_reply_to']} has no sender that can be answered")
+            request = {**request, "in_reply_to": answered["event_id"]}
+        else:
+            raise bad_field("target_session", "is required")
+        outgoing = [self._prepare(request, inbox, author) for inbox in inboxes]
+        sent: dict[str, Sent] = {}
 
-    async def publish(self, body: Json, caller: Principal) -> Json:
-        envelope = self._admit(messages.for_publish(body, caller, now_ms()), caller)
+        async def store(copy: Outgoing) -> None:
+            to_store = self._to_role if copy.inbox.startswith(ROLE) else self._to_inbox
+            sent[copy.inbox] = await to_store(request, copy)
+
+        try:
+            await each(store, outgoing)
+        except Refusal as refusal:
+            if not sent:
+                raise
+            reached = ", ".join(answer.get("to", "") for answer in sent.values())
+            text = f"{refusal}. It was stored for {reached} only"
+            raise Refusal(refusal.status, text, **refusal.details) from refusal
+        return [sent[inbox] for inbox in inboxes]
+
+    async def publish(self, principal: Principal, request: PublishRequest) -> Published:
+        author = await self._senders.decide(principal, request)
+        envelope = messages.for_topic(request, now_ms())
+        self._senders.sign(envelope, author, Viewpoint(principal.member))
         if subjects.is_role(envelope["topic"]):
-            keep = fields.optional(body, "keep", True)
-            stored, outcome = await self._forwards.to_role(envelope, keep=keep)
-            answer = await self._answer(body, envelope, stored)
-            return answer | {"dedupe_key": envelope["dedupe_key"]} | outcome
-        answer = await self._answer(body, envelope, await self.deposit(envelope))
-        return answer | {"recipients": len(self._forwards.followers(envelope))}
+            forwarded = await self._forwards.to_role(envelope, keep=request.get("keep", True))
+            stored = forwarded.stored
+            answer = cast(Published, await self._first_copy(request, envelope, stored))
+            answer.update(forwarded.outcome)
+            answer["dedupe_key"] = envelope["dedupe_key"]
+        else:
+            stored = await self.deposit(envelope)
+            answer = cast(Published, await self._first_copy(request, envelope, stored))
+            answer["recipients"] = len(self._forwards.followers(envelope))
+        if stored.duplicate:
+            answer["duplicate"] = True
+        return answer
 
     async def deposit(self, envelope: Envelope) -> Stored:
         """Put a complete envelope wherever its topic says."""
-        topic = fields.topic(envelope.get("topic", ""), "topic", pattern=False)
+        topic = envelope.get("topic", "")
+        check_topic(topic, "topic", pattern=False)
         if subjects.is_stored(topic):
             return await self._writer.store(topic, envelope)
         if subjects.is_role(topic):
             return (await self._forwards.to_role(envelope, keep=True)).stored
         if not topic.startswith(subjects.ROOT):
-            raise fields.bad("topic", f"must start with {subjects.ROOT}")
-        await self._forwards.to_followers(envelope)
-        return Stored(0, duplicate=False)
+            raise bad_field("topic", f"must start with {subjects.ROOT}")
+        return await self._forwards.to_followers(envelope)
 
-    async def _answer(self, body: Json, envelope: Envelope, stored: Stored) -> Json:
+    async def _inboxes(self, addresses: list[str], author: Author) -> list[str]:
+        """One inbox for each recipient, however often it is named."""
+        if len(addresses) > RECIPIENTS:
+            raise bad_field("to", f"can have at most {RECIPIENTS} addresses", 413)
+        if not all(addresses):
+            raise bad_field("to", "cannot hold an empty address")
+        by_reader: dict[str, str] = {}
+        for address in addresses:
+            if names.fold(address) == names.EVERYONE and address not in self._registry.records:
+                found = await self._everyone_else(author)
+            else:
+                found = [await self._resolver.resolve(address, author.viewpoint)]
+            for inbox in found:
+                reader = self._addresses.reader(inbox)
+                by_reader.setdefault(reader.id if reader else inbox, inbox)
+        return list(by_reader.values())
+
+    async def _everyone_else(self, author: Author) -> list[str]:
+        """By id: what is said to those who are there is not for the next session of a name."""
+        everyone = await self._resolver.everyone(author.viewpoint)
+        own = self._addresses.reader(author.session.id) if author.session else None
+        others = [session_id for session_id in everyone if not own or session_id != own.id]
+        if not others:
+            raise Refusal(404, "no other session is running in this project")
+        return others
+
+    async def _with_whole_id(self, principal: Principal, request: SendRequest) -> SendRequest:
+        """A card shows only the start of an id. Any other `in_reply_to` is stored as it is."""
+        given = request.get("in_reply_to", "")
+        if not SHORT_ID_LENGTH <= len(given) < 32:
+            return request
+        try:
+            answered = await self._receipts.find(principal, given)
+        except Refusal as refusal:
+            if refusal.status >= 500:
+                raise
+            return request
+        is_start = answered["event_id"].startswith(given)
+        return {**request, "in_reply_to": answered["event_id"]} if is_start else request
+
+    def _prepare(self, request: MessageRequest, inbox: str, author: Author) -> Outgoing:
+        if inbox.startswith(ROLE):
+            envelope = messages.for_role(request, inbox.removeprefix(ROLE), now_ms())
+        else:
+            envelope = messages.for_inbox(request, inbox, now_ms())
+        reader = self._addresses.last_reader(inbox)
+        if reader:
+            messages.check_mode(envelope, reader.capabilities)
+        viewpoint = reader.viewpoint if reader else Viewpoint(self._addresses.member_of(inbox))
+        self._senders.sign(envelope, author, viewpoint)
+        envelope["to"] = self._resolver.spell(inbox, author.viewpoint)
+        return Outgoing(inbox, envelope)
+
+    async def _to_inbox(self, request: MessageRequest, copy: Outgoing) -> Sent:
+        reader = self._addresses.reader(copy.inbox)
+        with self._registry.probe() as probe:
+            if reader:
+                await probe.send(reader)
+            stored = await self._writer.store(copy.envelope["topic"], copy.envelope)
+        running = reader and self._registry.may_be_live(reader) and not probe.missing
+        sent = await self._answer(request, copy, stored, reader if running else None)
+        last = self._addresses.last_reader(copy.inbox)
+        if last and copy.inbox.startswith(NAME):
+            sent["recipient"] = last.id
+        if last and last.program:
+            sent["program"] = last.program
+        return sent
+
+    async def _to_role(self, request: MessageRequest, copy: Outgoing) -> Sent:
+        forwarded = await self._forwards.to_role(copy.envelope, keep=True)
+        holder = self._registry.records.get(forwarded.outcome.get("holder", ""))
+        sent = await self._answer(request, copy, forwarded.stored, holder)
+        if holder:
+            sent["recipient"] = holder.id
+        return sent
+
+    async def _answer(
+        self, request: MessageRequest, copy: Outgoing, stored: Stored, running: SessionRecord | None
+    ) -> Sent:
+        sent = cast(Sent, await self._first_copy(request, copy.envelope, stored))
+        sent["recipient"] = copy.inbox
+        sent["outcome"] = _outcome(copy, running)
+        sent["state"] = "stopped" if sent["outcome"] == "closed" else "connected"
+        sent["kept_days"] = self._limits.mail_seconds // 86400
+        if stored.duplicate:
+            sent["duplicate"] = True
+        if copy.inbox.startswith((NAME, ROLE)):
+            sent["by_name"] = True
+        if running and sent["outcome"] == "unwakeable" and running.presence.get("note"):
+            sent["note"] = running.presence["note"]
+        return sent
+
+    async def _first_copy(
+        self, request: MessageRequest, envelope: Envelope, stored: Stored
+    ) -> Envelope:
         """A repeat is answered with the first copy, whose event id is the one with a receipt."""
         if not stored.duplicate:
-            return dict(envelope)
+            return envelope
         kept = await self._mail.get(stored.seq)
         first = read(kept.data).envelope if kept else None
-        if body.get("idempotency_key"):
+        if request.get("idempotency_key"):
             messages.check_repeat(first, envelope)
-        return {**(first or envelope), "duplicate": True}
+        return first or envelope
 
-    def _recipient(self, target: str) -> SessionRecord | None:
-        record = self._registry.heir(target)
-        oldest = now_ms() - self._limits.mail_seconds * 1000
-        if record and (record.last_seen > oldest or self._registry.may_be_live(record)):
-            return record
-        return None
 
-    def _admit(self, envelope: Envelope, caller: Principal) -> Envelope:
-        name = envelope.get("source_session")
-        self._rate.admit(name or f"<{caller.kind}>", time.monotonic())
-        if name:
-            record = self._registry.records.get(name) or SessionRecord(id=name)
-            known = {
-                "session_id": name,
-                "machine": record.host or record.machine_id,
-                "cwd": record.dir,
-                "title": record.title,
-                "roles": self._roles.of(name),
-            }
-            envelope["sender"] = cast(Sender, {key: value for key, value in known.items() if value})
-        return envelope
+def _outcome(copy: Outgoing, running: SessionRecord | None) -> Outcome:
+    """What the message will do, going by what its recipient last said of itself."""
+    if copy.inbox.startswith(PERSON):
+        return "person"
+    if running is None:
+        return "closed"
+    presence = running.presence
+    activity = presence.get("activity")
+    if activity == "dialog":
+        return "dialog"
+    if activity == "busy":
+        return "busy"
+    if activity == "suspended" or presence.get("wakeable") is False:
+        return "unwakeable"
+    if not presence.get("wakeable"):
+        return "stored"
+    return "quiet" if copy.envelope.get("urgency") == "low" else "woken"

@@ -15,7 +15,7 @@ PAUSES = (2, 4, 8, 16, 30)
 class SentFrame:
     seq: int
     owner: str
-    """The session whose position it counts in: after `/clear`, not the one it is sent to."""
+    """The inbox in whose position it counts."""
     size: int = 0
     deliveries: int = 0
     due: float = 0
@@ -26,6 +26,8 @@ class SentFrame:
 
 
 class Window:
+    """It has no clock: each call is told the time."""
+
     def __init__(self) -> None:
         self.frames: dict[int, SentFrame] = {}
         self.paused_until: float | None = None

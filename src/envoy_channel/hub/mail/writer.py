@@ -1,29 +1,31 @@
 """Puts envelopes on the bus."""
 
 import asyncio
-import json
 from collections import Counter
 
 from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE
 from envoy_channel.hub.mail import messages
-from envoy_channel.hub.mail.pending import PendingIndex
-from envoy_channel.hub.mail.receipts import receipt_key
+from envoy_channel.hub.mail.pending import PendingIndex, plain_id
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.feed import Feed
-from envoy_channel.hub.store.message import EVENT_ID
+from envoy_channel.hub.store.layout import AD_HOC
+from envoy_channel.hub.store.message import EVENT_ID, REPLY_TO, SKIPS, URGENT
 from envoy_channel.hub.store.stream import Declined
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
 
 class Writer:
-    def __init__(self, feed: Feed, backlog: PendingIndex, counts: Counter[str]) -> None:
+    """The only way into the mail stream. It decides who may use what is left of the room."""
+
+    def __init__(self, feed: Feed, pending: PendingIndex, counts: Counter[str]) -> None:
         self.refused = asyncio.Event()
         """Set when a message finds no room."""
         self._feed = feed
         self._bus = feed.stream.bus
-        self._backlog = backlog
+        self._pending = pending
         self._counts = counts
 
     async def store(
@@ -33,19 +35,16 @@ class Writer:
         receipt: asyncio.Event | None = None,
         *,
         makes_room: bool = False,
+        again: bool = False,
     ) -> Stored:
         """A `subject` other than the envelope's topic makes it a forward.
 
-        A message that `makes_room` lets another be deleted, and may use the whole store.
+        A message that `makes_room` lets another be deleted, and may use the whole store. One that
+        is stored `again` is no repeat, although the stream may remember its key.
         """
-        forward = subject != envelope["topic"]
-        event_id = receipt_key(envelope.get("event_id") or messages.new_id())
-        key = envelope.get("dedupe_key") if forward else event_key(envelope)
-        # Every message has an id for the stream, since the hub itself may send it twice.
-        headers = {"Nats-Msg-Id": f"{_header_safe(key) if key else event_id}:{subject}"}
-        direct = not forward or subjects.is_role(envelope["topic"])
-        if direct and subject.startswith(subjects.INBOXES):
-            headers[EVENT_ID] = event_id
+        headers = _headers(subject, envelope)
+        if again:
+            headers["Nats-Msg-Id"] = messages.new_id()
         data = self._encode(envelope)
         try:
             if not makes_room:
@@ -70,15 +69,16 @@ class Writer:
             raise Declined("the room that is left is for direct mail", full=True)
         if share > MAIL_SHARE:
             raise Declined(f"it may hold {room} bytes; see ENVOY_HUB_STORE_BYTES", full=True)
-        recipient = subject.removeprefix(subjects.INBOXES)
-        await self._backlog.load(recipient)
-        if (waiting := self._backlog.sizes[recipient]) > HOARD * room:
-            raise Declined(f"{waiting} bytes wait for {recipient} already", full=True)
+        inbox = subject.removeprefix(subjects.INBOXES)
+        await self._pending.load(inbox)
+        waiting = self._pending.size(inbox)
+        if waiting > HOARD * room:
+            raise Declined(f"{waiting} bytes wait for {inbox} already", full=True)
 
     def _encode(self, envelope: Envelope) -> bytes:
-        text = json.dumps(envelope, ensure_ascii=False, separators=(",", ":"))
-        data = text.encode(errors="replace")
-        if len(data) > (limit := self._bus.message_bytes):
+        data = jsontext.encode(envelope)
+        limit = self._bus.message_bytes
+        if len(data) > limit:
             raise Refusal(
                 413,
                 f"the message takes {len(data)} bytes with its envelope, and the limit is {limit}; "
@@ -87,5 +87,27 @@ class Writer:
         return data
 
 
-def _header_safe(key: str) -> str:
-    return key if key.isascii() and key.isprintable() and len(key) < 1024 else receipt_key(key)
+def _headers(subject: str, envelope: Envelope) -> dict[str, str]:
+    """What the hub needs to know of a stored message without reading it."""
+    forward = subject != envelope["topic"]
+    event_id = plain_id(envelope.get("event_id") or messages.new_id())
+    key = envelope.get("dedupe_key") if forward else event_key(envelope)
+    if key and "member" in envelope:  # One member's key must not swallow another's message.
+        key = f"{envelope['member']}/{key}"
+    # Every message has an id for the stream, since the hub itself may send it twice.
+    headers = {"Nats-Msg-Id": f"{_header_safe(key) if key else event_id}:{subject}"}
+    if subject.startswith(subjects.INBOXES) and (
+        not forward or subjects.is_role(envelope["topic"])
+    ):
+        headers[EVENT_ID] = event_id
+        if "reply_to" in envelope:
+            headers[REPLY_TO] = _header_safe(envelope["reply_to"])
+    if subject.startswith(AD_HOC) and "source_session" in envelope:
+        headers[SKIPS] = _header_safe(envelope["source_session"])
+    if envelope.get("urgency") == "blocking":
+        headers[URGENT] = "true"
+    return headers
+
+
+def _header_safe(text: str) -> str:
+    return text if text.isascii() and text.isprintable() and len(text) < 1024 else plain_id(text)

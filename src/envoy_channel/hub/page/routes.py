@@ -111,7 +111,7 @@ class Page:
             person, lambda call: records.read(call, issue)
         )
         sessions = await self._hub.sessions(stopped=True)
-        mail = await self._hub.recent_mail(records.RECENT)
+        mail = await self._hub.recent_mail(person, records.RECENT)
         state = jsontext.encode(view.state(person.name, stored, sessions, mail))
         # On a busy hub there is always news. Resting keeps a page to a tenth of the hub's time.
         ended = time.monotonic()

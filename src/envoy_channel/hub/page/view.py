@@ -5,7 +5,8 @@ terminal.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from envoy_channel.hub.asks.records import Actor, epoch_ms, session_of
 from envoy_channel.hub.asks.rules import answer_text
@@ -20,7 +21,9 @@ _LONGEST_MAIL = 4000
 _MOST_STOPPED = 20
 
 
-def state(person: str, stored: PageRecords, sessions: Sequence[Json], mail: Sequence[Mail]) -> Json:
+def state(
+    person: str, stored: PageRecords, sessions: Sequence[Mapping[str, Any]], mail: Sequence[Mail]
+) -> Json:
     names = _Names(person, sessions)
     receipts = {each.receipt["event_id"]: each.receipt["state"] for each in mail}
     # A direct message is shown from the store, where it is whole, and a comment that reached a
@@ -43,7 +46,7 @@ def state(person: str, stored: PageRecords, sessions: Sequence[Json], mail: Sequ
 
 
 class _Names:
-    def __init__(self, person: str, sessions: Sequence[Json]) -> None:
+    def __init__(self, person: str, sessions: Sequence[Mapping[str, Any]]) -> None:
         self._person = person
         self._titles = {row["session_id"]: row.get("title") for row in sessions}
 
@@ -82,7 +85,7 @@ def _ask(ask: Json, names: _Names) -> Json:
     }
 
 
-def _sessions(rows: Sequence[Json]) -> list[Json]:
+def _sessions(rows: Sequence[Mapping[str, Any]]) -> list[Json]:
     """Running sessions by name, so that a heartbeat moves none; then the latest that stopped."""
     running = [_session(row) for row in rows if row.get("activity") != "stopped"]
     stopped = [_session(row) for row in rows if row.get("activity") == "stopped"]
@@ -90,7 +93,7 @@ def _sessions(rows: Sequence[Json]) -> list[Json]:
     return running + [row for at, row in enumerate(stopped) if at < _MOST_STOPPED or row["pending"]]
 
 
-def _session(row: Json) -> Json:
+def _session(row: Mapping[str, Any]) -> Json:
     return {
         "id": row["session_id"],
         "name": printable(row.get("title") or row["session_id"]),

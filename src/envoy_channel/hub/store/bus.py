@@ -15,6 +15,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
+import anyio
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -22,7 +23,7 @@ from nats.js import JetStreamContext
 from nats.js.errors import APIError
 
 from envoy_channel.hub.limits import ANSWERS, HEADER_ROOM, MESSAGE_BYTES
-from envoy_channel.hub.tasks import wait_set
+from envoy_channel.hub.tasks import Signal, wait_set
 from envoy_channel.util.errors import Refusal
 
 REQUEST_SECONDS = 2.0
@@ -48,6 +49,8 @@ def unheard(message: Msg) -> bool:
 
 
 class HubBus:
+    """Owns the connection, and the subjects on which replies are expected."""
+
     def __init__(self, urls: Sequence[str], **credentials: Any) -> None:
         """`credentials` are options of the NATS client's `connect`."""
         self.id = os.urandom(8).hex()
@@ -55,9 +58,10 @@ class HubBus:
         self.trouble = "not connected yet"
         self.silence = asyncio.Event()
         """Set when JetStream fails to answer."""
-        self.on_connect: list[Callable[[], None]] = []
-        self.on_answer: Handler = lambda _: None
-        """Hears the answers that no `expect` waits for."""
+        self.connections: Signal[[]] = Signal()
+        """Announced each time that a connection is made."""
+        self.answers: Signal[[Msg]] = Signal()
+        """The answers that no `expect` waits for."""
         self._urls = random.sample(list(urls), len(urls))
         self._credentials = credentials
         self._client = Client()
@@ -101,9 +105,8 @@ class HubBus:
                 for give_up in list(self._requests):
                     give_up(None)
                 # Closing writes out what is buffered, which never ends on a frozen link.
-                with contextlib.suppress(Exception):
-                    async with asyncio.timeout(0.5):
-                        await client.close()
+                with anyio.move_on_after(0.5, shield=True), contextlib.suppress(Exception):
+                    await client.close()
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, 1)
 
@@ -177,6 +180,20 @@ class HubBus:
             raise Unavailable(_NO_JETSTREAM)
         return message.data
 
+    async def ask_session(
+        self, subject: str, headers: dict[str, str], seconds: float
+    ) -> bytes | None:
+        """A session's one-word answer; None if it is not connected. Raises `TimeoutError`."""
+        answers: asyncio.Queue[Msg] = asyncio.Queue()
+        reply = self.expect(answers.put_nowait, from_session=True)
+        try:
+            await self.publish(subject, b"", reply, headers)
+            with anyio.fail_after(seconds):
+                answer = await answers.get()
+        finally:
+            self.forget(reply)
+        return None if unheard(answer) else answer.data.strip()
+
     async def call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
         """A call of the client's JetStream API. Raises `APIError` if JetStream says no."""
         if not self._up.is_set():
@@ -208,7 +225,7 @@ class HubBus:
         return Unavailable("no reply came" if self.connected else "the connection was lost")
 
     async def _hear_reply(self, message: Msg) -> None:
-        self._expected.get(message.subject, self.on_answer)(message)
+        self._expected.get(message.subject, self.answers.emit)(message)
 
     async def _connect(self, client: Client, url: str) -> None:
         async def note(error: Exception) -> None:
@@ -239,8 +256,7 @@ class HubBus:
         self._logged.clear()
         self._up.set()
         log.info("connected to NATS")
-        for callback in self.on_connect:
-            callback()
+        self.connections.emit()
 
     async def _watch(self, client: Client) -> None:
         while True:

@@ -6,15 +6,14 @@ sequence that is skipped, or that a regular look at the stream shows to be missi
 
 import asyncio
 import time
-from collections.abc import Callable
 
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import Unavailable
-from envoy_channel.hub.store.message import EVENT_ID, StoredMessage
+from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Info, Stream
-from envoy_channel.hub.tasks import persist, wait_set
+from envoy_channel.hub.tasks import Signal, persist, wait_set
 from envoy_channel.util.clock import now_ms
 
 LOOK_SECONDS = 3.0
@@ -24,6 +23,8 @@ LARGEST_GAP = 128 * 2**20
 
 
 class Feed:
+    """Owns how far this hub has read one stream, and which stream that is."""
+
     def __init__(self, stream: Stream, republished: str, *, history: bool) -> None:
         """With `history` the feed starts at the stream's beginning, else at its end."""
         self.stream = stream
@@ -31,9 +32,9 @@ class Feed:
         self.seq = 0
         self.size = 0
         """The stream's bytes at the last look, plus the bodies stored since."""
-        self.on_message: list[Callable[[StoredMessage], None]] = []
-        self.on_reset: list[Callable[[], None]] = []
-        """Called when the feed starts afresh: what was learnt from it no longer holds."""
+        self.messages: Signal[[StoredMessage]] = Signal()
+        self.reset: Signal[[]] = Signal()
+        """Announced when the feed starts afresh: what was learnt from it no longer holds."""
         self._history = history
         self._created = ""
         self._failed_at = 0.0
@@ -41,8 +42,8 @@ class Feed:
         self._early: dict[int, StoredMessage] = {}
         self._doubt = asyncio.Event()
         self._syncing = asyncio.Lock()
-        stream.on_trouble = self._doubt.set
-        stream.bus.on_connect.append(self._doubt.set)
+        stream.failures.listen(self._doubt.set)
+        stream.bus.connections.listen(self._doubt.set)
         stream.bus.subscribe(republished, self._hear)
 
     async def run(self) -> None:
@@ -69,7 +70,8 @@ class Feed:
         self, subject: str, data: bytes, headers: dict[str, str], receipt: asyncio.Event | None
     ) -> Stored:
         """`Stream.append`, with a check that the feed will not take the message for an old one."""
-        stream_id, passed = self.id, self.seq
+        stream_id = self.id
+        passed = self.seq
         stored = await self.stream.append(subject, data, headers, receipt)
         # A broker that lost its last messages has used their sequences again before any look.
         if stored.seq <= passed and not stored.duplicate:
@@ -92,32 +94,29 @@ class Feed:
         for message in await self.stream.scan(">", self.seq, info.last_seq, bodies=True):
             if message.seq > self.seq:
                 self._pass_on(message)
-        self.seq, self.size = max(self.seq, info.last_seq), info.size
+        self.seq = max(self.seq, info.last_seq)
+        self.size = info.size
         self._early = {seq: early for seq, early in self._early.items() if seq > self.seq}
         self._pass_on_early()
         return info
 
     def _reset(self, info: Info) -> None:
-        self.id, self._created = info.id, info.created
+        self.id = info.id
+        self._created = info.created
         self.seq = 0 if self._history else info.last_seq
         self._early.clear()
-        for callback in self.on_reset:
-            callback()
+        self.reset.emit()
 
     async def _hear(self, heard: Msg) -> None:
         headers = heard.headers or {}
         seq = int(headers["Nats-Sequence"])
-        subject, data = headers["Nats-Subject"], heard.data
-        message = StoredMessage(seq, subject, data, now_ms(), headers.get(EVENT_ID), len(data))
+        message = StoredMessage.of(seq, headers["Nats-Subject"], heard.data, now_ms(), headers)
         if seq == self.seq + 1 and self.id:
             self._pass_on(message)
             self._pass_on_early()
             return
-        if (
-            seq > self.seq
-            and len(self._early) < LONGEST_GAP
-            and len(data) < LARGEST_GAP / LONGEST_GAP
-        ):
+        has_room = len(self._early) < LONGEST_GAP and message.size < LARGEST_GAP / LONGEST_GAP
+        if seq > self.seq and has_room:
             self._early[seq] = message
         self._doubt.set()
 
@@ -128,5 +127,4 @@ class Feed:
     def _pass_on(self, message: StoredMessage) -> None:
         self.seq = message.seq
         self.size += message.size
-        for callback in self.on_message:
-            callback(message)
+        self.messages.emit(message)

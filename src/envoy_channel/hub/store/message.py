@@ -1,10 +1,14 @@
-"""A stored message."""
+"""A stored message, and the headers that tell the hub about it without reading its body."""
 
-from datetime import datetime
+from collections.abc import Mapping
 from typing import NamedTuple
 
 EVENT_ID = "Envoy-Event-Id"
-"""The header that marks direct mail, whose fate is tracked."""
+"""Marks direct mail, whose fate is tracked."""
+REPLY_TO = "Envoy-Reply-To"
+URGENT = "Envoy-Urgent"
+SKIPS = "Envoy-Skips"
+"""The follower that an event is not for, because that session sent it."""
 
 
 class StoredMessage(NamedTuple):
@@ -12,14 +16,26 @@ class StoredMessage(NamedTuple):
     subject: str
     data: bytes
     stored_at: int
-    event_id: str | None
     size: int
     """That of `data`, also where a scan left it out."""
+    event_id: str | None
+    reply_to: str
+    urgent: bool
+    skips: str
 
     @classmethod
     def of(
-        cls, seq: int, subject: str, data: bytes, stored: datetime, headers: dict[str, str] | None
+        cls, seq: int, subject: str, data: bytes, stored_at: int, headers: Mapping[str, str] | None
     ) -> "StoredMessage":
         headers = headers or {}
-        size = len(data) or int(headers.get("Nats-Msg-Size", 0))
-        return cls(seq, subject, data, int(stored.timestamp() * 1000), headers.get(EVENT_ID), size)
+        return cls(
+            seq,
+            subject,
+            data,
+            stored_at,
+            size=len(data) or int(headers.get("Nats-Msg-Size", 0)),
+            event_id=headers.get(EVENT_ID),
+            reply_to=headers.get(REPLY_TO, ""),
+            urgent=URGENT in headers,
+            skips=headers.get(SKIPS, ""),
+        )

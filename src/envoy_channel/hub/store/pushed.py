@@ -6,8 +6,10 @@ only as an unbroken start, perhaps empty, and the caller asks the stream's leade
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable
 
+import anyio
 import nats.errors
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
@@ -17,22 +19,41 @@ from envoy_channel.hub.store.bus import REQUEST_SECONDS, HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
 
 
+class Page:
+    """The messages that a read has found, and whether it wants any more."""
+
+    def __init__(self, most: float = math.inf, most_bytes: float = math.inf) -> None:
+        self.messages: list[StoredMessage] = []
+        self._most = most
+        self._bytes_left = most_bytes
+
+    @property
+    def full(self) -> bool:
+        return len(self.messages) >= self._most or self._bytes_left < 0
+
+    def add(self, message: StoredMessage) -> None:
+        self.messages.append(message)
+        self._bytes_left -= len(message.data)
+
+
 async def read_pushed(
-    bus: HubBus, stream: str, pattern: str, after: int, until: int, *, bodies: bool
-) -> list[StoredMessage]:
-    found: list[StoredMessage] = []
-    end = asyncio.get_running_loop().create_future()
+    bus: HubBus, stream: str, pattern: str, page: Page, until: int, *, bodies: bool
+) -> None:
+    """Add to `page` what comes after its last message."""
+    after = page.messages[-1].seq
+    before = len(page.messages)
+    ended = asyncio.Event()
 
     async def hear(heard: Msg) -> None:
         about = heard.metadata
         seq = about.sequence.stream
-        wanted = about.sequence.consumer == len(found) + 1 and seq <= until and not end.done()
+        unbroken = about.sequence.consumer == len(page.messages) - before + 1
+        wanted = unbroken and seq <= until and not ended.is_set()
         if wanted:
-            found.append(
-                StoredMessage.of(seq, heard.subject, heard.data, about.timestamp, heard.headers)
-            )
-        if not wanted or not about.num_pending:
-            end.cancel()
+            stored_at = int(about.timestamp.timestamp() * 1000)
+            page.add(StoredMessage.of(seq, heard.subject, heard.data, stored_at, heard.headers))
+        if not wanted or not about.num_pending or page.full:
+            ended.set()
 
     def subscribe(js: JetStreamContext) -> Awaitable[JetStreamContext.PushSubscription]:
         return js.subscribe(
@@ -49,13 +70,17 @@ async def read_pushed(
     try:
         subscription = await bus.call(subscribe)
     except (APIError, Unavailable):
-        return []
+        return
     try:
         count = -1
-        while count < len(found) and not end.done():
-            count = len(found)
-            await asyncio.wait([end], timeout=REQUEST_SECONDS)
+        while count < len(page.messages) and not ended.is_set():
+            count = len(page.messages)
+            with anyio.move_on_after(REQUEST_SECONDS):
+                await ended.wait()
     finally:
-        with contextlib.suppress(OSError, nats.errors.Error):
+        ended.set()
+        with (
+            anyio.move_on_after(REQUEST_SECONDS, shield=True),
+            contextlib.suppress(OSError, nats.errors.Error),
+        ):
             await subscription.unsubscribe()
-    return found

@@ -1,12 +1,12 @@
-"""The key-value bucket of sessions, positions and roles, with a copy in every hub's memory."""
+"""The bucket of sessions, names, roles and positions, with a copy in every hub's memory."""
 
-import json
 from collections.abc import Callable
 
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Conflict
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
 Watcher = Callable[[str, Json | None], None]
@@ -20,8 +20,8 @@ class StateBucket:
         self._prefix = prefix
         self._entries: dict[str, tuple[int, Json | None]] = {}
         self._watchers: dict[str, Watcher] = {}
-        feed.on_message.append(self._hear)
-        feed.on_reset.append(self._clear)
+        feed.messages.listen(self._hear)
+        feed.reset.listen(self._clear)
 
     def watch(self, kind: str, watcher: Watcher) -> None:
         """`watcher` hears the name and value of each key of that kind, in order of revision."""
@@ -34,7 +34,7 @@ class StateBucket:
             new = change(old)
             if new == old:
                 return
-            data = b"" if new is None else json.dumps(new, separators=(",", ":")).encode()
+            data = b"" if new is None else jsontext.compact_ascii(new).encode()
             if len(data) > (limit := self.feed.stream.bus.message_bytes):
                 raise Refusal(413, f"a session's topics can take at most {limit} bytes in all")
             try:
@@ -62,7 +62,7 @@ class StateBucket:
 
     def _hear(self, message: StoredMessage) -> None:
         key = message.subject.removeprefix(self._prefix)
-        self._take(key, message.seq, json.loads(message.data) if message.data else None)
+        self._take(key, message.seq, jsontext.parse(message.data) if message.data else None)
 
     def _take(self, key: str, revision: int, value: Json | None) -> None:
         if revision > self._entries.get(key, (0, None))[0]:

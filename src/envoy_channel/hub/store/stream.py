@@ -10,8 +10,8 @@ import logging
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
@@ -19,7 +19,8 @@ from nats.js.errors import APIError
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
-from envoy_channel.hub.store.pushed import read_pushed
+from envoy_channel.hub.store.pushed import Page, read_pushed
+from envoy_channel.hub.tasks import Signal
 from envoy_channel.util.errors import EnvoyError, Refusal
 
 T = TypeVar("T")
@@ -28,11 +29,18 @@ FORMAT = 1
 RETRY_SECONDS = 1.5
 READS = 32
 """At once. The broker drops a client that is owed 64 MB, and a reply can have 1.3."""
+PADDINGS = 20
+"""More than fill one of the broker's files."""
 STEPS = 32
 """How many messages a scan asks for one by one before it has the rest pushed."""
 
-_NO_MESSAGE, _NO_STREAM, _NAME_TAKEN, _WRONG_REVISION = 10037, 10059, 10058, 10071
-_NO_CLUSTER, _NOT_DELETED = 10074, (10043, 10057)
+# JetStream's error codes.
+_NO_MESSAGE = 10037
+_NAME_TAKEN = 10058
+_NO_STREAM = 10059
+_WRONG_REVISION = 10071
+_NO_CLUSTER = 10074
+_NOT_DELETED = (10043, 10057)
 _NEEDS_LIMIT = 10113
 _NO_ROOM = "insufficient (storage|resources)|max bytes exceeds"
 _CLUSTER_FORMING = (10005, 10008)
@@ -68,36 +76,72 @@ class Conflict(Exception):
     """The subject's last message is not the expected one."""
 
 
+class Disk(Protocol):
+    """What a hub can do for the broker's disk, if that is its own."""
+
+    def check_room(self, size: int, *, bulky: bool) -> None:
+        """May refuse a message before it is sent."""
+
+    async def flush(self, stream: str) -> None:
+        """Put what the broker has confirmed on the disk."""
+
+
 class Stream:
+    """Every call is tried for long enough to ride out a restart of the broker."""
+
     def __init__(
-        self, bus: HubBus, name: str, replicas: int | None, *, shrinks: bool = True, **config: Any
+        self,
+        bus: HubBus,
+        name: str,
+        replicas: int | None,
+        disk: Disk | None = None,
+        *,
+        bulky: bool = False,
+        durable: bool = False,
+        shrinks: bool = True,
+        padding: str = "",
+        **config: Any,
     ) -> None:
         """`config` are fields of the NATS client's `StreamConfig`.
 
-        One that `shrinks` makes do with less than its `max_bytes` if the server has no more.
+        A `bulky` stream is the first to be refused on a full disk. A `durable` one syncs each
+        write. One that `shrinks` makes do with less than its `max_bytes` if NATS has no more.
+        `padding` is a subject of the stream whose messages every reader ignores.
         """
         self.bus = bus
         self.name = name
         self.capacity = 0
         """The bytes that it may hold, as last seen; not above 0 if there is no limit."""
+        self.failures: Signal[[]] = Signal()
+        """Announced when a request fails, since the stream may be gone."""
+        self._disk = disk
+        self._bulky = bulky
+        self._durable = durable
         self._shrinks = shrinks
-        self.on_trouble: Callable[[], None] = lambda: None
-        """Called when a request fails, since the stream may be gone."""
-        self.check_room: Callable[[int], None] = lambda size: None
-        """May refuse a message before it is sent."""
-        self.flush: Callable[[], Awaitable[None]] | None = None
-        """Puts what the broker has confirmed on the disk."""
         self._reading = asyncio.Semaphore(READS)
         self._unanswered = 0
+        self._padding = padding
+        self._proven_at = 0.0
+        self._proving = asyncio.Lock()
         self._config = api.StreamConfig(name=name, storage=api.StorageType.FILE, **config)
         self._replicas = replicas
-        self._configured = self._clustered = False
-        bus.on_connect.append(self.forget_trouble)
+        self._configured = False
+        self._clustered = False
+        bus.connections.listen(self.forget_trouble)
 
     @property
     def stuck(self) -> bool:
         """Whether writes go unanswered. After a failed one, later releases answer reads only."""
         return self._unanswered >= 2
+
+    def has_room(self) -> bool:
+        """Whether the disk would take a small message."""
+        try:
+            if self._disk:
+                self._disk.check_room(0, bulky=self._bulky)
+        except Refusal:
+            return False
+        return True
 
     def forget_trouble(self) -> None:
         self._unanswered = 0
@@ -116,6 +160,8 @@ class Stream:
                 f"the stream {self.name} belongs to another program or to a later release of "
                 "claude-envoy; update, or give this hub a NATS account of its own"
             )
+        if not self._configured and self._config.subjects != found.config.subjects:
+            found = await self._update(subjects=self._config.subjects)
         if not self._configured and self._config.max_bytes not in (None, found.config.max_bytes):
             found = await self._resize(found)
         self._configured = True
@@ -141,7 +187,19 @@ class Stream:
         receipt: asyncio.Event | None = None,
     ) -> Stored:
         """Store a message. It is sent again after silence, so a repeat must be harmless."""
-        self.check_room(len(data))
+        if self._disk:
+            self._disk.check_room(len(data), bulky=self._bulky)
+        if self._padding and self._proven_at != self.bus.connected_at:
+            await self._pass_damage(self._padding)
+        return await self._append(subject, data, headers, receipt)
+
+    async def _append(
+        self,
+        subject: str,
+        data: bytes,
+        headers: dict[str, str] | None,
+        receipt: asyncio.Event | None,
+    ) -> Stored:
         # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
         # gets a session's receipt, and a probe's verdict must be heard before this reply.
         before = self._unanswered
@@ -157,8 +215,8 @@ class Stream:
             if error.get("err_code") == _WRONG_REVISION:
                 raise Conflict
             raise Declined(error.get("description", ""), error.get("err_code"))
-        if self.flush:
-            await self.flush()
+        if self._disk and self._durable:
+            await self._disk.flush(self.name)
         return Stored(ack["seq"], ack.get("duplicate", False))
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
@@ -180,22 +238,25 @@ class Stream:
         self, pattern: str, after: int, until: int, *, bodies: bool = False
     ) -> list[StoredMessage]:
         """The matching messages above `after`, up to `until`, in order."""
-        found: list[StoredMessage] = []
-        while after < until and (message := await self.next(pattern, after, until)):
-            if message.seq > until:
-                break
-            found.append(message if bodies else message._replace(data=b""))
-            if len(found) == STEPS:
-                found += await read_pushed(
-                    self.bus, self.name, pattern, message.seq, until, bodies=bodies
-                )
-            after = found[-1].seq
-        return found
+        return await self._fill(Page(), pattern, after, until, bodies=bodies)
+
+    async def pages(
+        self, pattern: str, after: int, until: int, most: int = 1000, most_bytes: int = 2**23
+    ) -> AsyncGenerator[list[StoredMessage], None]:
+        """As `scan` with bodies, with only one page in memory at a time."""
+        while True:
+            page = Page(most, most_bytes)
+            if await self._fill(page, pattern, after, until, bodies=True):
+                yield page.messages
+            if not page.full:
+                return
+            after = page.messages[-1].seq
 
     async def first_since(self, moment: int) -> int:
         """The sequence below which everything was stored before `moment`."""
         info = await self.info()
-        low, high = max(info.first_seq, 1), info.last_seq + 1
+        low = max(info.first_seq, 1)
+        high = info.last_seq + 1
         while low < high:
             middle = (low + high) // 2
             message = await self.next(">", middle - 1)
@@ -221,6 +282,44 @@ class Stream:
         except Declined as error:
             if error.code not in _NOT_DELETED or await self.get(seq):
                 raise
+
+    async def _pass_damage(self, subject: str) -> None:
+        """Once on each connection, make sure that what is written next can be read.
+
+        After nats-server 2.9 has cut a damaged file short, it confirms further writes to that file
+        and cannot read them. Nothing in its API starts a new file, so the old one is filled up.
+        """
+        async with self._proving:
+            connected_at = self.bus.connected_at
+            if self._proven_at == connected_at:
+                return
+            info = await self.info()
+            is_empty = not info.last_seq or info.first_seq > info.last_seq
+            if not (is_empty or info.clustered or await self.get(info.last_seq)):
+                await self._pad(subject)
+            self._proven_at = connected_at
+
+    async def _pad(self, subject: str) -> None:
+        # The first is empty, since most likely the last message was only deleted.
+        for size in (0, *[self.bus.message_bytes] * PADDINGS):
+            padding = await self._append(subject, b" " * size, None, None)
+            if await self.get(padding.seq):
+                await self.delete(padding.seq)
+                return
+        raise Declined(f"the last file of {self.name} is damaged")
+
+    async def _fill(
+        self, page: Page, pattern: str, after: int, until: int, *, bodies: bool
+    ) -> list[StoredMessage]:
+        while after < until and not page.full:
+            message = await self.next(pattern, after, until)
+            if not message or message.seq > until:
+                break
+            page.add(message if bodies else message._replace(data=b""))
+            if len(page.messages) == STEPS and not page.full:
+                await read_pushed(self.bus, self.name, pattern, page, until, bodies=bodies)
+            after = page.messages[-1].seq
+        return page.messages
 
     async def _describe(self, pattern: str | None = None) -> api.StreamInfo:
         return await self._call(lambda js: js.stream_info(self.name, pattern))
@@ -286,8 +385,9 @@ class Stream:
                 raise Unavailable(f"the leader of {self.name} is catching up") from error
             return await self._get(0, **query)
         assert found.seq and found.subject and found.time
+        stored_at = int(found.time.timestamp() * 1000)
         return StoredMessage.of(
-            found.seq, found.subject, found.data or b"", found.time, found.headers
+            found.seq, found.subject, found.data or b"", stored_at, found.headers
         )
 
     async def _call(self, call: Callable[[JetStreamContext], Awaitable[T]]) -> T:
@@ -297,14 +397,13 @@ class Stream:
             raise Declined(error.description or "", error.err_code) from error
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Tries for long enough to ride out a restart of the broker."""
         deadline = time.monotonic() + RETRY_SECONDS
         while True:
             try:
                 return await attempt()
             except Unavailable:
                 self.bus.silence.set()
-                self.on_trouble()
+                self.failures.emit()
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.1)
