@@ -21,6 +21,7 @@ from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.directory.resolver import Resolver
 from envoy_channel.hub.directory.roles import Roles
 from envoy_channel.hub.directory.sessions import ADDITIONS, Sessions
+from envoy_channel.hub.history.service import History
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.mail.cancel import Canceller
 from envoy_channel.hub.mail.expiry import Expiry
@@ -87,6 +88,7 @@ class Hub:
         self._build_directory()
         self._build_intake()
         self._build_delivery()
+        self.history = History(self, self.store, self.limits, self.tracker.save)
         self.addresses.changed.listen(lambda _: self._changes.announce())
         self.store.feed.messages.listen(lambda _: self._changes.announce())
 
@@ -182,6 +184,7 @@ class Hub:
                 tasks.start_soon(self.relays.run)
                 tasks.start_soon(self._raw_publishes.run)
                 tasks.start_soon(self._spares.run)
+                tasks.start_soon(self.history.run)
                 tasks.start_soon(persist, "tidying up", self._do_chores)
                 yield
                 with anyio.move_on_after(2), contextlib.suppress(Refusal):
@@ -303,6 +306,7 @@ class Hub:
         self.registry.leases.tick(started)
         due = abs(started - self._swept_at) > min(SWEEP_SECONDS, shortest / 4) * 1000
         if self.peers.first and (due or await self.sweeper.is_needed()):
+            await self.history.secure()
             await self.sweeper.sweep()
         elif due:
             await self.sweeper.follow_sweep()

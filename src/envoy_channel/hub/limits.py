@@ -43,6 +43,9 @@ class Limits:
     idle_seconds: int = 12 * 3600
     send_rate: int = 10_000
     store_bytes: int = 1024**3
+    history_days: int = 30
+    """0 keeps no history."""
+    history_bytes: int = 512 * 1024**2
 
     @classmethod
     def read(cls, env: Mapping[str, str]) -> "Limits":
@@ -50,7 +53,10 @@ class Limits:
         for name in cls.__dataclass_fields__:
             variable = f"ENVOY_HUB_{name.upper()}"
             if text := env.get(variable, "").strip():
-                if not (text.isascii() and text.isdigit() and 0 < int(text[:20]) < 10**15):
+                is_number = text.isascii() and text.isdigit() and len(text) <= 15
+                if name == "history_days" and not is_number:
+                    raise EnvoyError(f"{variable} must be a whole number")
+                if name != "history_days" and not (is_number and int(text)):
                     raise EnvoyError(f"{variable} must be a whole number above 0")
                 given[name] = int(text)
         return cls(**given)

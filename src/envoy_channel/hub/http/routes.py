@@ -18,6 +18,7 @@ from envoy_channel.hub.metrics import Metrics
 from envoy_channel.hub.refusals import bad_field
 from envoy_channel.hub.services import Principal
 from envoy_channel.protocol import records
+from envoy_channel.protocol.history import Entry, HistoryPage, HistoryRequest
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError, Refusal
 
@@ -49,6 +50,8 @@ class Api:
             ("GET", "/v1/messages/{event_id:path}/replies", self.replies),
             ("POST", "/v1/messages/{event_id:path}/cancel", self.cancel),
             ("POST", "/v1/person/read", self.mark_read),
+            ("POST", "/v1/history", self.history),
+            ("GET", "/v1/history/{event_id:path}", self.history_entry),
         ]
         routes = [Route(path, self._guard(run), methods=[method]) for method, path, run in table]
         routes += [Route("/healthz", self.health), Route("/metrics", self.metrics.serve)]
@@ -94,6 +97,12 @@ class Api:
     async def replay(self, request: Request, principal: Principal) -> records.Replayed:
         asked = await read_record(request, records.ReplayRequest)
         return await Replay(self._hub.store, self._hub.registry, asked).answer(principal)
+
+    async def history(self, request: Request, principal: Principal) -> HistoryPage:
+        return await self._hub.history.page(principal, await read_record(request, HistoryRequest))
+
+    async def history_entry(self, request: Request, principal: Principal) -> Entry:
+        return await self._hub.history.entry(principal, request.path_params["event_id"])
 
     # The directory.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import uvicorn
 
-from envoy_channel.hub import page, webhooks
+from envoy_channel.hub import approvals, page, webhooks
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.asks import web as asks
 from envoy_channel.hub.http.routes import Api
@@ -50,6 +50,8 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
         routes = asks.api_routes(hub, database)
         routes += await stack.enter_async_context(webhooks.mount(hub))
         routes += await stack.enter_async_context(page.mount(hub, database))
+        prompts = await stack.enter_async_context(approvals.running(hub))
+        routes += approvals.api_routes(hub, prompts)
         api = Api(hub)
         config = uvicorn.Config(
             api.application(routes),

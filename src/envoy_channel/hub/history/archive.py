@@ -1,0 +1,165 @@
+"""Keeps `history.db` up with the hub's streams.
+
+It reads them by cursors of its own, which it saves with what it has read. So the first start, a
+crash and a quiet minute are all one case, and sending never waits for the history.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import sqlite3
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+
+from envoy_channel.hub.history import database, entries
+from envoy_channel.hub.history.database import Cursor, Database, Settlement
+from envoy_channel.hub.history.search import Search
+from envoy_channel.hub.limits import Limits
+from envoy_channel.hub.store.message import StoredMessage
+from envoy_channel.hub.store.stream import Info, Stream
+from envoy_channel.protocol import envelope
+from envoy_channel.util import clock, jsontext
+from envoy_channel.util.errors import Refusal
+
+T = TypeVar("T")
+
+BATCH = 500
+TIDY_MS = clock.HOUR_MS
+
+log = logging.getLogger(__name__)
+
+
+class Archive:
+    """Owns the file. One thread at a time writes it, and one reads it."""
+
+    def __init__(
+        self, path: str, mail: Stream, receipts: Stream, describe: entries.Describe, limits: Limits
+    ) -> None:
+        self._path = path
+        self._mail = mail
+        self._receipts = receipts
+        self._describe = describe
+        self._limits = limits
+        self._database: Database | None = None
+        self._search: Search | None = None
+        self._damaged = False
+        self._tidied_at = 0
+        self._writing = anyio.Lock()
+        self._reading = anyio.Lock()
+
+    @property
+    def revision(self) -> int:
+        """Grows with every write."""
+        return self._database.revision if self._database else 0
+
+    @property
+    def oldest(self) -> int:
+        """The moment before which nothing is kept."""
+        return max(clock.now_ms() - self._limits.history_days * clock.DAY_MS, 0)
+
+    async def catch_up(self) -> int:
+        """Take in all that the streams hold now. Returns how many messages that was."""
+        async with self._writing:
+            try:
+                db = await self._opened()
+            except Refusal:
+                if not self._damaged:
+                    raise
+                db = await self._opened()
+            # In this order, so that no receipt is read before its message.
+            receipts = await self._receipts.info()
+            mail = await self._mail.info()
+            count = await self._follow(db, "mail", self._mail, mail, self._add_mail)
+            count += await self._follow(
+                db, "receipts", self._receipts, receipts, self._add_receipts
+            )
+            if abs(clock.now_ms() - self._tidied_at) > TIDY_MS:
+                await self._in_thread(db.forget_before, self.oldest)
+                self._tidied_at = clock.now_ms()
+            return count
+
+    async def read(self, job: Callable[[Search], T]) -> T:
+        if not self._search or self._damaged:
+            async with self._writing:
+                await self._opened()
+        async with self._reading:
+            if not self._search:
+                raise Refusal(503, f"{self._path} is being made anew")
+            return await self._in_thread(job, self._search)
+
+    def close(self) -> None:
+        for connection in (self._search, self._database):
+            if connection:
+                connection.close()
+        self._search = None
+        self._database = None
+
+    async def _opened(self) -> Database:
+        """A file that is damaged or gone is made anew, from what the streams still hold."""
+        if self._database and not self._damaged and os.path.exists(self._path):
+            return self._database
+        async with self._reading:
+            self.close()
+            if self._damaged:
+                log.error("%s is damaged: it is set aside, and filled from the stream", self._path)
+                with contextlib.suppress(FileNotFoundError):
+                    os.replace(self._path, self._path + database.SET_ASIDE)
+                self._damaged = False
+            if not os.path.exists(self._path):
+                database.remove_journal(self._path)
+            self._database = await self._in_thread(Database, self._path)
+            self._search = Search(self._path)
+        return self._database
+
+    async def _follow(
+        self,
+        db: Database,
+        name: str,
+        stream: Stream,
+        info: Info,
+        add: Callable[[Database, list[StoredMessage], Cursor], Awaitable[None]],
+    ) -> int:
+        cursor = db.cursor(name)
+        same_stream = cursor.stream_id == info.id and cursor.seq <= info.last_seq
+        seq = cursor.seq if same_stream else 0
+        count = 0
+        async for messages in stream.pages(">", seq, info.last_seq, BATCH):
+            await add(db, messages, Cursor(info.id, messages[-1].seq))
+            await self._in_thread(db.shrink_to, self._limits.history_bytes)
+            count += len(messages)
+        return count
+
+    async def _add_mail(self, db: Database, messages: list[StoredMessage], cursor: Cursor) -> None:
+        oldest = self.oldest
+        describe = functools.cache(self._describe)
+        drafts = []
+        for message in messages:
+            read = envelope.read(message.data).envelope
+            draft = entries.draft(
+                read, message.subject, message.stored_at, message.event_id, describe
+            )
+            if draft and draft.at >= oldest:
+                drafts.append(draft)
+        await self._in_thread(db.add, drafts, cursor)
+
+    async def _add_receipts(
+        self, db: Database, messages: list[StoredMessage], cursor: Cursor
+    ) -> None:
+        receipts = (jsontext.parse_object(message.data) or {} for message in messages)
+        settlements = [
+            Settlement(receipt["state"], receipt.get("settled_at"), receipt["event_id"])
+            for receipt in receipts
+            if "state" in receipt and "event_id" in receipt
+        ]
+        await self._in_thread(db.settle, settlements, cursor)
+
+    async def _in_thread(self, job: Callable[..., T], *arguments: object) -> T:
+        try:
+            return await anyio.to_thread.run_sync(job, *arguments)
+        except (sqlite3.Error, OSError) as error:
+            self._damaged |= database.is_damage(error)
+            raise Refusal(503, f"cannot use {self._path}: {error}") from error
