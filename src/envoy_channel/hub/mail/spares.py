@@ -136,11 +136,16 @@ class Spares:
         stream = self._store.spares
         last_seq = (await stream.info()).last_seq
         listed: set[str] = set()
+        damage = self._damage
         async for page in stream.pages(SPARE_LISTS, 0, last_seq):
             for stored in page:
                 listed |= await self._check_batch(stored.seq, jsontext.parse(stored.data))
         self._listed = listed
         self._settled &= listed
+        if self._damage != damage:
+            # Writing to a damaged file can make the broker drop the rest of it, so look again.
+            await self._store.feed.start_afresh()
+            return
         await self._store.feed.sync()
         known = listed | self._fresh.keys()
         unlisted = [mail for mail in pending.direct() if mail.event_id not in known]
@@ -154,21 +159,31 @@ class Spares:
             return waiting
         spares = await self._read(batch)
         left = [spare for spare in spares if spare.receipt["event_id"] not in waiting]
-        dropped = await each(self._was_dropped, [spare.receipt for spare in left])
-        await self._mend([spare for spare, gone in zip(left, dropped, strict=True) if gone])
+        ended = await each(self._has_ended, [spare.receipt["event_id"] for spare in left])
+        unsettled = [spare for spare, has_ended in zip(left, ended, strict=True) if not has_ended]
+        await self._tracker.pending.load_all()  # Some may have moved, or the feed started afresh.
+        dropped = [spare for spare in unsettled if await self._was_dropped(spare.receipt)]
+        await self._mend(dropped)
         await self._tracker.save()
-        kept = [spare for spare in spares if self._waits(spare.receipt["event_id"])]
+        # A spare goes only once its message has a receipt.
+        waiting.update(spare.receipt["event_id"] for spare in unsettled)
+        waiting.difference_update(spare.receipt["event_id"] for spare in dropped if not spare.body)
+        kept = [spare for spare in spares if spare.receipt["event_id"] in waiting]
         await self._write(kept)
         for old in filter(None, (seq, batch["bodies"])):
             await self._store.spares.delete(old)
-        return {spare.receipt["event_id"] for spare in kept}
+        return waiting
+
+    async def _has_ended(self, event_id: str) -> bool:
+        if event_id in self._settled:
+            return True
+        receipt = await self._receipts.latest(event_id)
+        return receipt is not None and "settled_at" in receipt
 
     async def _was_dropped(self, receipt: StoredReceipt) -> bool:
+        """In this order, since a message leaves the index as it gets its receipt."""
         event_id = receipt["event_id"]
-        if event_id in self._settled:
-            return False
-        await self._tracker.pending.load_all()  # It may have moved, or the feed started afresh.
-        return not self._waits(event_id) and not await self._receipts.latest(event_id)
+        return not self._waits(event_id) and not await self._has_ended(event_id)
 
     async def _mend(self, dropped: list[Spare]) -> None:
         if not dropped:
@@ -240,6 +255,8 @@ class Spares:
 
     def _note_receipt(self, receipt: StoredReceipt) -> None:
         event_id = receipt["event_id"]
+        if "settled_at" not in receipt:
+            return
         self._fresh.pop(event_id, None)
         if event_id in self._listed:
             self._settled.add(event_id)

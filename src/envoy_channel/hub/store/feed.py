@@ -66,6 +66,11 @@ class Feed:
                 self._failed_at = time.monotonic()
                 raise
 
+    async def start_afresh(self) -> None:
+        """Make everyone forget what they have learnt, since the stream may have lost some of it."""
+        async with self._syncing:
+            self._reset(await self.stream.info())
+
     async def append(
         self, subject: str, data: bytes, headers: dict[str, str], receipt: asyncio.Event | None
     ) -> Stored:
