@@ -22,6 +22,7 @@ from envoy_channel.environment import broker_program
 from envoy_channel.hosts.claude_code.gate import PLUGIN
 from envoy_channel.net import local_hub
 from envoy_channel.net.blocking import run
+from envoy_channel.protocol import sources
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.protocol.records import Damage
@@ -52,6 +53,7 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
         if not isinstance(settings, Off) and (deployment := (yield from _server(env, settings))):
             listener = HubApi(deployment.url, deployment.token)
             yield from _sessions(env, listener)
+            yield from _sources(listener)
             yield _round_trip(env, deployment, listener)
         yield from about_claude.result()
     yield _approvals(env)
@@ -142,6 +144,12 @@ def _damage(damage: Damage) -> Finding:
     text += f" and lost {counted(damage['lost'], 'message')}"
     fix = "Their senders and recipients were told which. Check the hub's disk."
     return Finding("Store", "fault" if ago < 86400 else "note", text, fix)
+
+
+def _sources(listener: HubApi) -> Iterator[Finding]:
+    with suppress(HubError):  # Legion's listener has no such route.
+        for found in run(sources.health(listener)):
+            yield Finding(found["source"], found["level"], found["detail"])
 
 
 def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:

@@ -49,6 +49,8 @@ class Envelope(TypedDict, total=False):
     supersedes: str
     urgency: str
     expects_reply: str
+    unfollow: str
+    """On a notice from our hub: topics that the reader is to drop, with spaces between them."""
     # Only our hub writes the rest, and no request can set them.
     to: str
     """The address that it was sent to, as its sender would write it."""

@@ -1,7 +1,8 @@
-"""An event from outside, and the envelopes that carry it."""
+"""An event from outside and the envelopes that carry it; and notices about its source."""
 
 import hashlib
 import re
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.util import clock, jsontext
 from envoy_channel.util.text import head, one_line
 
+PATIENCE_SECONDS = 300
+"""How long a source's failure goes untold, if it may pass by itself."""
 MAX_TEXT = 16_000
 """For each field. The event links to the rest."""
 
@@ -65,6 +68,33 @@ def envelopes(source: str, delivery: str, event: Event, *, now_ms: int) -> list[
 async def publish(services: Services, source: str, delivery: str, event: Event) -> None:
     for envelope in envelopes(source, delivery, event, now_ms=clock.now_ms()):
         await services.publish(envelope)
+
+
+async def tell_of_failure(services: Services, session_id: str, what: object, why: object) -> None:
+    """This wakes the session, which would otherwise wait for ever."""
+    text = f"News of {what} has stopped: {why}. You still follow it, and the hub keeps trying."
+    await services.publish(_notice(session_id, text))
+
+
+async def end_following(services: Services, session_id: str, topics: list[str], why: str) -> None:
+    """A session keeps its own list of topics, so it is asked to drop them."""
+    notice = _notice(session_id, why)
+    await services.publish({**notice, "urgency": "low", "unfollow": " ".join(topics)})
+
+
+def _notice(session_id: str, text: str) -> Envelope:
+    event_id = uuid.uuid4().hex
+    return {
+        "event_id": event_id,
+        "trace_id": event_id,
+        "source": "envoy",
+        "source_event_id": event_id,
+        "topic": subjects.inbox(session_id),
+        "dedupe_key": f"agent.{session_id}.{event_id}",
+        "issued_at": clock.now_ms(),
+        "payload_summary": summarise(text),
+        "payload": text,
+    }
 
 
 def _capped(value: object) -> object:

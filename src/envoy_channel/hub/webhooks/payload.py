@@ -3,9 +3,11 @@
 from pydantic import (
     BaseModel,
     ConfigDict,
+    SerializerFunctionWrapHandler,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_serializer,
 )
 from pydantic_core import PydanticUseDefault
 
@@ -26,6 +28,11 @@ class Payload(BaseModel):
             return validate(value)
         except ValidationError:
             raise PydanticUseDefault from None
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """What was absent stays absent when it is stored."""
+        return {name: value for name, value in dump(self).items() if value}
 
     def __bool__(self) -> bool:
         return bool(self.model_fields_set)

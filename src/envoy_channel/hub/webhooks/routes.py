@@ -1,29 +1,32 @@
-"""The `/webhook` routes. They take no token: each request proves itself by its signature."""
+"""The routes by which outside events come in, and by which sessions ask about their sources.
+
+`/webhook` takes no token: each request proves itself by its signature.
+"""
 
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import anyio
-from anyio.abc import TaskGroup
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from envoy_channel.hub.http.body import read_body
+from envoy_channel.hub.http.body import read_body, read_record
+from envoy_channel.hub.limits import TOPICS
 from envoy_channel.hub.services import Services
 from envoy_channel.hub.webhooks import requests
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
 from envoy_channel.hub.webhooks.events import Event
+from envoy_channel.hub.webhooks.sources import Sources
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.protocol.sources import SourcesRequest
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError, Refusal
-
-if TYPE_CHECKING:
-    from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
+from envoy_channel.util.tasks import background
 
 Handler = Callable[[Request, bytes], Awaitable[Response]]
 
@@ -43,12 +46,18 @@ async def mount(services: Services) -> AsyncIterator[list[BaseRoute]]:
         raise EnvoyError("; ".join(config.problems))
     for problem in config.problems:  # Messaging must not go down with a webhook's setting.
         log.warning("%s", problem)
-    async with anyio.create_task_group() as tasks:
-        webhooks = _Webhooks(services, tasks, config)
-        if config.secrets("github"):
-            webhooks.github()  # Checks may have been left unannounced.
-        yield [_route("github", webhooks.from_github), _route("slack", webhooks.from_slack)]
-        tasks.cancel_scope.cancel()
+    async with background() as tasks:
+        sources = Sources(services, tasks, config)
+        sources.start()
+        webhooks = _Webhooks(services, config, sources)
+        questions = _Questions(services, sources)
+        yield [
+            _route("github", webhooks.from_github),
+            _route("slack", webhooks.from_slack),
+            Route("/v1/sources", questions.health),
+            Route("/v1/sources/resolve", questions.resolve, methods=["POST"]),
+            Route("/v1/sources/state", questions.state, methods=["POST"]),
+        ]
 
 
 async def respond(service: str, handle: Handler, request: Request) -> Response:
@@ -81,21 +90,12 @@ async def _patiently(attempt: Callable[[], Awaitable[Response]]) -> Response:
 class _Webhooks:
     """Checks each request's signature, and passes its event on."""
 
-    def __init__(self, services: Services, tasks: TaskGroup, config: Config) -> None:
+    def __init__(self, services: Services, config: Config, sources: Sources) -> None:
         self._services = services
-        self._tasks = tasks
         self._config = config
-        self._github: GitHubReceiver | None = None
+        self._sources = sources
         # Hashing or parsing 25 MiB must not hold up mail, nor happen many times at once.
         self._in_thread = partial(anyio.to_thread.run_sync, limiter=anyio.CapacityLimiter(1))
-
-    def github(self) -> "GitHubReceiver":
-        """Loaded on first use, as Slack's is: their models would slow the start of every hub."""
-        if self._github is None:
-            from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
-
-            self._github = GitHubReceiver(self._services, self._tasks, self._config.policy)
-        return self._github
 
     async def from_github(self, request: Request, data: bytes) -> Response:
         headers = request.headers
@@ -104,10 +104,10 @@ class _Webhooks:
         name = requests.checked_id(headers.get("x-github-event", ""), "X-GitHub-Event")
         guid = requests.checked_id(headers.get("x-github-delivery", ""), "X-GitHub-Delivery")
         document = await self._in_thread(requests.parse_body, data)
-        return _ok(await self.github().receive(name, guid, document))
+        return _ok(await self._sources.receiver.receive_webhook(name, guid, document))
 
     async def from_slack(self, request: Request, data: bytes) -> Response:
-        from envoy_channel.hub.webhooks.slack import receiver
+        from envoy_channel.hub.webhooks.slack import receiver  # As `Sources` does: on first use.
 
         signature = request.headers[SIGNATURE_HEADERS["slack"]]
         sent = request.headers.get("x-slack-request-timestamp", "")
@@ -128,6 +128,36 @@ class _Webhooks:
             raise Refusal(404, f"this hub takes no {service} webhooks: {how}")
         if not await self._in_thread(lambda: any(map(signed_with, secrets))):
             raise Refusal(401, "bad signature")
+
+
+class _Questions:
+    """What `envoy_subscribe` and `doctor` ask."""
+
+    def __init__(self, services: Services, sources: Sources) -> None:
+        self._services = services
+        self._sources = sources
+
+    async def health(self, request: Request) -> Response:
+        self._services.caller(request)
+        return JSONResponse(await self._sources.health())
+
+    async def resolve(self, request: Request) -> Response:
+        return JSONResponse({"topics": await self._sources.resolve(*await self._read(request))})
+
+    async def state(self, request: Request) -> Response:
+        return JSONResponse(await self._sources.state(*await self._read(request)))
+
+    async def _read(self, request: Request) -> tuple[SessionRow, list[str]]:
+        principal = self._services.caller(request)
+        asked = await read_record(request, SourcesRequest)
+        if len(asked["topics"]) > TOPICS:
+            raise Refusal(413, f"a session can follow at most {TOPICS} topics")
+        for row in await self._services.sessions(stopped=True):
+            if row["session_id"] == asked["session_id"] and principal.acts_for(
+                row.get("member", "")
+            ):
+                return row, asked["topics"]
+        raise Refusal(403, f"you have no session {asked['session_id']}")
 
 
 def _ok(event: Event | None) -> Response:

@@ -6,7 +6,7 @@ and nor does a check that runs on a fork's commit or before the pull request is 
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -22,6 +22,7 @@ UNSURE_SECONDS = 15.0
 STALLED_SECONDS = 600.0
 """A check that waits for a person may never end, and must not hide another's failure."""
 MAX_RUNS = 1500
+MAX_LISTED = 20
 MAX_NAME = 200
 MAX_URL = 1000
 
@@ -183,24 +184,36 @@ class Checks(BaseModel):
         """The same on every hub that announces this result, so that the stream keeps one copy."""
         return f"checks.{self.snapshot()}.{number}.{self.pulls[number].announcements}"
 
-    def event(self, number: int) -> Event:
+    def failed_jobs(self) -> list[int]:
+        """The failed runs that are jobs of GitHub Actions, and so have a log under the same id."""
+        actions = {number for number, suite in self.suites.items() if suite.app == "github-actions"}
+        return [run.id for run in self._groups()["failed"] if run.id and run.suite in actions]
+
+    def present(self) -> dict[str, object]:
+        """How the checks stand, settled or not."""
+        groups = self._groups()
+        standing: dict[str, object] = {"checks": _counts(groups) or "none yet"}
+        if groups["failed"]:
+            standing["failing_checks"] = [_link(run, {}) for run in groups["failed"][:MAX_LISTED]]
+        if any(pull.outsider for pull in self.pulls.values()):
+            standing["warning"] = f"the checks were named by someone who is {OUTSIDER}"
+        return standing
+
+    def event(self, number: int, logs: Mapping[int, str] | None = None) -> Event:
+        """The announcement to one pull request. `logs` has the end of each failed job's log."""
         pull = self.pulls[number]
-        results = self._results()
-        groups: dict[str, list[Run]] = {name: [] for name in _GROUPS}
-        for run in results:
-            groups[_GROUP_OF.get(run.conclusion, "failed")].append(run)
-        counts = ", ".join(f"{len(runs)} {name}" for name, runs in groups.items() if runs)
+        groups = self._groups()
         failing = ", ".join(run.name for run in groups["failed"])
         return Event(
             topics=[repo_topic(self.repo, "pr", str(number), "checks")],
-            summary=f"checks on {self.repo}#{number} at {self.sha[:7]}: {counts}"
+            summary=f"checks on {self.repo}#{number} at {self.sha[:7]}: {_counts(groups)}"
             + (f" ({failing} failed)" if failing else ""),
             payload={
                 "kind": "checks",
                 "repo": self.repo,
                 "number": str(number),
                 "sha": self.sha,
-                "failing_checks": [{"name": r.name, "url": r.url} for r in groups["failed"]],
+                "failing_checks": [_link(run, logs or {}) for run in groups["failed"]],
                 **{
                     name: {"count": len(runs), "checks": [run.name for run in runs]}
                     for name, runs in groups.items()
@@ -212,6 +225,12 @@ class Checks(BaseModel):
             },
             outsider=OUTSIDER if pull.outsider else "",
         )
+
+    def _groups(self) -> dict[str, list[Run]]:
+        groups: dict[str, list[Run]] = {name: [] for name in _GROUPS}
+        for run in self._results():
+            groups[_GROUP_OF.get(run.conclusion, "failed")].append(run)
+        return groups
 
     def _results(self) -> list[Run]:
         return [*self._run_results(), *(run for _, run in sorted(self.statuses.items()))]
@@ -250,6 +269,15 @@ class Checks(BaseModel):
         if run.conclusion or suite is None or not "" < run.started_at < suite.updated_at:
             return run
         return run.model_copy(update={"conclusion": suite.conclusion})
+
+
+def _counts(groups: dict[str, list[Run]]) -> str:
+    return ", ".join(f"{len(runs)} {name}" for name, runs in groups.items() if runs)
+
+
+def _link(run: Run, logs: Mapping[int, str]) -> dict[str, str]:
+    log = logs.get(run.id) if run.suite else None  # A status is numbered apart from the runs.
+    return {"name": run.name, "url": run.url} | ({"log": log} if log else {})
 
 
 def _conclusion(part: Checked) -> str:

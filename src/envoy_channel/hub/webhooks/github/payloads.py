@@ -112,6 +112,10 @@ class WorkflowRun(Checked):
     head_branch: str = ""
     head_repository: Repository = Repository()
     run_attempt: int = 0
+    run_started_at: str = ""
+
+    def is_from_fork(self, repository: Repository) -> bool:
+        return self.head_repository.full_name not in ("", repository.full_name)
 
 
 class Status(Payload):
@@ -121,6 +125,7 @@ class Status(Payload):
     context: str = ""
     state: str = ""
     target_url: str = ""
+    updated_at: str = ""
 
 
 class Commit(Payload):
@@ -138,6 +143,23 @@ class Subjects(Payload):
     requested_reviewer: User = User()
     requested_team: Named = Named()
     milestone: Milestone = Milestone()
+
+
+class Rename(Payload):
+    to: str = ""
+
+
+class IssueEvent(Subjects):
+    """An entry in the history of an issue or a pull request, as the REST API lists it."""
+
+    id: int = 0
+    event: str = ""
+    created_at: str = ""
+    actor: User = User()
+    assigner: User = User()
+    review_requester: User = User()
+    commit_id: str = ""
+    rename: Rename = Rename()
 
 
 class Changes(Payload):

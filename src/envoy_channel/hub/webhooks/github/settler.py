@@ -8,7 +8,7 @@ until that is done, so that any hub can finish what a dead one began.
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
 import anyio
@@ -26,6 +26,13 @@ from envoy_channel.util.errors import Refusal
 SWEEP_SECONDS = 5.0
 POLL_SECONDS = 1.0
 MARKS = "marks"
+LOGS = 3
+"""How many failed jobs have the end of their log on the card."""
+LOG_SECONDS = 5.0
+"""How long an announcement waits for them."""
+
+LogReader = Callable[[str, int], Awaitable[str]]
+"""From a repository and a job's id to the end of its log, or to nothing."""
 
 log = logging.getLogger(__name__)
 
@@ -46,25 +53,35 @@ class Settler:
     """Owns the stored checks of every commit, and watches those with something to announce."""
 
     def __init__(
-        self, services: Services, tasks: TaskGroup, publish: Callable[[str, Event], Awaitable[None]]
+        self,
+        services: Services,
+        tasks: TaskGroup,
+        publish: Callable[[str, Event], Awaitable[None]],
+        read_log: LogReader,
     ) -> None:
         self._checks = Records(services.bucket("checks"), Checks)
         self._marks = Records(services.bucket("settling"), Marks)
         self._tasks = tasks
         self._publish = publish
+        self._read_log = read_log
         self._watched: set[str] = set()
         tasks.start_soon(persist, "looking for settled checks", self._sweep)
 
-    async def observe(self, delivery: Delivery) -> None:
-        """Store what an event says about the checks of `delivery.checked_commit`."""
+    async def observe(self, deliveries: Sequence[Delivery], *, announce_now: bool = False) -> None:
+        """Store what some events say about the checks of one commit, their `checked_commit`."""
 
         def change(checks: Checks) -> None:
-            checks.observe(delivery)
+            for delivery in deliveries:
+                checks.observe(delivery)
             if len(checks.runs) + len(checks.statuses) > MAX_RUNS:
                 raise Refusal(413, f"a commit can have at most {MAX_RUNS} checks")
 
-        blank = Checks(repo=delivery.repo, sha=delivery.checked_commit)
-        if (await self._checks.update(blank.key, blank, change)).wait() is not None:
+        blank = Checks(repo=deliveries[0].repo, sha=deliveries[0].checked_commit)
+        checks = await self._checks.update(blank.key, blank, change)
+        if announce_now:
+            for number in checks.due():
+                await self._announce(checks, number)
+        elif checks.wait() is not None:
             await self._mark(blank.key)
 
     async def _mark(self, key: str) -> None:
@@ -118,5 +135,9 @@ class Settler:
                 pull.announcements += 1
                 pull.announced = checks.snapshot()
 
-        await self._publish(checks.delivery(number), checks.event(number))
+        logs = {}
+        with anyio.move_on_after(LOG_SECONDS):
+            for job in checks.failed_jobs()[:LOGS]:
+                logs[job] = await self._read_log(checks.repo, job)
+        await self._publish(checks.delivery(number), checks.event(number, logs))
         await self._checks.update(checks.key, checks, note)

@@ -32,6 +32,8 @@ class Delivery:
     policy: Policy
     pushers: frozenset[str] = frozenset()
     """Those of its authors who are known to have pushed to the repository."""
+    branch_followed: bool = False
+    """Whether a session follows the branch of its workflow run by name."""
 
     @property
     def repo(self) -> str:
@@ -231,13 +233,18 @@ def _push(delivery: Delivery) -> Event | None:
 def _workflow(delivery: Delivery) -> Event | None:
     body = delivery.body
     run = body.workflow_run
-    if run.pulls_into(body.repository):
-        return None  # Its checks report it.
     # GitHub ties no run from a fork to its pull request, and the fork chose these names.
-    forked = run.head_repository.full_name not in ("", delivery.repo)
+    forked = run.is_from_fork(body.repository)
+    topics = []
+    if delivery.branch_followed and body.action == "completed" and not forked:
+        topics.append(delivery.topic("branch", run.head_branch, "workflow"))
+    if not run.pulls_into(body.repository):  # Otherwise its checks report it.
+        topics.append(delivery.topic("workflow", run.path.rpartition("/")[2], body.action))
+    if not topics:
+        return None
     outcome = run.conclusion or run.status
     return Event(
-        topics=[delivery.topic("workflow", run.path.rpartition("/")[2], body.action)],
+        topics=topics,
         summary=f"workflow {run.name} on {delivery.repo} {run.head_branch}: {outcome}",
         payload=delivery.payload(
             "workflow",

@@ -1,0 +1,237 @@
+"""Decides what is polled and when, and keeps followers told of how that goes."""
+
+import contextlib
+import logging
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+import anyio
+from pydantic import BaseModel
+
+from envoy_channel.hub.services import Follow, Services
+from envoy_channel.hub.webhooks import events
+from envoy_channel.hub.webhooks.github.payloads import Item
+from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
+from envoy_channel.hub.webhooks.polling import access
+from envoy_channel.hub.webhooks.polling.access import Project, Repo
+from envoy_channel.hub.webhooks.polling.changes import Seen
+from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.reader import Api, Reader
+from envoy_channel.hub.webhooks.polling.targets import Target, target_of
+from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
+from envoy_channel.hub.webhooks.records import Records
+from envoy_channel.protocol import sources, subjects
+from envoy_channel.protocol.records import SessionRow
+
+log = logging.getLogger(__name__)
+
+
+class Told(BaseModel):
+    """The sessions that know that a target cannot be read. Stored, so a restart repeats nothing."""
+
+    version: Literal[1] = 1
+    sessions: set[str] = set()
+
+
+@dataclass
+class _Schedule:
+    watch: Watch | None = None
+    due_at: float = 0
+    failure: Unavailable | None = None
+    failing_seconds: float = 0
+    turn: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+class Poller:
+    """Owns one schedule for each followed target, however many sessions follow it."""
+
+    def __init__(self, services: Services, receiver: GitHubReceiver) -> None:
+        self.api = Api(services)
+        self._services = services
+        self._receiver = receiver
+        self._seen = Records(services.bucket("polled"), Seen)
+        self._told = Records(services.bucket("unreadable"), Told)
+        self._schedules: dict[Target, _Schedule] = defaultdict(_Schedule)
+
+    def failures(self) -> dict[Target, Unavailable]:
+        """Of the targets that running sessions follow, those that cannot be read."""
+        failures = {target: self._schedules[target].failure for target in self._followers()}
+        return {target: failure for target, failure in failures.items() if failure}
+
+    async def poll_due(self, *, tell: bool) -> None:
+        """Poll each target whose time has come. With `tell`, followers hear of a failure.
+
+        A stopped session's targets are left alone. It gets what it missed when it is back.
+        """
+        followers = self._followers()
+        for target in self._schedules.keys() - followers.keys():
+            schedule = self._schedules[target]
+            if time.time() > schedule.due_at and not schedule.turn.locked():
+                del self._schedules[target]
+        for target in sorted(followers, key=lambda target: self._schedules[target].due_at):
+            if time.time() >= self._schedules[target].due_at:
+                await self._poll_for(target, followers[target], tell)
+
+    async def catch_up(self, target: Target, session: SessionRow) -> None:
+        """Publish what earlier followers have missed, before a new one could take it for news."""
+        if target not in self._followers() and (await self._seen.get(str(target)))[0]:
+            with contextlib.suppress(Unavailable):
+                await self._poll(target, [session])
+
+    async def state(self, target: Target, session: SessionRow) -> dict[str, object]:
+        """How `target` stands now. All that happens later is published. Raises `Unavailable`."""
+        try:
+            watch = await self._poll(target, [session], thorough=True)
+        except Unavailable:
+            await self._first_to_hear(target, session["session_id"])
+            raise
+        return await watch.state()
+
+    async def topic_for(self, reference: sources.Reference, session: SessionRow) -> str:
+        """What to follow for a URL, a number or the session's branch. Raises `Unavailable`."""
+        project = await access.project_of(session, self._services.site)
+        if reference.repo:
+            return await self._topic_in_named_repo(reference, project)
+        if not project.remotes:
+            raise Unavailable("this session's folder has no git remote on GitHub; give a URL")
+        if reference.number:
+            return await self._topic_of_number(project.remotes[0], reference.number)
+        if not project.branch:
+            raise Unavailable("this session's checkout is on no branch; give a URL or a number")
+        return await self._topic_of_branch(project)
+
+    async def end_of_log(self, repo: str, job: int) -> str:
+        """Empty unless the repository is being polled, and so may be read."""
+        for schedule in list(self._schedules.values()):
+            watch = schedule.watch
+            if watch and watch.repository.full_name == repo and not schedule.failure:
+                with contextlib.suppress(Unavailable):
+                    return await watch.reader.end_of_log(job)
+        return ""
+
+    def _followers(self) -> dict[Target, list[Follow]]:
+        followers = defaultdict(list)
+        for follow in self._services.follows(sources.GITHUB_TOPICS):
+            target = target_of(follow.topic) if follow.running else None
+            if target:
+                followers[target].append(follow)
+        return followers
+
+    async def _poll_for(self, target: Target, follows: list[Follow], tell: bool) -> None:
+        ids = {follow.session_id for follow in follows}
+        sessions = [row for row in await self._services.sessions() if row["session_id"] in ids]
+        schedule = self._schedules[target]
+        if not sessions:  # They were killed a moment ago.
+            schedule.due_at = time.time() + IDLE_SECONDS
+            return
+        try:
+            watch = await self._poll(target, sessions)
+        except Unavailable as failure:
+            if tell and (failure.lasting or schedule.failing_seconds >= events.PATIENCE_SECONDS):
+                for session_id in ids:
+                    if await self._first_to_hear(target, session_id):
+                        await events.tell_of_failure(self._services, session_id, target, failure)
+            return
+        if watch.is_over:
+            schedule.due_at = time.time() + 3600  # Only an older session would still follow it.
+            await self._end(target)
+
+    async def _poll(
+        self, target: Target, sessions: list[SessionRow], *, thorough: bool = False
+    ) -> Watch:
+        repo, branch = await self._authorised(target, sessions)
+        schedule = self._schedules[target]
+        async with schedule.turn:
+            if schedule.watch is None or schedule.watch.reader.repo != repo:
+                reader = Reader(self.api, repo)
+                schedule.watch = Watch(target, reader, branch, self._receiver, self._seen)
+            schedule.due_at = time.time() + IDLE_SECONDS
+            try:
+                await schedule.watch.poll(thorough=thorough)
+            except Unavailable as failure:
+                self._note_failure(target, failure)
+                raise
+            schedule.due_at = time.time() + schedule.watch.interval
+            schedule.failure = None
+            schedule.failing_seconds = 0
+            await self._told.update(str(target), Told(), lambda told: told.sessions.clear())
+            return schedule.watch
+
+    async def _authorised(self, target: Target, sessions: list[SessionRow]) -> tuple[Repo, str]:
+        """The repository, if any of the sessions may have it read, and the branch's real name."""
+        site = self._services.site
+        for session in sessions:
+            project = await access.project_of(session, site)
+            try:
+                repo = access.readable(target.repo, project, site.env)
+            except Unavailable as failure:
+                refusal = failure
+                continue
+            names = (name for name in project.branches if subjects.segment(name) == target.name)
+            return repo, next(names, target.name) if target.kind == "branch" else ""
+        followers = {follow.session_id for follow in self._followers().get(target, ())}
+        if followers <= {session["session_id"] for session in sessions}:
+            self._note_failure(target, refusal)
+        raise refusal
+
+    def _note_failure(self, target: Target, failure: Unavailable) -> None:
+        schedule = self._schedules[target]
+        if schedule.failure is None:
+            log.warning("cannot poll %s: %s", target, failure)
+        schedule.failure = failure
+        schedule.failing_seconds += failure.pause
+        schedule.due_at = time.time() + failure.pause
+
+    async def _first_to_hear(self, target: Target, session_id: str) -> bool:
+        told, _ = await self._told.get(str(target))
+        if told and session_id in told.sessions:
+            return False
+        await self._told.update(str(target), Told(), lambda it: it.sessions.add(session_id))
+        return True
+
+    async def _end(self, target: Target) -> None:
+        topics = defaultdict(list)
+        for follow in self._services.follows(sources.GITHUB_TOPICS):
+            if target_of(follow.topic) == target:
+                topics[follow.session_id].append(follow.topic)
+        for session_id, followed in topics.items():
+            text = f"You no longer follow {target}: it was closed over an hour ago."
+            await events.end_following(self._services, session_id, followed, text)
+
+    async def _topic_in_named_repo(self, reference: sources.Reference, project: Project) -> str:
+        words = Repo("", reference.repo).words
+        if not reference.kind:
+            repo = access.readable(words, project, self._services.site.env)
+            return await self._topic_of_number(repo, reference.number)
+        # A topic names no host, so the remote's would be polled for it.
+        hosts = {repo.host for repo in project.remotes if repo.words == words}
+        if hosts and reference.host not in hosts:
+            raise Unavailable(f"this project's {reference.repo} is not on {reference.host}")
+        return sources.everything_about(reference.repo, reference.kind, reference.number)
+
+    async def _topic_of_number(self, repo: Repo, number: int) -> str:
+        reader = Reader(self.api, repo)
+        await reader.repository()
+        item = await reader.one(f"/issues/{number}", Item)
+        kind = "pr" if item.pull_request else "issue"
+        return sources.everything_about(repo.name, kind, number)
+
+    async def _topic_of_branch(self, project: Project) -> str:
+        """Its open pull request, from any remote into any. With none, its workflow runs."""
+        host = project.remotes[0].host
+        remotes = [repo for repo in dict.fromkeys(project.remotes) if repo.host == host][:3]
+        owners = dict.fromkeys(repo.name.partition("/")[0] for repo in reversed(remotes))
+        for base in remotes:
+            reader = Reader(self.api, base)
+            await reader.repository()
+            for owner in owners:
+                pulls = await reader.every(
+                    "/pulls", Item, query={"head": f"{owner}:{project.branch}"}
+                )
+                if pulls:
+                    return sources.everything_about(base.name, "pr", pulls[0].number)
+        return sources.everything_about(
+            (project.origin or remotes[0]).name, "branch", project.branch
+        )

@@ -1,0 +1,225 @@
+"""The hub's sources of outside events, and what it tells sessions and `doctor` about them."""
+
+import contextlib
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from envoy_channel.hub.services import Services
+from envoy_channel.hub.tasks import persist
+from envoy_channel.hub.webhooks.config import Config
+from envoy_channel.hub.webhooks.polling import targets
+from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Gh, Unavailable
+from envoy_channel.protocol import sources, subjects
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.protocol.sources import SourceHealth, SourcesState
+from envoy_channel.settings import integrations
+from envoy_channel.util.errors import EnvoyError, Refusal
+
+if TYPE_CHECKING:
+    from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
+    from envoy_channel.hub.webhooks.polling.poller import Poller
+    from envoy_channel.hub.webhooks.slack.socket_mode import SocketMode
+
+ANSWER_SECONDS = sources.SECONDS - 5
+
+_MALFORMED = (
+    "after github.<owner>.<repo>, with _ for a dot in either, comes pr.<n>.>, issue.<n>.>, "
+    "branch.<name>.>, workflow.<file>.>, push.branch.<name> or mention"
+)
+_NOT_POLLED = (
+    "only one pull request, one issue or workflow runs can be polled. Follow one of those, or have "
+    "the person set up a webhook"
+)
+_NO_SLACK = "the hub has no way in from Slack. The person sets slack.appToken, or sets up a webhook"
+_SLACK_SHAPES = ("message", "mention", "thread.*.message", "thread.*.mention")
+
+
+class Sources:
+    """Owns GitHub's receiver and poller, and Slack's socket.
+
+    Each is loaded on first use, since their models would slow the start of every hub.
+    """
+
+    def __init__(self, services: Services, tasks: TaskGroup, config: Config) -> None:
+        self._services = services
+        self._tasks = tasks
+        self._config = config
+        self._socket: SocketMode | None = None
+        self._socket_turn = anyio.Lock()
+
+    def start(self) -> None:
+        if self._config.secrets("github"):
+            _ = self.receiver  # Checks may have been left unannounced.
+        if self._services.site.serves_asks:  # Of a team's hubs, only one does.
+            self._tasks.start_soon(persist, "polling GitHub", self._poll)
+        self._tasks.start_soon(self._slack_failure)
+
+    @cached_property
+    def receiver(self) -> "GitHubReceiver":
+        from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
+
+        return GitHubReceiver(self._services, self._tasks, self._config.policy, self._end_of_log)
+
+    @cached_property
+    def _poller(self) -> "Poller":
+        from envoy_channel.hub.webhooks.polling.poller import Poller
+
+        return Poller(self._services, self.receiver)
+
+    async def resolve(self, session: SessionRow, written: list[str]) -> list[str]:
+        """The topic for each URL, number or topic. A session calls this before it follows them."""
+        with anyio.move_on_after(ANSWER_SECONDS):
+            topics = [await self._topic_for(text, session) for text in written]
+            for target in filter(None, map(_target_of, topics)):
+                await self._poller.catch_up(target, session)
+            return topics
+        raise Refusal(504, "GitHub is too slow to answer; nothing was followed")
+
+    async def state(self, session: SessionRow, topics: list[str]) -> SourcesState:
+        """How the topics that a session has just followed stand, and which nothing can feed."""
+        answer = SourcesState(state={}, warnings=[])
+        deadline = anyio.current_time() + ANSWER_SECONDS
+        for topic in topics:
+            warning = "its source is slow to answer; subscribe again to see how it stands"
+            with anyio.CancelScope(deadline=deadline):
+                warning = await self._examine(topic, session, answer)
+            if warning:
+                answer["warnings"].append(f"{topic}: {warning}")
+        return answer
+
+    async def health(self) -> list[SourceHealth]:
+        """A source that is not set up is a fault only while a session waits for it."""
+        return [*await self._github_health(), *await self._slack_health()]
+
+    async def _poll(self) -> None:
+        seen = 0
+        while True:
+            if any(follow.running for follow in self._services.follows(sources.GITHUB_TOPICS)):
+                # With a webhook, following goes on although polling fails.
+                await self._poller.poll_due(tell=not self._config.secrets("github"))
+            else:
+                seen = await self._services.wait_for_change(seen)
+            await anyio.sleep(1)
+
+    async def _end_of_log(self, repo: str, job: int) -> str:
+        return await self._poller.end_of_log(repo, job)
+
+    async def _topic_for(self, text: str, session: SessionRow) -> str:
+        reference = sources.reference(text)
+        if reference is None:
+            return subjects.rooted(text)
+        try:
+            return await self._poller.topic_for(reference, session)
+        except Unavailable as failure:
+            raise Refusal(400, f"cannot follow {text!r}: {failure}") from failure
+
+    async def _examine(self, topic: str, session: SessionRow, answer: SourcesState) -> str:
+        """Adds the topic's state to `answer`. Returns what is wrong, if anything."""
+        if topic.startswith(sources.OTHER_TOPICS):
+            return "this hub has no source for it"
+        if topic.startswith(sources.SLACK_TOPICS):
+            return await self._examine_slack(topic, session["session_id"])
+        if not topic.startswith(sources.GITHUB_TOPICS):
+            return ""
+        target = targets.target_of(topic)
+        if target is None:
+            return self._why_unfed(topic)
+        try:
+            answer["state"][topic] = await self._poller.state(target, session)
+        except Unavailable as failure:
+            if self._config.secrets("github"):
+                return f"only the webhook feeds it, as {failure}"
+            return f"nothing arrives for now, as {failure}"
+        return ""
+
+    def _why_unfed(self, topic: str) -> str:
+        """For a GitHub topic that is not polled."""
+        if targets.is_malformed(topic):
+            return f"no event can match it: {_MALFORMED}"
+        return "" if self._config.secrets("github") else f"nothing will arrive: {_NOT_POLLED}"
+
+    async def _examine_slack(self, topic: str, session_id: str) -> str:
+        shapes = (f"{sources.SLACK_TOPICS}*.*.{shape}" for shape in _SLACK_SHAPES)
+        has_ids = all(re.fullmatch("[A-Z0-9]+|[*>]", word) for word in topic.split(".")[2:4])
+        if not (has_ids and any(subjects.overlap(topic, shape) for shape in shapes)):
+            return (
+                "no event can match it: write slack.<team id>.<channel id>.>, as in slack.T12.C34.>"
+            )
+        failure = await self._slack_failure()
+        if failure and self._socket:
+            self._socket.note_told(session_id)
+        return failure and f"nothing arrives for now, as {failure}"
+
+    async def _slack_failure(self) -> str:
+        """Why no event from Slack can arrive, if so. It first does what the settings now say."""
+        has_webhook = bool(self._config.secrets("slack"))
+        try:
+            socket = await self._connected_socket()
+        except EnvoyError as error:
+            return "" if has_webhook else str(error)
+        if has_webhook:
+            return ""
+        return socket.failure if socket else _NO_SLACK
+
+    async def _connected_socket(self) -> "SocketMode | None":
+        site = self._services.site
+        async with self._socket_turn:
+            # A team shares its topics, so its hub leaves the file of whoever started it alone.
+            access = await anyio.to_thread.run_sync(
+                lambda: integrations.slack(site.env, "appToken", read_file=site.local)
+            )
+            if self._socket and self._socket.access != access:
+                self._socket.stop()
+                self._socket = None
+            if access.token and self._socket is None:
+                from envoy_channel.hub.webhooks.slack.socket_mode import SocketMode
+
+                self._socket = SocketMode(self._services, access)
+                self._tasks.start_soon(self._socket.run)
+            socket = self._socket
+        if socket:
+            await socket.tried.wait()
+        return socket
+
+    async def _github_health(self) -> list[SourceHealth]:
+        has_webhook = bool(self._config.secrets("github"))
+        followed = {f.topic for f in self._services.follows(sources.GITHUB_TOPICS) if f.running}
+        # Following `a.b.>` also registers `a.b`, which need not match anything itself.
+        unpolled = [t for t in followed if f"{t}.>" not in followed and not targets.target_of(t)]
+        faults = {topic: self._why_unfed(topic) for topic in unpolled}
+        if followed and not has_webhook:
+            faults |= {str(target): str(why) for target, why in self._poller.failures().items()}
+        found = [
+            _health("GitHub", "fault", f"{what}: {why}") for what, why in faults.items() if why
+        ]
+        if found:
+            return found
+        if has_webhook:
+            return [_health("GitHub", "ok", "the hub takes webhooks")]
+        env = self._services.site.env
+        try:
+            await Gh(env).require_sign_in(env.get("GH_HOST") or PUBLIC_HOST)
+        except Unavailable as failure:
+            return [_health("GitHub", "note", f"sessions cannot follow it, as {failure}")]
+        return [_health("GitHub", "ok", "the hub polls what sessions follow, through gh")]
+
+    async def _slack_health(self) -> list[SourceHealth]:
+        failure = "the hub is still connecting"
+        with contextlib.suppress(TimeoutError), anyio.fail_after(ANSWER_SECONDS):
+            failure = await self._slack_failure()
+        if not failure:
+            return [_health("Slack", "ok", "the hub takes its events")]
+        is_followed = any(f.running for f in self._services.follows(sources.SLACK_TOPICS))
+        return [_health("Slack", "fault", failure)] if is_followed or failure != _NO_SLACK else []
+
+
+def _target_of(topic: str) -> targets.Target | None:
+    return targets.target_of(topic) if topic.startswith(sources.GITHUB_TOPICS) else None
+
+
+def _health(source: str, level: sources.Level, detail: str) -> SourceHealth:
+    return SourceHealth(source=source, level=level, detail=detail)
