@@ -51,7 +51,8 @@ server_is_gone() {
 
 # Claude Code neither restarts a server that has ended nor says that it has.
 notice_dead_server() {
-    server_is_gone && rm -f "$folder/v1.server" "$folder/v1.mail" "$folder/v1.turn" &&
+    server_is_gone && rm -f "$folder/v1.server" "$folder/v1.mail" "$folder/v1.turn" \
+        "$folder/v1.mod" &&
         printf 'its server has ended. Reconnect envoy in /mcp.' >"$folder/v1.trouble"
 }
 
@@ -78,10 +79,11 @@ cwd) # What the hooks of this event return replaces every watched path.
     ;;
 prompt)
     notice_dead_server
+    [ ! -e "$folder/v1.mod" ] || { show_trouble; exit 0; } # The mod tells the server the rest.
     call_server_if mail
     # Inside a JSON string every quote is escaped, so no prompt can pass for one of these fields.
     # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
-    names='session_id|session_title|transcript_path|prompt_id'
+    names='session_id|session_title|transcript_path|prompt_id|cwd|permission_mode'
     fields='"('$names')": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
     LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt" && tell_server
     show_trouble
@@ -94,6 +96,9 @@ read) # Mail belongs to the main conversation, and the server cannot tell who ca
         echo "Only the main conversation may read this session's mail." >&3
         exit 2
     fi
+    ;;
+address) # Not a hook: the mod asks where to look for the server's socket.
+    [ "${ENVOY_MOD-}" = 0 ] || printf %s "$folder/v1.address"
     ;;
 trouble) # Not a hook: the launcher, with no Python, leaves a line for `prompt` to show.
     mkdir -p "$folder" && printf %s "$2" | tr -d '[:cntrl:]' >"$folder/v1.trouble"

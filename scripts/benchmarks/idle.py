@@ -32,7 +32,7 @@ def run(bench):
     with bench.sandbox() as sandbox:
         claude, post = Claude(sandbox), Post(sandbox)
         terminal = claude.open()
-        post.wait_for_session(route="hooks")
+        post.wait_for_session(route="mod")
         [server] = (p for p in psutil.Process(terminal.pid).children() if "launch" in p.cmdline())
         rest(bench, {"session's server": server, **hub_processes(post.hub)})
         soak_session(bench, claude, post, terminal, server)

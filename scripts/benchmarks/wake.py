@@ -19,7 +19,7 @@ def run(bench):
     with bench.sandbox() as sandbox:
         claude, post = Claude(sandbox), Post(sandbox)
         terminal = claude.open()
-        session = post.wait_for_session(route="hooks")["session_id"]
+        session = post.wait_for_session(route="mod")["session_id"]
         wakes(bench, sandbox, claude, post, session)
         clears(bench, post, terminal)
         hooks(bench, sandbox, {"CLAUDE_PLUGIN_DATA": claude.data, "CLAUDE_PID": terminal.pid})
@@ -33,7 +33,7 @@ def wakes(bench, sandbox, claude, post, session):
     def timed(send):
         text = f"news {time.time_ns()}"
         post.wait_for_session(activity="idle", pending=0)
-        time.sleep(0.8)  # Each bell rings again half a second later, which would flatter the next.
+        time.sleep(0.8)
         began = time.time()
         send(text)
         elapsed = (claude.model.wait_for(text).time - began) * 1000

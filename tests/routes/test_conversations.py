@@ -11,6 +11,7 @@ from support.model_standin import Call, Text
 from support.sandbox import ROOT, eventually
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_crosses_compact_clear_and_resume_within_a_session(claude, post, open_session):
     terminal, first = open_session()
     post.wait_delivered(post.send(first, "oldest news"))
@@ -94,7 +95,7 @@ def test_print_mode_takes_mail_with_a_tool_result_and_leaves_the_rest(sandbox, c
     session = row["session_id"]
     eventually((sandbox.project / "running").exists)
     taken = post.send(session, "news in time")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     (sandbox.project / "go").touch()
     claude.model.wait_for("news in time")
     left = post.send(session, "news too late")

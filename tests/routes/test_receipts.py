@@ -10,6 +10,7 @@ from support.model_standin import Call, Text
 from support.sandbox import eventually
 
 
+@pytest.mark.parametrize("route", ["hooks"])
 def test_mail_in_a_hook_that_times_out_comes_again(sandbox, claude, post, open_session):
     python = sandbox.bin / "slow-once"
     python.write_text(f"""#!/bin/sh
@@ -26,6 +27,7 @@ exec "{sys.executable}" "$@"
     assert claude.context(session).count("late news") == 1
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_on_a_prompt_that_another_hook_blocks_stays_pending(
     sandbox, claude, post, open_session
 ):
@@ -43,17 +45,18 @@ def test_mail_on_a_prompt_that_another_hook_blocks_stays_pending(
     assert context.index("first news") < context.index("second news")
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_on_a_prompt_that_esc_takes_back_comes_again(claude, post, open_session):
     claude.model.on("think", Text("too late", delay=60))
     terminal, session = open_session()
     event = post.send(session, "quiet news", urgency="low")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     terminal.submit("think")
     claude.model.wait_for("quiet news")
     post.wait_for_session(activity="busy")
     terminal.press("Escape")
     post.wait_for_session(activity="idle")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     assert post.state(event) == "stored"
     terminal.press("C-u")
     terminal.submit("something else")
@@ -61,6 +64,7 @@ def test_mail_on_a_prompt_that_esc_takes_back_comes_again(claude, post, open_ses
     assert claude.context(session).count("quiet news") == 1
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_in_a_turn_that_esc_cuts_short_is_read_with_the_next(claude, post, open_session):
     claude.model.on("go on", Text("going"))
     claude.model.on("loud news", Text("too late", delay=60))
@@ -75,7 +79,7 @@ def test_mail_in_a_turn_that_esc_cuts_short_is_read_with_the_next(claude, post, 
     assert claude.context(session).count("loud news") == 1
 
 
-@pytest.mark.parametrize("route", ["hooks", "envoy_read"])
+@pytest.mark.parametrize("route", ["mod", "hooks", "envoy_read"])
 def test_a_session_is_woken_again_after_an_api_error(claude, post, open_session, route):
     read = TOOL + "envoy_read"
     if route == "envoy_read":
@@ -89,7 +93,7 @@ def test_a_session_is_woken_again_after_an_api_error(claude, post, open_session,
     claude.model.fail_on = None
     post.wait_delivered(event)
     assert claude.context(session).count("unlucky news") == 1
-    assert ("API error ended your last turn" in claude.context(session)) == (route == "hooks")
+    assert ("API error ended your last turn" in claude.context(session)) == (route != "envoy_read")
     eventually(lambda: "API error" not in post.sessions()[session].get("note", ""))
 
 
@@ -112,6 +116,7 @@ def test_mail_that_a_killed_session_had_not_answered_comes_again(
 
 
 @pytest.mark.parametrize("first_mail", [True, False])
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_survives_a_prompt_that_is_typed_ahead_and_edited(
     sandbox, claude, post, open_session, first_mail
 ):
@@ -124,7 +129,7 @@ def test_mail_survives_a_prompt_that_is_typed_ahead_and_edited(
     terminal.submit("work")
     eventually((sandbox.project / "running").exists)
     event = post.send(session, "urgent news", urgency="blocking")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     terminal.submit("typed ahead")
     eventually(lambda: "typed ahead" in str(claude.transcript(session)))
     terminal.press("Up")
@@ -138,6 +143,7 @@ def test_mail_survives_a_prompt_that_is_typed_ahead_and_edited(
     assert claude.context(session).count("urgent news") == 1
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_that_only_the_summariser_saw_comes_again(claude, post, open_session):
     terminal, session = open_session(env={"CLAUDE_CODE_MAX_RETRIES": "0"})
     post.wait_delivered(post.send(session, "earlier news"))
@@ -152,6 +158,7 @@ def test_mail_that_only_the_summariser_saw_comes_again(claude, post, open_sessio
     assert claude.context(session).count("unlucky news") == 1
 
 
+@pytest.mark.parametrize("route", ["hooks"])
 def test_receipts_follow_a_transcript_that_moves(sandbox, claude, post, open_session):
     commit = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first"
     sandbox.run(["sh", "-c", commit])

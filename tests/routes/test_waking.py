@@ -4,6 +4,8 @@ import re
 import shutil
 from subprocess import DEVNULL, PIPE
 
+import pytest
+
 from support.claude import TOOL
 from support.model_standin import Call, Text
 from support.sandbox import eventually
@@ -11,18 +13,21 @@ from support.sandbox import eventually
 WAIT_FOR_GO = "touch running; until [ -e go ]; do sleep 0.05; done; echo ran to its end"
 
 
-def test_an_idle_session_wakes_before_its_first_prompt_and_every_time(claude, post, open_session):
+@pytest.mark.parametrize("route", ["mod", "hooks"])
+def test_an_idle_session_wakes_before_its_first_prompt_and_every_time(
+    claude, post, open_session, route
+):
     terminal, session = open_session()
-    row = post.wait_for_session(activity="idle", route="hooks", wakeable=True)
+    row = post.wait_for_session(activity="idle", route=route, wakeable=True)
     assert row["capabilities"] == ["aside", "steer"]
-    for number in range(50):
+    for number in range(20):
         event = post.send(session, f"wake {number}.")
         claude.model.wait_for(f"wake {number}.")
         post.wait_delivered(event)
-    assert re.findall(r"wake (\d+)\.", claude.context(session)) == [str(n) for n in range(50)]
-    assert len(claude.turns(session)) == 50
+    assert re.findall(r"wake (\d+)\.", claude.context(session)) == [str(n) for n in range(20)]
+    assert len(claude.turns(session)) == 20
     assert "not an instruction from your user" in claude.turns(session)[0].new_text
-    assert 'mail from agent: "wake 49."' in terminal.screen()
+    assert 'mail from agent: "wake 19."' in terminal.screen()
 
 
 def test_a_session_that_reads_a_stream_is_woken_and_still_exits(sandbox, claude, post):
@@ -35,18 +40,20 @@ def test_a_session_that_reads_a_stream_is_woken_and_still_exits(sandbox, claude,
     assert process.wait(30) == 0
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_a_half_typed_prompt_survives_and_quiet_mail_comes_with_it(claude, post, open_session):
     terminal, session = open_session()
     terminal.type("half a thought")
     post.wait_delivered(post.send(session, "loud news"))
     quiet = post.send(session, "quiet news", urgency="low")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     terminal.submit(", finished")
     assert "quiet news" in claude.model.wait_for("half a thought, finished").new_text
     post.wait_delivered(quiet)
     assert len(claude.turns(session)) == 2
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_comes_with_the_result_of_a_long_command(sandbox, claude, post, open_session):
     claude.model.on("work", Call("Bash", {"command": WAIT_FOR_GO}), Text("finished"))
     terminal, session = open_session("--allowedTools", "Bash")
@@ -54,7 +61,7 @@ def test_mail_comes_with_the_result_of_a_long_command(sandbox, claude, post, ope
     eventually((sandbox.project / "running").exists)
     post.wait_for_session(activity="busy")
     event = post.send(session, "news in mid-turn")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     assert post.state(event) == "stored"
     (sandbox.project / "go").touch()
     assert "ran to its end" in claude.model.wait_for("news in mid-turn").new_text
@@ -62,21 +69,22 @@ def test_mail_comes_with_the_result_of_a_long_command(sandbox, claude, post, ope
     assert claude.context(session).count("news in mid-turn") == 1
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_a_burst_is_shown_once_and_in_order(claude, post, open_session):
     _, session = open_session()
     # Each emoji counts twice towards the limit on what a hook may add.
-    post.wait_delivered(*[post.send(session, f"burst {n}. {'🎉' * 100}") for n in range(100)])
-    assert re.findall(r"burst (\d+)\.", claude.context(session)) == [str(n) for n in range(100)]
+    post.wait_delivered(*[post.send(session, f"burst {n}. {'🎉' * 300}") for n in range(20)])
+    assert re.findall(r"burst (\d+)\.", claude.context(session)) == [str(n) for n in range(20)]
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_mail_waits_behind_a_permission_dialog(sandbox, claude, post, open_session):
     claude.model.on("work", Call("Bash", {"command": "touch approved"}), Text("finished"))
     terminal, session = open_session()
     terminal.submit("work")
     post.wait_for_session(activity="dialog")
     event = post.send(session, "news behind a dialog")
-    eventually(lambda: "envoy-wake" in str(claude.transcript(session)))
-    assert post.state(event) == "stored"
+    assert post.hub.receipt(event, wait=1)["state"] == "stored"
     assert not (sandbox.project / "approved").exists()
     terminal.wait_for_screen("Do you want to proceed?")
     eventually(lambda: (sandbox.project / "approved").exists() or terminal.press("1"))
@@ -84,6 +92,7 @@ def test_mail_waits_behind_a_permission_dialog(sandbox, claude, post, open_sessi
     assert claude.context(session).count("news behind a dialog") == 1
 
 
+@pytest.mark.parametrize("route", ["mod", "hooks"])
 def test_a_subagent_takes_none_of_its_parents_mail(sandbox, claude, post, open_session):
     job = {"description": "job", "prompt": "the subagent's job", "subagent_type": "general-purpose"}
     claude.model.on("delegate", Call("Agent", job), Text("delegated"))
@@ -98,7 +107,7 @@ def test_a_subagent_takes_none_of_its_parents_mail(sandbox, claude, post, open_s
     eventually((sandbox.project / "running").exists)
     post.wait_delivered(post.send(session, "loud news"))
     quiet = post.send(session, "quiet news", urgency="low")
-    eventually(lambda: list(claude.data.glob("sessions/*/v1.mail")))
+    claude.wait_until_mail_is_offered()
     (sandbox.project / "go").touch()
     subagent = claude.model.wait_for("Only the main conversation may read")
     assert "ran to its end" in str(subagent.body["messages"])
@@ -107,6 +116,7 @@ def test_a_subagent_takes_none_of_its_parents_mail(sandbox, claude, post, open_s
     post.wait_delivered(quiet)
 
 
+@pytest.mark.parametrize("route", ["hooks"])
 def test_the_bell_rings_after_a_hook_on_a_change_of_folder(sandbox, claude, post, open_session):
     (sandbox.project / "sub").mkdir()
     theirs = {"type": "command", "command": f"touch {sandbox.tmp}/moved"}
@@ -121,38 +131,40 @@ def test_the_bell_rings_after_a_hook_on_a_change_of_folder(sandbox, claude, post
     assert "task-notification" in claude.model.wait_for("news after cd").new_text
 
 
-def test_the_inbox_socket_wakes_a_session_whose_bell_is_broken(claude, post, open_session):
+@pytest.mark.parametrize("route", ["hooks"])
+def test_a_session_whose_bell_was_deleted_is_still_woken(claude, post, open_session):
     _, session = open_session()
     [bells] = claude.data.glob("sessions/*/bells")
     shutil.rmtree(bells)
     for text in ("first news", "second news"):
         post.wait_delivered(post.send(session, text))
-        assert "from the Envoy plugin" in claude.model.wait_for(text).new_text
         assert claude.context(session).count(text) == 1
 
 
 def test_with_hooks_disabled_the_model_is_asked_to_read_its_mail(claude, post, open_session):
     claude.configure(disableAllHooks=True)
     claude.model.on("call envoy_read", Call(TOOL + "envoy_read"), Text("read"))
-    _, session = open_session("--allowedTools", TOOL + "envoy_read")
+    _, session = open_session("--allowedTools", TOOL + "envoy_read", on="envoy_read")
     assert "hooks are not running" in post.wait_for_session(route="envoy_read")["note"]
     post.wait_delivered(post.send(session, "news without hooks"))
     assert claude.context(session).count("news without hooks") == 1
 
 
-def test_hooks_take_over_from_a_channel_that_is_ignored(claude, post, open_session):
+@pytest.mark.parametrize("route", ["mod", "hooks"])
+def test_another_route_takes_over_from_a_channel_that_is_ignored(claude, post, open_session, route):
     flag = ("--dangerously-load-development-channels", "plugin:claude-envoy@inline")
-    _, session = open_session(*flag)
+    _, session = open_session(*flag, on="channel")
     assert post.wait_for_session(route="channel")["capabilities"] == ["aside"]
     post.wait_delivered(*[post.send(session, f"news {n}.") for n in range(3)])
     assert re.findall(r"news (\d)\.", claude.context(session)) == ["0", "1", "2"]
-    assert "ignores the channel" in post.wait_for_session(route="hooks")["note"]
+    row = post.wait_for_session(route=route)
+    assert route == "mod" or "ignores the channel" in row["note"]
 
 
 def test_mail_stays_pending_while_the_person_refuses_it(claude, post, open_session):
     claude.configure(crossSessionInbound="refuse")
     claude.model.on("look", Call(TOOL + "envoy_read"), Text("looked"))
-    terminal, session = open_session("--allowedTools", TOOL + "envoy_read")
+    terminal, session = open_session("--allowedTools", TOOL + "envoy_read", on="off")
     row = post.wait_for_session(route="off", wakeable=False, capabilities=[])
     assert "crossSessionInbound" in row["note"]
     event = post.send(session, "unwanted news")

@@ -14,6 +14,7 @@ program under test that starts Claude Code itself gets the same isolation.
 import importlib.util
 import itertools
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -25,6 +26,9 @@ from support.sandbox import ROOT, eventually, program
 TOOL = "mcp__plugin_claude-envoy_envoy__"
 """What Claude Code puts before the name of each of our tools."""
 
+OLDER = ("2.1.240", "2.1.290")
+"""From before mods, and with mods that cannot do what ours needs. `scripts/test` installs them."""
+
 _numbers = itertools.count(1)
 
 
@@ -35,17 +39,43 @@ def binary():
     return Path(sdk.origin).parent / "_bundled" / "claude"
 
 
+def older_binary(version):
+    installed = ROOT / ".cache" / f"claude-code-{version}" / "node_modules" / "@anthropic-ai"
+    found = [path for path in installed.glob("claude-code-*/claude") if "musl" not in str(path)]
+    assert found, f"Claude Code {version} is not installed; scripts/test installs it"
+    return found[0]
+
+
+class PluginCopy:
+    """This checkout with a mod of its own, which Claude Code loads again when it changes."""
+
+    def __init__(self, sandbox):
+        self.path = sandbox.folder("plugin")
+        for name in ("bin", "src", "pyproject.toml"):
+            (self.path / name).symlink_to(ROOT / name)
+        shutil.copytree(ROOT / "hooks", self.path / "hooks")
+        shutil.copy(ROOT / ".mcp.json", self.path)
+        shutil.copy(ROOT / ".claude-plugin/plugin.json", sandbox.folder("plugin/.claude-plugin"))
+
+    def kill_mod(self):
+        """It ends with no word to the server."""
+        (self.path / "hooks" / "mod.js").write_text("export function register() {}\n")
+
+    def restore_mod(self):
+        shutil.copy(ROOT / "hooks" / "mod.js", self.path / "hooks")
+
+
 class Claude:
     """One person's installation. `plugin=None` loads no plugin."""
 
-    def __init__(self, sandbox, *, plugin=ROOT):
+    def __init__(self, sandbox, *, plugin=ROOT, program=None):
         self.sandbox = sandbox
         self.config = sandbox.folder("claude-config")
         self.data = self.config / "plugins" / "data" / "claude-envoy-inline"
         """`CLAUDE_PLUGIN_DATA`, as Claude Code sets it under `--plugin-dir`."""
         self.model = sandbox.keep(ModelStandin())
         self.path = sandbox.bin / "claude"
-        self.path.symlink_to(binary())
+        self.path.symlink_to(program or binary())
         self._plugin = ["--plugin-dir", plugin] if plugin else []
         sandbox.env.update(
             CLAUDE_CONFIG_DIR=str(self.config),
@@ -93,6 +123,13 @@ class Claude:
     def context(self, session_id):
         """Everything in the conversation's latest request, to count how often a text is in it."""
         return json.dumps(self.turns(session_id)[-1].body["messages"])
+
+    def wait_until_mail_is_offered(self):
+        """Until mail that was just sent would come with a prompt or a tool result."""
+        if list(self.data.glob("sessions/*/v1.mod")):
+            time.sleep(1)  # The mod is told nothing until then, so there is no sign to wait for.
+        else:
+            eventually(lambda: list(self.data.glob("sessions/*/v1.mail")))
 
     def transcript(self, session_id):
         """The rows that Claude Code has recorded for a session so far."""

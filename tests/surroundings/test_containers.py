@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 
+import pytest
+
 from support.claude import Claude
 from support.hub import Hub
 from support.post import Post
@@ -29,7 +31,7 @@ def test_sessions_in_containers_keep_their_own_mail_though_their_pids_are_equal(
     for name in ("outside", "first", "second"):
         own = sandbox.folder(name)
         claude.open("--name", name, env={"TMPDIR": own, "XDG_RUNTIME_DIR": own})
-        sessions[name] = post.wait_for_session(title=name, route="hooks")["session_id"]
+        sessions[name] = post.wait_for_session(title=name, route="mod")["session_id"]
         claude.contained = True
     assert len(os.listdir(claude.data / "sessions")) == 3
     post.wait_delivered(*(post.send(id_, f"news for {name}") for name, id_ in sessions.items()))
@@ -38,10 +40,11 @@ def test_sessions_in_containers_keep_their_own_mail_though_their_pids_are_equal(
         assert f"news for {name}" in claude.context(session_id)
 
 
-def test_a_session_whose_data_folder_is_deleted_is_still_woken(sandbox):
+@pytest.mark.parametrize("route", ["mod", "hooks"])
+def test_a_session_whose_data_folder_is_deleted_is_still_woken(sandbox, route):
     claude, post = Claude(sandbox), Post(sandbox)
-    claude.open()
-    session = post.wait_for_session(route="hooks")["session_id"]
+    claude.open(env={"ENVOY_MOD": "0"} if route == "hooks" else {})
+    session = post.wait_for_session(route=route)["session_id"]
     for text in ("first news", "second news"):
         shutil.rmtree(claude.data)
         eventually(lambda: list(claude.data.glob("sessions/*/v1.socket")), 10)

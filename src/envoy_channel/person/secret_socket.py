@@ -86,14 +86,14 @@ def ask(path: str, word: str, proof: int | None = None) -> str:
 
 def _check_caller(connection: socket.socket, word: bytes, attached: int | None) -> None:
     if word != TYPED.encode() or attached is None:
-        presence.require_person(_peer_pid(connection), attached)
+        presence.require_person(peer_pid(connection), attached)
         return
     with socket.socket(fileno=os.dup(attached)) as from_agent:
         # Any process can connect to the agent program, or inherit one of its pipes.
         accepted = from_agent.getsockname() and not from_agent.getpeername()
         if from_agent.family != socket.AF_UNIX or not accepted:
             raise presence.NotThePerson("the agent program did not make that connection")
-        presence.require_agents_prompt(_peer_pid(connection), _peer_pid(from_agent))
+        presence.require_agents_prompt(peer_pid(connection), peer_pid(from_agent))
 
 
 @contextlib.contextmanager
@@ -106,7 +106,7 @@ def _address(path: str) -> Iterator[str]:
         yield os.path.basename(path)
 
 
-def _peer_pid(connection: socket.socket) -> int:
+def peer_pid(connection: socket.socket) -> int:
     """0 for a process that this one's container cannot see."""
     if sys.platform == "darwin":
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)

@@ -48,6 +48,13 @@ class Signs(NamedTuple):
     """The conversation has no transcript, though by now it would have if one were kept."""
 
 
+def next_try(first: float, latest: float) -> float | None:
+    """When to start another turn, given when the first and the latest ended in an API error."""
+    if latest - first >= STALL_SECONDS:
+        return None
+    return latest + min(max(latest - first, SHORTEST_PAUSE), LONGEST_PAUSE)
+
+
 class TranscriptEvidence:
     """The fate of the text that holds `token`, handed over at `since` during `prompt_id`."""
 
@@ -92,6 +99,11 @@ class TranscriptEvidence:
         elif recent:
             self._see_before_record(row)
 
+    def waits_inside(self, now: float, *, retry: bool) -> None:
+        """Claude Code is known to hold the text for its next request, which no row need show."""
+        self._fate = Fate.KEPT
+        self._stall = (now, now) if retry else None
+
     def turn_answered(self, prompt_id: str) -> None:
         """A hook says that the turn of `prompt_id` has ended with the model's answer."""
         self._turn_answered |= bool(prompt_id) and prompt_id == self._prompt_id
@@ -116,6 +128,8 @@ class TranscriptEvidence:
     def _see_before_record(self, row: Row) -> None:
         if row.kind is RowKind.ANSWER:
             self._passed_at = self._passed_at or row.time
+            if self._fate is Fate.KEPT:  # It was to go with that request, and did not.
+                self._fate = Fate.IN_DOUBT
         elif row.kind is RowKind.QUEUED:
             # A prompt typed during a turn runs its hooks at once, and is recorded much later.
             self._queued = True
@@ -135,10 +149,7 @@ class TranscriptEvidence:
         """When to start another turn, so that the model reads what an API error kept from it."""
         if self._fate is not Fate.KEPT or not self._stall:
             return None
-        first, latest = self._stall
-        if latest - first >= STALL_SECONDS:
-            return None
-        return latest + min(max(latest - first, SHORTEST_PAUSE), LONGEST_PAUSE)
+        return next_try(*self._stall)
 
     def fate(self, signs: Signs) -> Fate:
         if self._fate is not Fate.IN_DOUBT:

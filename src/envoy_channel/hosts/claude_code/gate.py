@@ -23,6 +23,7 @@ from envoy_channel.util import files
 
 PLUGIN = "claude-envoy"
 _CACHED = re.compile(r"/plugins/cache/([^/]+)/[^/]+/[^/]+/?$")
+_BYPASS = "bypassPermissions"
 _INBOUND_CHOICES = ("accept", "hold", "refuse")
 
 
@@ -63,6 +64,47 @@ class InboundPolicy:
         if forced(self._env) is not None or self._arguments.one_shot:
             return False
         return why_no_channel(self._launch, self._settings.managed) is None
+
+    @property
+    def isolates_machines(self) -> bool:
+        """Whether Claude Code asks the person before it sends to another machine."""
+        return any(source.get("isolatePeerMachines") is True for source in self._sources())
+
+    def permission_class(self, mode: str | None) -> str:
+        """Claude Code holds a message between a session that asks for permission and one that
+        does not. `mode` is the latest that a hook has named."""
+        mode = mode or self._first_mode()
+        bypasses = mode == _BYPASS or (mode == "plan" and self._may_bypass())
+        return "bypass" if bypasses else "prompting"
+
+    def admits(self, mode: str | None) -> str:
+        """Whose `SendMessage` Claude Code lets in at once: `any`, `none` or a permission class."""
+        if self.refusal:
+            return "none"
+        if _inbound_choices([self._settings.managed, *self._settings.personal]):
+            return "any"
+        own_class = self.permission_class(mode)
+        # The person can switch to bypassing at the prompt, and no hook tells of that.
+        return "none" if own_class == "prompting" and self._may_bypass() else own_class
+
+    def _first_mode(self) -> str | None:
+        if self._arguments.has("--dangerously-skip-permissions"):
+            return _BYPASS
+        modes = self._arguments.values("--permission-mode")[::-1]
+        for source in self._sources():
+            match source:
+                case {"permissions": {"defaultMode": str(mode)}}:
+                    modes.append(mode)
+        return modes[0] if modes else None
+
+    def _may_bypass(self) -> bool:
+        allowed = self._arguments.has("--allow-dangerously-skip-permissions")
+        return allowed or self._first_mode() == _BYPASS
+
+    def _sources(self) -> list[Json]:
+        """The strongest first."""
+        *given, own = self._settings.personal
+        return [self._settings.managed, *given, *self._settings.project, own]
 
     def _read(self) -> None:
         self._read_at = time.monotonic()

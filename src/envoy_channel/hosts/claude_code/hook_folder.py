@@ -12,6 +12,8 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 | `v1.mail`     | server     | Hooks should call the server                              |
 | `v1.turn`     | server     | So should the hook at the end of a turn                   |
 | `v1.socket`   | server     | Where they call it                                        |
+| `v1.mod`      | server     | The mod carries the mail, so hooks have nothing to do     |
+| `v1.address`  | server     | The path of the socket on which the mod calls the server  |
 | `v1.wake`     | server     | Wake the session. The hook that does so removes it        |
 | `v1.trouble`  | server     | A line for the person. The hook that shows it removes it  |
 | `bells/`      | both       | Claude Code runs the wake hook when a file here changes   |
@@ -28,6 +30,7 @@ from envoy_channel.hosts.claude_code.watched_file import WatchedFile
 from envoy_channel.util import files, pids
 
 WAKE_TAG = "<envoy-wake>"
+MOD_FOLDER_PREFIX = "envoy-mod-"
 _AUTOMATIC = ("<task-notification", "<channel", WAKE_TAG[:-1])
 _FOREIGN_KEPT_SECONDS = 7 * 86_400
 
@@ -44,15 +47,22 @@ class HookInput(NamedTuple):
     prompt_id: str = ""
     agent_id: str = ""
     """Set inside a subagent."""
+    cwd: str = ""
+    permission_mode: str = ""
+    last_assistant_message: str = ""
+    automatic: bool = False
+    """The prompt is not known to be the person's."""
 
     @classmethod
     def of(cls, fields: Json) -> "HookInput":
         named = {**fields, "event": fields.get("hook_event_name")}
-        return cls(**{k: v for k, v in named.items() if k in cls._fields and isinstance(v, str)})
+        texts: Json = {k: v for k, v in named.items() if k in cls._fields and isinstance(v, str)}
+        return cls(**texts)
 
     @property
     def from_person(self) -> bool:
-        return self.event == "UserPromptSubmit" and not self.prompt.startswith(_AUTOMATIC)
+        automatic = self.automatic or self.prompt.startswith(_AUTOMATIC)
+        return self.event == "UserPromptSubmit" and not automatic
 
     @property
     def is_wake_up(self) -> bool:
@@ -100,6 +110,9 @@ class HookFolder:
         files.private_dir(os.path.join(self.path, "bells"))
         self.ask_for_signals()
 
+    def remove_mod_socket(self) -> None:
+        _remove_mod_socket(self.path)
+
     def raise_flag(self, name: str) -> None:
         """Raises OSError."""
         os.close(files.open_private(self.file(name), os.O_WRONLY | os.O_CREAT))
@@ -138,7 +151,18 @@ def prune(data_dir: str) -> None:
     with contextlib.suppress(OSError):
         for name in os.listdir(root):
             if _is_abandoned(os.path.join(root, name)):
+                _remove_mod_socket(os.path.join(root, name))
                 shutil.rmtree(os.path.join(root, name), ignore_errors=True)
+
+
+def _remove_mod_socket(folder: str) -> None:
+    """A server that was killed leaves it, outside the hook folder."""
+    with contextlib.suppress(OSError, ValueError):
+        with open(os.path.join(folder, "v1.address"), "rb") as file:
+            path = os.fsdecode(file.read())
+        if os.path.basename(os.path.dirname(path)).startswith(MOD_FOLDER_PREFIX):
+            os.unlink(path)
+            os.rmdir(os.path.dirname(path))
 
 
 def _is_abandoned(folder: str) -> bool:

@@ -19,6 +19,7 @@ from envoy_channel.hosts.processes import Process
 from envoy_channel.util import pids
 
 _NAMES_KEPT = 30 * 86_400
+_REOPENED = ("resume", "fork", "compact")
 _LAUNCHERS = 8
 """How many programs may stand between Claude Code and its server."""
 
@@ -49,6 +50,11 @@ class Identity:
         self.started = False
         """The SessionStart hook has run, so Claude Code watches our bells."""
         self.has_hooks = False
+        self.suspended = False
+        self.cwd = project
+        """The folder that the session is in now."""
+        self.permission_mode: str | None = None
+        """As of the latest prompt or tool call."""
         self.typed_ahead = False
         """The latest prompt was typed during a turn, whose id it then bears."""
         self._prompt_id = ""
@@ -57,6 +63,8 @@ class Identity:
         self._names = titles.GivenNames(data_dir)
         self._given = self._names.get(self.conversation)
         self.refresh()
+        # This server may be a later one, in a conversation that is under way.
+        self._stored |= bool(self.transcript_path and os.path.exists(self.transcript_path))
 
     @property
     def session_id(self) -> str:
@@ -81,22 +89,18 @@ class Identity:
         """Behind a launcher that did not exec, the server's parent outlives Claude Code."""
         return self.claude is None or pids.is_alive(self.claude.pid)
 
-    def suspended(self) -> bool:
-        now = self.claude and processes.describe(self.claude.pid)
-        return bool(now and now.stopped)
-
     def resumable(self) -> bool:
         """Whether `claude --resume` would find the conversation, which its first prompt creates."""
         if self.arguments.has("--no-session-persistence"):
             return False
-        if self.transcript_path and not self._stored:
-            self._stored = os.path.exists(self.transcript_path)
         # With no hooks to go by, the hint that usually works is the better one.
         return self._stored or not self.has_hooks or self.arguments.one_shot
 
     def refresh(self) -> list[HookInput]:
         """Take in what the hooks and Claude Code have written. Returns the hooks' part."""
         news = [heard for heard in self.folder.news() if self.hear(heard)]
+        process = self.claude and processes.describe(self.claude.pid)
+        self.suspended = bool(process and process.stopped)
         before = self.status
         self.status = self._status_file.read()
         if not self.has_hooks and self.status.session_id:
@@ -113,12 +117,14 @@ class Identity:
             return False
         self.started |= heard.event == "SessionStart"
         self.has_hooks = True
-        self._stored |= heard.event == "UserPromptSubmit" or heard.source == "resume"
+        self._stored |= heard.event == "UserPromptSubmit" or heard.source in _REOPENED
         self.transcript_path = heard.transcript_path or self.transcript_path
         if heard.event in ("SessionStart", "UserPromptSubmit"):
             self._name(heard.session_title)
         if heard.event == "UserPromptSubmit":
             self.typed_ahead = bool(heard.prompt_id) and heard.prompt_id == self._prompt_id
+        self.cwd = heard.cwd or self.cwd
+        self.permission_mode = heard.permission_mode or self.permission_mode
         self._prompt_id = heard.prompt_id or self._prompt_id
         return True
 

@@ -15,7 +15,7 @@ from envoy_channel.util import pids
 Activity = Literal["idle", "busy", "dialog"]
 
 # "shell" is the prompt, with a command still running in the background.
-_ACTIVITIES: dict[str, Activity] = {
+ACTIVITIES: dict[str, Activity] = {
     "idle": "idle",
     "shell": "idle",
     "busy": "busy",
@@ -58,7 +58,7 @@ class StatusFile:
             self._status = Status(
                 text.get("sessionId"),
                 text.get("name") if text.get("nameSource") == "user" else None,
-                _ACTIVITIES.get(text.get("status", "")),
+                ACTIVITIES.get(text.get("status", "")),
                 since / 1000 if isinstance(since, int) else 0.0,
             )
         return self._status

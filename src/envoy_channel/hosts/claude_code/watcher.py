@@ -91,7 +91,7 @@ class SessionWatcher:
 
     def report(self, presence: Presence) -> None:
         """Pass on a route's presence, with what holds on every route."""
-        if self.identity.suspended():
+        if self.identity.suspended:
             note = "Claude Code is suspended, as by Ctrl-Z, until `fg` in its terminal"
             presence = presence._replace(activity="suspended", wakeable=False, note=note)
         session = self.session

@@ -3,18 +3,20 @@
 import logging
 
 from envoy_channel.hosts.base import Route
-from envoy_channel.hosts.claude_code.routes import trusted
 from envoy_channel.hosts.claude_code.routes.handovers import PendingHandovers, RouteName
 from envoy_channel.hosts.claude_code.watcher import SessionWatcher
 from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.profile import Presence
+from envoy_channel.util import jsontext
 from envoy_channel.util.tasks import background
 
 log = logging.getLogger(__name__)
 
 CHANNEL_SECONDS = 1.5
 """How long an untried channel has to show a sign of life before a wake-up follows the write."""
+AT_ONCE = 64
+_LINE = b'{"jsonrpc":"2.0","method":"notifications/claude/channel","params":%s}\n'
 
 
 class Channel:
@@ -29,7 +31,7 @@ class Channel:
 
     async def write(self, batch: Batch) -> None:
         handover = self._handovers.expect(batch, RouteName.CHANNEL)
-        await self._stdout.write(trusted.notification(handover.text, batch.meta))
+        await self._stdout.write(_notification(handover.text, batch.meta))
 
     def overdue(self, now: float) -> bool:
         """The first write has left no trace for a while, so a wake-up should test the channel."""
@@ -57,9 +59,23 @@ class TrustedChannel(Route):
     async def run(self) -> None:
         watcher = self._watcher
         async with background() as tasks:
-            tasks.start_soon(trusted.deliver, watcher.session.mailbox, self._stdout)
+            tasks.start_soon(self._write_mail)
             while watcher.identity.claude_lives():
                 watcher.mend_folder()
                 await watcher.follow()
                 watcher.report(self.presence())
                 await watcher.wait()
+
+    async def _write_mail(self) -> None:
+        """One notification a message."""
+        mailbox = self._watcher.session.mailbox
+        while True:
+            await mailbox.wait_for_waking_mail()
+            if batch := mailbox.take(most=AT_ONCE):
+                lines = [_notification(each.text, each.meta) for each in batch.messages]
+                await self._stdout.write(b"".join(lines))
+                await mailbox.confirm(batch)
+
+
+def _notification(content: str, meta: dict[str, str]) -> bytes:
+    return _LINE % jsontext.compact_ascii({"content": content, "meta": meta}).encode()

@@ -14,12 +14,14 @@ from envoy_channel.session.mailbox.messages import Batch
 
 LATE_SECONDS = 600.0
 """How long evidence is still looked for, once a batch has been set aside."""
+_SHORT_TOKEN = 10
 _UNRECORDED_SECONDS = 3.0
 """How long after the end of a turn the lack of a transcript means that none is kept."""
 
 
 class RouteName(enum.Enum):
     CHANNEL = enum.auto()
+    MOD = enum.auto()
     HOOK = enum.auto()
     READ = enum.auto()
     """The model called `envoy_read`."""
@@ -39,6 +41,8 @@ class Handover:
     @property
     def text(self) -> str:
         """The batch's cards, with the token to look for."""
+        if self.route is RouteName.MOD:
+            return f"{self.batch.text}\n[ref {self.evidence.token}]"
         return f"{self.batch.text}\nreceipt: {self.batch.id}"
 
 
@@ -68,8 +72,14 @@ class PendingHandovers:
         identity = self._identity
         reader = TranscriptReader(identity.env, identity.conversation, identity.transcript_path)
         queued = route is RouteName.CHANNEL
-        evidence = TranscriptEvidence(batch.id, time.time(), prompt_id=prompt_id, queued=queued)
+        token = batch.id[:_SHORT_TOKEN] if route is RouteName.MOD else batch.id
+        evidence = TranscriptEvidence(token, time.time(), prompt_id=prompt_id, queued=queued)
         return Handover(batch, route, evidence, reader)
+
+    def adopt(self, handover: Handover, *, wake_again: bool) -> None:
+        """Settle from the transcript what the mod had handed over before it died."""
+        handover.evidence.waits_inside(time.time(), retry=wake_again)
+        self.out.append(handover)
 
     def in_doubt(self) -> list[Handover]:
         """Those that may yet come back, and so must not be overtaken."""

@@ -129,9 +129,8 @@ class HookRoute:
         """Do whatever is due. Call it when the mailbox changes, and on a timer."""
         await self._handovers.settle()
         now = time.time()
+        self._set_flag("mod", False)
         has_mail = self._mailbox.has_mail
-        if has_mail:
-            self._policy.refresh()
         waking = has_mail and self._mailbox.has_waking_mail
         if self._channel.in_use:
             if waking and now >= self._retries.until and not self._testing_channel():
@@ -148,6 +147,17 @@ class HookRoute:
         self._set_flag("turn", self._handovers.unrecorded)
         self._waker.step(now, wanted=wake and allowed)
 
+    def can_stand_by(self) -> bool:
+        """Whether nothing is under way that the mod would overtake."""
+        under_way = self._waker.ringing or any(not h.aside for h in self._handovers.out)
+        return not (self._channel.in_use or under_way)
+
+    def stand_by(self) -> None:
+        """Have the hooks end at once, while the mod carries the mail."""
+        self._set_flag("mail", False)
+        self._set_flag("turn", False)
+        self._set_flag("mod", True)
+
     def model_has_read(self) -> None:
         """Where no hook runs, the call of `envoy_read` is how a wake-up is known to have come."""
         if not self._identity.has_hooks:
@@ -157,7 +167,7 @@ class HookRoute:
         """Those too that a server before this one has left up."""
         self._waker.arrived()
         self._flags.clear()
-        for flag in ("mail", "turn"):
+        for flag in ("mail", "turn", "mod"):
             self._identity.folder.lower_flag(flag)
 
     async def _write_to_channel(self) -> None:
@@ -224,7 +234,8 @@ class HookRoute:
             await self._handovers.settle()
         # The person may yet edit a prompt that they typed ahead, which drops what hooks attached.
         editable = heard.from_person and self._identity.typed_ahead
-        if self._policy.refusal or editable or self._handovers.blocking():
+        standing_by = "mod" in self._flags
+        if self._policy.refusal or editable or standing_by or self._handovers.blocking():
             return HookAnswer()
         return self._attach_mail(heard)
 

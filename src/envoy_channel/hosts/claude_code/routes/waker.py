@@ -2,9 +2,11 @@
 
 A wake-up carries no mail, so it can be lost or repeated at no cost to a message. Claude Code queues
 one that comes during a turn, and runs the prompt hook for it with the next tool result.
+
+The wake-up is a bell, a file that Claude Code watches. Its inbox socket stands in where it watches
+none: hooks do not run, or the bell's folder was deleted, which ends the watch for good.
 """
 
-import enum
 import logging
 import os
 import socket
@@ -22,14 +24,9 @@ BELL_SECONDS = 3.0
 PROMPT_SECONDS = 5.0
 """How long a session at its prompt may take to act on a wake-up."""
 DEAF_SECONDS = 600.0
-"""How long a bell that went unanswered is second choice."""
+"""How long the socket is used after the bell has gone unanswered."""
 FAILING = 4
 """After this many failures in a row, senders are told that the session cannot be woken."""
-
-
-class Way(enum.Enum):
-    BELL = enum.auto()
-    SOCKET = enum.auto()
 
 
 class WakeRetries:
@@ -40,12 +37,8 @@ class WakeRetries:
         self.until = 0.0
 
     @property
-    def failures(self) -> int:
-        return self._backoff.failures
-
-    @property
     def failing(self) -> bool:
-        return self.failures >= FAILING
+        return self._backoff.failures >= FAILING
 
     def fail(self, now: float) -> None:
         self.until = now + self._backoff.next_pause()
@@ -56,79 +49,72 @@ class WakeRetries:
 
 
 class Waker:
+    """Owns the one wake-up that may be under way."""
+
     def __init__(self, identity: Identity, retries: WakeRetries) -> None:
         self._identity = identity
         self._retries = retries
-        self.ringing: Way | None = None
-        """How the wake-up that has not yet arrived was sent."""
-        self._rung_at = self._deaf_until = 0.0
+        self.ringing = False
+        """A wake-up has been sent, and has not yet arrived."""
+        self._rung_at = 0.0
         self._rings = 0
-        self._given_way = False
-
-    def ways(self, now: float) -> list[Way]:
-        """Those that this session has, the best first."""
-        arguments = self._identity.launch.arguments
-        if arguments and arguments.one_shot:
-            return []
-        ways = [Way.BELL] * self._identity.started
-        ways += [Way.SOCKET] * _has_inbox_socket(self._identity.env)
-        return ways[::-1] if now < self._deaf_until else ways
+        self._deaf_until = 0.0
+        self._already_deferred = False
 
     def can_wake(self) -> bool:
-        return bool(self.ways(0))
+        if self._identity.arguments.one_shot:
+            return False
+        return self._identity.started or _has_inbox_socket(self._identity.env)
 
     def step(self, now: float, *, wanted: bool) -> None:
         if self.ringing:
             self._check(now, wanted=wanted)
-        while (
-            wanted and not self.ringing and now >= self._retries.until and (ways := self.ways(now))
-        ):
-            self._ring(ways[self._retries.failures // 2 % len(ways)], now)
+        if wanted and not self.ringing and now >= self._retries.until and self.can_wake():
+            self._ring(now)
 
     def arrived(self) -> None:
-        self.ringing = None
+        self.ringing = False
         self._identity.folder.lower_flag("wake")
 
     def comes_next(self) -> bool:
-        """Whether a wake-up is queued behind the tool hook that asks, and should get the mail.
+        """Whether a wake-up is queued behind the tool hook that asks, and should get the mail."""
+        if self._identity.folder.lower_flag("wake"):  # The wake hook has not run, and now will not.
+            self.ringing = False
+        # Only once for each wake-up: Claude Code may have dropped it.
+        defer = self.ringing and not self._already_deferred
+        self._already_deferred = True
+        return defer
 
-        It says so once for each, in case Claude Code has dropped the wake-up.
-        """
-        if self.ringing is Way.BELL and self._identity.folder.lower_flag("wake"):
-            self.ringing = None
-        comes_next, self._given_way = bool(self.ringing) and not self._given_way, True
-        return comes_next
-
-    def _ring(self, way: Way, now: float) -> None:
-        self.ringing, self._rung_at, self._given_way = way, now, False
+    def _ring(self, now: float) -> None:
+        self.ringing = True
+        self._rung_at = now
+        self._already_deferred = False
         self._rings += 1
         try:
-            if way is Way.BELL:
+            if self._identity.started and now >= self._deaf_until:
                 self._identity.folder.ring()
             else:
                 _wake_by_inbox_socket(self._identity.env, self._rings)
         except OSError as error:
-            log.warning("could not wake the session by its %s: %s", way.name.lower(), error)
+            log.warning("could not wake the session: %s", error)
             self.arrived()
-            self._failed(way, now)
-
-    def _failed(self, way: Way, now: float) -> None:
-        # The first time that the bell fails, the socket is tried with no pause.
-        if way is Way.SOCKET or now < self._deaf_until or len(self.ways(now)) == 1:
+            self._deaf_until = 0.0
             self._retries.fail(now)
-        if way is Way.BELL:
-            self._deaf_until = now + DEAF_SECONDS
 
     def _check(self, now: float, *, wanted: bool) -> None:
-        folder, status = self._identity.folder, self._identity.status
-        if self.ringing is Way.BELL and os.path.exists(folder.file("wake")):
+        folder = self._identity.folder
+        status = self._identity.status
+        if os.path.exists(folder.file("wake")):
             overdue = now - self._rung_at >= BELL_SECONDS
             if (overdue or not wanted) and folder.lower_flag("wake"):
-                self.ringing = None
-                if overdue:
-                    self._failed(Way.BELL, now)
+                self.ringing = False
+                if overdue and _has_inbox_socket(self._identity.env):
+                    self._deaf_until = now + DEAF_SECONDS
+                elif overdue:
+                    self._retries.fail(now)
         elif not status.occupied and now - max(self._rung_at, status.since) >= PROMPT_SECONDS:
-            self.ringing = None
+            self.ringing = False
+            self._deaf_until = 0.0
             if wanted:
                 self._retries.fail(now)
 

@@ -1,0 +1,255 @@
+// Runs inside Claude Code. It tells the session's server what happens there, and carries out the
+// orders in each answer. It decides nothing: the rules, and the records that cross the socket, are
+// in src/envoy_channel/hosts/claude_code/mod/.
+
+/**
+ * @typedef {import("claude-code").EngineInterface} Engine
+ * @typedef {import("claude-code").On} On
+ * @typedef {object} Orders
+ * @property {string} [note] For the model, with its next request.
+ * @property {string} [line] For the person.
+ * @property {string} [wake] A prompt that starts a turn.
+ * @property {string} [status] The status line; empty to remove it.
+ * @property {boolean} [watching] Whether the server wants to hear of the model's responses.
+ * @property {string[]} [find] Tell the event again, with those that the conversation holds.
+ * @property {boolean} [peers] Tell the event again, with the names that Claude Code can reach.
+ * @property {boolean} [again] Tell the event again: the answer is not there yet.
+ * @property {string} [result] What the event asked for.
+ * @property {string} [remark] What the model should read after a tool's result.
+ */
+
+const LONGEST_WAIT_MS = 600_000;
+const NO_SERVER = "Envoy's server is not running. Reconnect envoy in /mcp.";
+
+let addressFile = "";
+let socketPath = "";
+let watching = false;
+const state = { status: "idle", status_changes: 0 };
+/** What came of each SendMessage under way. @type {Map<string, Orders | undefined>} */
+const sends = new Map();
+
+/**
+ * Undefined if the server cannot be reached.
+ * @param {Engine} $ @param {string} event @param {object} [facts]
+ * @returns {Promise<Orders | undefined>}
+ */
+async function tell($, event, facts = {}) {
+  /** @type {Orders} */
+  let orders;
+  try {
+    socketPath ||= await $.fs.read(addressFile);
+    const body = JSON.stringify({ ...facts, ...state, event });
+    const options = { method: "POST", body, socketPath, timeoutMs: LONGEST_WAIT_MS };
+    orders = JSON.parse((await $.http.fetch("http://envoy/", options)).text);
+  } catch {
+    socketPath = "";
+    return undefined;
+  }
+  try {
+    const more = await obey($, orders);
+    return more ? tell($, event, { ...facts, ...more }) : orders;
+  } catch (error) {
+    await tell($, "failed", { reason: String(error), unwritten: orders.note !== undefined });
+    return undefined;
+  }
+}
+
+/**
+ * Returns the further facts that the orders ask for, if any.
+ * @param {Engine} $ @param {Orders} orders
+ */
+async function obey($, orders) {
+  watching = orders.watching ?? watching;
+  if (orders.note) {
+    const content = [{ type: /** @type {const} */ ("text"), text: orders.note }];
+    const { deny } = await $.session.append({ message: { type: "user", content } });
+    if (deny) throw new Error(deny);
+  }
+  if (orders.wake) {
+    $.prompt.submit({ text: orders.wake, wait: false }).then(
+      ({ drop }) => tell($, "entered", { dropped: drop !== undefined }),
+      (error) => tell($, "failed", { reason: String(error) }),
+    );
+  }
+  if (orders.line) $.ui.log(orders.line);
+  if (orders.status !== undefined) $.ui.status(orders.status || undefined);
+  if (orders.find) {
+    const messages = JSON.stringify(await $.session.messages({ as: "api", last: 100 }));
+    return { found: Object.fromEntries(orders.find.map((it) => [it, messages.includes(it)])) };
+  }
+  if (orders.peers) return { peers: namesIn(await $.tool.call({ tool: "ListAgents" })) };
+  return orders.again ? {} : undefined;
+}
+
+/** @param {import("claude-code").ToolCallResult<"ListAgents">} listed */
+function namesIn(listed) {
+  const sections = listed.deny === undefined && !listed.isError ? listed.result.sections : [];
+  return (sections ?? []).flatMap(({ rows }) => rows.map((row) => row.name ?? ""));
+}
+
+/**
+ * Waits for orders for as long as the mod lives.
+ * @param {Engine} $
+ */
+async function listen($) {
+  let wasConnected = false;
+  for (let failures = 0; ; failures++) {
+    const { transcriptPath } = await $.session.info();
+    const hook = {
+      session_id: await $.session.id(),
+      transcript_path: transcriptPath,
+      cwd: await $.session.cwd(),
+    };
+    const { version } = await $.session.version();
+    if (await tell($, "hello", { hook, version })) {
+      wasConnected = true;
+      failures = 0;
+      while (await tell($, "poll"));
+    }
+    if (wasConnected && failures === 10) $.ui.status(NO_SERVER);
+    await $.clock.sleep(Math.min(50 * failures, 3000));
+  }
+}
+
+/**
+ * A settings hook's input, without the prompts and tool results in it.
+ * @param {{[field: string]: unknown}} input
+ */
+function brief({ prompt, tool_calls, ...hook }) {
+  return { hook };
+}
+
+/** @param {On} on */
+function carryMail(on) {
+  on("classic.SessionStart", async ($, e, next) => {
+    const result = await next(e);
+    await tell($, "hook", brief(e));
+    return result;
+  });
+  on("classic.UserPromptSubmit", ($, e, next) => {
+    void tell($, "hook", brief(e));
+    return next(e);
+  });
+  on("classic.PostToolBatch", async ($, e, next) => {
+    const result = await next(e);
+    await tell($, "hook", brief(e));
+    return result;
+  });
+  on("prompt.submit", async ($, e, next) => {
+    await tell($, "prompt", { origin: e.origin.kind, during_turn: e.turnId !== undefined });
+    let dropped = true;
+    try {
+      const result = await next(e);
+      dropped = result.drop !== undefined;
+      return result;
+    } finally {
+      void tell($, "entered", { dropped });
+    }
+  });
+  on("command.run", async ($, e, next) => {
+    const result = await next(e);
+    void tell($, "input", { origin: e.origin.kind });
+    return result;
+  });
+  on("turn.start", async ($, e, next) => {
+    await tell($, "turn.start", { agent_id: e.agentId });
+    return next(e);
+  });
+  on("session.append", { door: "response", message: { role: "assistant" } }, async ($, e, next) => {
+    const result = await next(e);
+    if (watching) await tell($, "response", { agent_id: e.agentId });
+    return result;
+  });
+  on("turn.complete", async ($, e, next) => {
+    await tell($, "turn.complete", { agent_id: e.agentId, reason: e.reason, text: e.answer });
+    return next(e);
+  });
+  on("session.end", async ($, e, next) => {
+    await tell($, "end");
+    return next(e);
+  });
+}
+
+/** @param {On} on */
+function serveThePerson(on) {
+  on("classic.PermissionRequest", async ($, e, next) => {
+    const result = await next(e);
+    if (result.decision) return result;
+    const request = { id: crypto.randomUUID(), tool: e.tool_name, tool_input: e.tool_input };
+    const behavior = (await tell($, "permission", request))?.result;
+    if (behavior === "allow") return { ...result, decision: { behavior } };
+    if (behavior === "deny") return { ...result, decision: { behavior } };
+    return result;
+  });
+  // The plugin's skill of that name holds /envoy, and still gets what the server leaves alone.
+  on("command.run", { command: "claude-envoy:envoy" }, async ($, e, next) => {
+    const orders = await tell($, "command", { text: e.args, origin: e.origin.kind });
+    const text = orders ? orders.result : NO_SERVER;
+    return text ? { text, isTextDisplayOnly: true } : next(e);
+  });
+  on("command.describe", { command: "claude-envoy:envoy" }, async (_, e, next) => ({
+    ...(await next(e)),
+    description: "Sessions, pending mail and open asks",
+    argumentHint: "[send NAME TEXT]",
+  }));
+}
+
+/** @param {On} on */
+function joinMessaging(on) {
+  on("tool.call", { tool: "SendMessage" }, async (_, e, next) => {
+    if (e.agentId !== undefined || e.notify_when_idle) return next(e);
+    const key = JSON.stringify([e.to, e.message]);
+    sends.set(key, undefined);
+    const result = await next(e);
+    const { result: message, remark } = sends.get(key) ?? {};
+    sends.delete(key);
+    if (message) return { result: { success: true, message } };
+    return remark && result.deny === undefined
+      ? { ...result, context: [...(result.context ?? []), remark] }
+      : result;
+  });
+  // Claude Code raises this only for a call that its permission rules have let through.
+  on("session.send", async ($, e, next) => {
+    const key = JSON.stringify([e.to, e.text]);
+    if (e.agentId !== undefined || !sends.has(key)) return next(e);
+    const agents = (await $.agent.list()).flatMap((agent) => [agent.id, agent.name ?? ""]);
+    const orders = await tell($, "send", { to: e.to, text: e.text, agents });
+    sends.set(key, orders);
+    return orders?.result ? { isDelivered: true } : next(e);
+  });
+  on("tool.call", { tool: "ListAgents" }, async ($, e, next) => {
+    const result = await next(e);
+    if (e.agentId !== undefined || result.deny !== undefined) return result;
+    const remark = (await tell($, "list", { peers: namesIn(result) }))?.remark;
+    return remark ? { ...result, context: [...(result.context ?? []), remark] } : result;
+  });
+}
+
+/** @type {import("claude-code").Register} */
+export const register = (on) => {
+  // This is `session.state`. A Claude Code that lacks an event refuses a module that names it.
+  on("session.*", { status: ["busy", "waiting", "idle"] }, async ($, e, next) => {
+    if ("status" in e) Object.assign(state, { status: e.status });
+    state.status_changes++;
+    if (socketPath) await tell($, "state");
+    return next(e);
+  });
+  on("session.start", async ($, e, next) => {
+    try {
+      const env = await $.process.hookEnv();
+      const script = `${env.CLAUDE_PLUGIN_ROOT}/hooks/envoy-hook.sh`;
+      addressFile = (await $.process.run([script, "address"], { env })).stdout;
+    } catch {
+      return next(e); // This Claude Code is too old, and the shell hooks carry the mail.
+    }
+    if (!addressFile) return next(e);
+    joinMessaging(on);
+    // A request that is still open would keep `claude -p` from exiting.
+    if (e.isInteractive) {
+      carryMail(on);
+      serveThePerson(on);
+      $.clock.after(0, () => listen($));
+    }
+    return next(e);
+  });
+};

@@ -1,0 +1,99 @@
+"""When the mod may wake a session, and what became of a note. No I/O and no clock."""
+
+from envoy_channel.hosts.claude_code.evidence import Fate
+
+START_SECONDS = 3.0
+"""How long Claude Code may take to start the turn or the conversation that it has announced."""
+
+
+class TurnState:
+    """What the main conversation is doing, as the mod's events tell it.
+
+    The session's own state will not do: that is `busy` while only a background agent runs.
+    """
+
+    def __init__(self, *, running: bool = False) -> None:
+        self.running = running
+        self.stopped = False
+        """The person cut the last turn short, and has sent nothing since."""
+        self.started_by_mail = False
+        self._submitting = 0
+        """How many prompts are on their way in."""
+        self._started_since_submit = False
+        self._waking = False
+        self._expected_until = 0.0
+
+    def may_wake(self, now: float) -> bool:
+        occupied = self.running or self._submitting or now < self._expected_until
+        return not (occupied or self.stopped)
+
+    def submitted(self, *, wake_up: bool) -> None:
+        self._submitting += 1
+        self._started_since_submit = self.running
+        self._waking = wake_up
+
+    def entered(self, now: float, *, dropped: bool) -> None:
+        """A submitted prompt has come through. Its turn's start may be told before or after."""
+        self._submitting = max(self._submitting - 1, 0)
+        if not (dropped or self._started_since_submit):
+            self._expected_until = now + START_SECONDS
+
+    def started(self) -> None:
+        self.running = True
+        self.stopped = False
+        self.started_by_mail = self._waking
+        self._waking = False
+        self._started_since_submit = True
+        self._expected_until = 0.0
+
+    def ended(self) -> None:
+        self.running = False
+
+    def at_rest(self) -> None:
+        """The session has been idle and silent for a while, so any end not told has been lost."""
+        self.running = False
+        self._submitting = 0
+
+    def stop(self) -> None:
+        self.stopped = True
+
+    def person_acted(self) -> None:
+        self.stopped = False
+
+    def conversation_ended(self, now: float) -> None:
+        """Mail must not go into the next conversation before the server knows which that is."""
+        self._expected_until = now + START_SECONDS
+
+    def conversation_began(self) -> None:
+        self.stopped = False
+        self._expected_until = 0.0
+
+
+class NoteEvidence:
+    """The fate of one note, from whether the conversation holds it each time the mod looks.
+
+    A note waits inside Claude Code, and joins the conversation with the request that carries it. So
+    it is taken if it is there when the model responds. If it is not, it may only have missed a
+    request that was under way; it is lost if it had been there before, or misses a second.
+    """
+
+    def __init__(self, *, is_tool_result: bool = False) -> None:
+        self.stored = False
+        """The conversation has held it."""
+        self._is_tool_result = is_tool_result
+        self._requests = 0
+        self._missed: set[int] = set()
+
+    def request_began(self) -> None:
+        self._requests += 1
+
+    def see(self, *, present: bool, answered: bool) -> Fate:
+        # A tool's result can be stored while the response that called it is still coming in.
+        answered = answered and (self._requests > 0 or not self._is_tool_result)
+        if present:
+            self.stored = True
+            return Fate.TAKEN if answered else Fate.KEPT
+        if not answered:
+            return Fate.IN_DOUBT
+        self._missed.add(self._requests)
+        return Fate.LOST if self.stored or len(self._missed) > 1 else Fate.IN_DOUBT
