@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+import time
 
 import nkeys
 import pytest
@@ -12,7 +13,7 @@ from envoy_channel.session import bus
 from support.broker import Broker
 from support.listener_standin import ListenerStandin
 from support.proxy import Proxy
-from support.sandbox import eventually
+from support.sandbox import eventually, free_port
 from support.server import Server
 from support.sessions import Hosted
 
@@ -103,6 +104,39 @@ def test_nkey_and_tls_on_both_connections(sandbox):
     server.wait_for("over TLS")
     assert listener.authorization == "Bearer made-up"
     assert seed not in server.log.read_text() + distrusting.log.read_text()
+
+
+def test_a_discovered_server_is_dialled_under_the_name_and_user_of_the_first(sandbox):
+    authority = trustme.CA()
+    pem, trusted = sandbox.tmp / "server.pem", sandbox.tmp / "ca.pem"
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(trusted)
+    common = (
+        f'tls {{cert_file: "{pem}", key_file: "{pem}"}}\nauthorization {{user: u, password: p}}'
+    )
+    routes = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+
+    def member(own, other, port=None):
+        cluster = f'cluster {{name: c, listen: {own}, routes: ["nats://{other}"]}}'
+        return Broker(sandbox, f"{common}\n{cluster}", port=port)
+
+    first, port = member(*routes), free_port()
+    connect = {
+        "servers": [first.url, f"nats://127.0.0.1:{port}"],
+        "tls": ssl.create_default_context(cafile=trusted),
+        "tls_hostname": "localhost",
+        "user": "u",
+        "password": "p",
+    }
+    listener = sandbox.keep(ListenerStandin(first, connect=connect))
+    url = f"tls://u:p@localhost:{first.port}"
+    env = {**listener.env, "ENVOY_NATS_URL": url, "SSL_CERT_FILE": trusted}
+    server = Server(sandbox, "s", env=env).ready()
+    member(*routes[::-1], port)  # Only what is announced over TLS is believed, so it joins late.
+    time.sleep(1.5)
+    first.kill()
+    eventually(lambda: len(listener.registrations) > 1)
+    eventually(lambda: listener.send("s", "after the failover") and server.cards("failover"))
 
 
 @pytest.mark.parametrize("seed", ["SAnot-a-user", "SUnot-base-32", user_key()[0]], ids=range(3))
