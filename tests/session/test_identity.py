@@ -33,12 +33,11 @@ def test_a_restore_never_takes_a_role_from_a_live_holder(sandbox, listener, star
 
 
 def test_a_lapsed_role_is_reasserted_and_a_taken_one_forgotten(sandbox, listener, start):
-    session, regained = start(), []
-    session.session.roles.on_regained = regained.append
+    session = start()
     session.call("envoy_role_set", role="qa")
     listener.roles.clear()
     session.heartbeat(listener)
-    assert (listener.roles, regained) == ({"qa": "s"}, ["qa"])
+    assert (listener.roles, session.session.roles.regained.is_set()) == ({"qa": "s"}, True)
     start("other").call("envoy_role_set", role="qa")
     session.heartbeat(listener)
     assert (listener.roles, role_file(sandbox, "s")) == ({"qa": "other"}, None)

@@ -150,7 +150,7 @@ def test_a_version_1_journal_opens_whole():
     assert list(state.ledger) == [("e1", "k1", 1000), (None, "k2", 1000)]
     assert (state.handed, state.follows.dropped) == ({"e2"}, {"a.c"})
     assert (state.resume.point, state.follows.times) == (("st", 9), {"a.b": 1000})
-    assert state.predecessors == [("before", ("st", 7)), ("older", None)]
+    assert state.previous_ids == [("before", ("st", 7)), ("older", None)]
     assert JOURNAL_1.startswith(encoding.version_line())
 
 

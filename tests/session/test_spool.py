@@ -13,7 +13,7 @@ from envoy_channel.session.mailbox import mailbox
 from envoy_channel.session.mailbox.messages import PendingMessage, Priority
 from envoy_channel.session.mailbox.spool import Spool
 from envoy_channel.session.mailbox.states import PENDING
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.state.store import SessionState
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
@@ -196,7 +196,7 @@ def test_the_hub_hears_of_held_mail_that_was_taken_just_before_the_stop(sandbox)
 @pytest.mark.parametrize("seed", range(4))
 async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbox, seed):
     chance, box = random.Random(seed), mailbox.Mailbox(paced=True)
-    store, spool = StateStore(str(sandbox.data), "s"), Spool(str(sandbox.tmp / "s.sqlite"))
+    store, spool = SessionState(str(sandbox.data), "s"), Spool(str(sandbox.tmp / "s.sqlite"))
     box.open(store, spool, same_file=False)
     out, shown, count = [], [], 0
 
@@ -216,7 +216,7 @@ async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbo
             box.put(PendingMessage(text, {}, {}, f"e{count}", None, priority, (now_ms(), count)))
             count += 1
         elif step == "hold":
-            box._backlog.hold(box._backlog.in_memory)
+            box._queue.hold(box._queue.in_memory)
         elif step in ("take", "read"):
             out += filter(None, [box.take(1000) if step == "take" else box.read(1000).batch])
         elif step == "disk":
@@ -229,10 +229,10 @@ async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbo
             if step == "aside":
                 await box.set_aside(batch)
             box.give_back(batch)
-        states = Counter(message.state for message in box._backlog._by_row.values())
+        states = Counter(message.state for message in box._queue._by_row.values())
         assert box.statistics().held == sum(states[state] for state in PENDING)
     disk(full=False)
-    box._backlog.tend()
+    box._queue.tend()
     while batch := (out.pop() if out else box.read(5000).batch):
         await confirm(batch)
     assert sorted(shown) == sorted(f"e{n}" for n in range(count))

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,7 +107,7 @@ def test_a_fault_while_receiving_starts_it_again_and_loses_nothing(listener, sta
     seq = listener.send("s", "open at the fault")
     session.wait_pending(1)
     first = session.session.connection
-    first.registry.register = lambda: 1 / 0
+    first._registration.register = lambda: 1 / 0
     session.do(first.register_soon)
     eventually(lambda: session.session.connection not in (None, first))
     session.start_delivering()
@@ -236,3 +237,19 @@ def test_with_no_session_id_a_tool_says_so_and_shows_no_other_session(start, too
     start("other")
     with pytest.raises(EnvoyError, match="has no id"):
         start("").call(tool, **arguments)
+
+
+def test_folders_deleted_under_a_running_session_are_written_again(
+    sandbox, listener, start, monkeypatch
+):
+    monkeypatch.setattr(sessions, "MEND_SECONDS", 0.05)
+    session = start()
+    session.call("envoy_role_set", role="qa")
+    seq = listener.send("s", "shown", event_id="e1")
+    eventually(lambda: "done" in listener.answers[seq])
+    for folder in (sandbox.data, sandbox.state):
+        folder.rename(folder.with_name("deleted"))
+    eventually((sandbox.data / "roles" / "s.json").exists)
+    eventually((sandbox.state / "owners" / "s.lock").exists)
+    assert "e1" in eventually(lambda: "".join(map(Path.read_text, sandbox.data.glob("*s.json"))))
+    assert "another process" in start().call("envoy_status")["problem"]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from envoy_channel.session.legacy import catch_up
+from envoy_channel.session.legacy import core_mode
 from envoy_channel.session.mailbox import mailbox
 from envoy_channel.util.errors import EnvoyError
 from support.sandbox import eventually
@@ -55,14 +55,14 @@ def test_mail_of_a_cleared_id_reaches_its_successor_after_a_stop(listener, start
     switch(session, ("t", True)).stop()
     again = start("t")
     again.wait_for("open at the clear")
-    eventually(lambda: not again.session.connection.store.state.predecessors)
+    eventually(lambda: not again.session.connection.state.previous_ids)
     again.stop()
     start("t")
     assert "previous_session_id" not in listener.registrations[-1]
 
 
 def test_mail_of_a_cleared_id_is_asked_for_until_the_listener_answers(listener, start, monkeypatch):
-    monkeypatch.setattr(catch_up, "REST_SECONDS", 0.02)
+    monkeypatch.setattr(core_mode, "REST_SECONDS", 0.02)
     session = start()
     listener.relaying = listener.live = False
     listener.send("s", "never relayed")

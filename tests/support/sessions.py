@@ -57,7 +57,10 @@ class Hosted:
         from envoy_channel.mcp_server.tools import TOOLS
 
         tool = next(tool for tool in TOOLS if tool.name == name)
-        return json.loads(self.do(tool.call, self.session, arguments))
+        text, batch = self.do(tool.call, self.session, arguments)
+        if batch:
+            self.do(self.mailbox.confirm, batch)
+        return json.loads(text)
 
     def take_one(self):
         return self.do(self.mailbox.take, most=1)

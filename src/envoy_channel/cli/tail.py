@@ -53,18 +53,19 @@ class _Watch:
 
     async def run(self) -> None:
         self._finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        bus = SessionBus(_CommandLink(os.environ), "claude-envoy-tail")
+        has_connected = False
 
-        def never_connected() -> None:
-            self._finish(EnvoyError(bus.problem))
-
-        def connected() -> None:
-            bus.on_failed = lambda: None  # From here on the bus says so, and tries again.
-            logging.disable(logging.NOTSET)
-            output.note(f"Watching {' '.join(self._patterns)}")
+        def bus_changed() -> None:
+            nonlocal has_connected
+            if bus.connected:
+                has_connected = True
+                logging.disable(logging.NOTSET)
+                output.note(f"Watching {' '.join(self._patterns)}")
+            elif not has_connected:  # Afterwards the bus says so, and tries again.
+                self._finish(EnvoyError(bus.problem))
 
         logging.disable()
-        bus.on_connected, bus.on_failed = connected, never_connected
+        bus = SessionBus(_CommandLink(os.environ), "claude-envoy-tail", bus_changed)
         for pattern in self._patterns:
             await bus.subscribe(pattern, partial(self._show, pattern))
         running = asyncio.create_task(bus.run())

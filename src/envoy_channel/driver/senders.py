@@ -10,7 +10,7 @@ from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import Resolved, ResolveRequest
+from envoy_channel.protocol.records import ReportRequest, Resolved, ResolveRequest
 from envoy_channel.session.session import Session
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
@@ -42,7 +42,7 @@ class Senders:
 
     async def refuse(self, envelope: Envelope, reason: str) -> None:
         """Have the receipt say that no model was given it. Legion's listener keeps no receipts."""
-        report = {"refused": [envelope.get("event_id", "")], "reason": reason}
+        report = ReportRequest(refused=[envelope.get("event_id", "")], reason=reason)
         await self._call(lambda hub: hub.report(self._session.id, report))
 
     async def reply(self, to: Envelope, text: str, key: str) -> None:

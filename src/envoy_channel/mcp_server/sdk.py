@@ -4,8 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import Sequence
-from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import anyio
@@ -28,7 +26,6 @@ from envoy_channel.util.tasks import Flag
 log = logging.getLogger(__name__)
 
 _REPLAYED = "replayed-handshake"
-_request: ContextVar[object] = ContextVar("request")
 
 
 class ToolServer:
@@ -58,24 +55,24 @@ class ToolServer:
             tasks.start_soon(self._write_answers, from_sdk)
             await serve_loop(server, sdk_in, sdk_out, lifespan_state=None)
 
-    async def _settle_read(self, caller: Caller, batch: Batch) -> None:
-        if _request.get() not in self._unanswered:  # The client has cancelled the call.
+    def _settle_read(self, request: object, caller: Caller, batch: Batch) -> None:
+        if request not in self._unanswered:  # The client has cancelled the call.
             caller.session.mailbox.give_back(batch)
         elif not caller.route.expect_read(batch):
-            self._unwritten[_request.get()] = caller.session, batch
+            self._unwritten[request] = caller.session, batch
 
     async def _call(
         self, context: ServerRequestContext[None], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        _request.set(context.request_id)
         failed = True
         try:
             made = ToolCall(call.name, call.arguments or {}, dict(call.meta or {}))
             caller = await self._host.caller(made, self._session)
-            caller.session.mailbox.on_read = partial(self._settle_read, caller)
             if call.name not in self._tools:
                 raise EnvoyError(f"Unsupported Envoy tool: {call.name}")
-            text = await self._tools[call.name].call(caller.session, caller.arguments)
+            text, batch = await self._tools[call.name].call(caller.session, caller.arguments)
+            if batch:
+                self._settle_read(context.request_id, caller, batch)
             failed = False
         except EnvoyError as error:
             text = str(error)

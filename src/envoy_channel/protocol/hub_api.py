@@ -9,10 +9,16 @@ from urllib.parse import quote, urlencode
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
 from envoy_channel.protocol.records import (
     Cancelled,
+    Interests,
     Origin,
+    Registered,
+    RegisterRequest,
     Replies,
+    ReportAnswer,
+    ReportRequest,
     Resolved,
     ResolveRequest,
+    RoleRequest,
     SendRequest,
     Sent,
     SentToSeveral,
@@ -48,7 +54,7 @@ class HubApi:
         self.url = url
         self._token = token
 
-    def register(self, registration: Json) -> Exchange[Json]:
+    def register(self, registration: RegisterRequest) -> Exchange[Registered]:
         return self.call("POST", "/v1/interests/subscribe", registration)
 
     def unsubscribe(self, session_id: str, topics: Iterable[str]) -> Exchange[None]:
@@ -57,7 +63,7 @@ class HubApi:
             body = {"session_id": session_id, "topics": named}
             yield from self.call("POST", "/v1/interests/unsubscribe", body, answer=object)
 
-    def interests(self, session_id: str) -> Exchange[Json]:
+    def interests(self, session_id: str) -> Exchange[Interests]:
         if not session_id:  # Without one, the route lists every session.
             raise EnvoyError(NO_ID)
         return self.call("GET", f"/v1/interests/{_segment(session_id)}")
@@ -77,7 +83,7 @@ class HubApi:
     def publish(self, message: Json) -> Exchange[Json]:
         return self.call("POST", "/v1/messages/publish", message)
 
-    def claim_role(self, claim: Json) -> Exchange[Json]:
+    def claim_role(self, claim: RoleRequest) -> Exchange[Interests]:
         return self.call("POST", "/v1/roles/set", claim)
 
     def role(self, name: str) -> Exchange[Json]:
@@ -95,7 +101,7 @@ class HubApi:
         path = f"/v1/receipts/{_segment(event_id)}?wait={wait:g}"
         return self.call("GET", path, timeout=wait + ATTEMPT_SECONDS)
 
-    def report(self, session_id: str, report: Json) -> Exchange[Json]:
+    def report(self, session_id: str, report: ReportRequest) -> Exchange[ReportAnswer]:
         """Our hub only: the session's `presence`, and the held messages it has now `taken`."""
         return self.call("POST", f"/v1/sessions/{_segment(session_id)}/report", report)
 

@@ -64,6 +64,8 @@ class Presence(TypedDict, total=False):
     """How many messages wait in its spool."""
     cut: Count
     """How many more it holds, of which the model has seen only a part."""
+    promised: list[Key]
+    """The messages that require a reply, and that no finished turn has read."""
     tasks: list[Label]
     """What a seat's workers are on."""
 
@@ -116,6 +118,12 @@ class UnsubscribeRequest(TypedDict, total=False):
     topics: list[str]
 
 
+class TurnEnd(TypedDict):
+    read: list[Key]
+    """The messages that require a reply, and that the turn read."""
+    last_words: str
+
+
 class ReportRequest(TypedDict, total=False):
     """Ours. Each list has event ids."""
 
@@ -127,6 +135,7 @@ class ReportRequest(TypedDict, total=False):
     """Tasks that a seat will not run."""
     reason: Label
     """Why it refused them."""
+    turn: TurnEnd
     holding: list[str]
     """Direct mail in the session's spool. The answer says which of it to drop unshown."""
 
@@ -234,6 +243,7 @@ class Registered(Interests, total=False):
     hub: HubAdditions
     name: str
     """What others write to reach it: not the name that it asked for, if another has that."""
+    member: str
 
 
 class SessionRow(Interests, total=False):

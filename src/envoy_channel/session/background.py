@@ -1,8 +1,8 @@
 """Requests that an arriving message sets off. Nobody waits, so a failure is only logged."""
 
-import asyncio
 import logging
 import uuid
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NoReturn
@@ -15,6 +15,7 @@ from envoy_channel.session.mailbox.brakes import LoopBrake
 from envoy_channel.session.profile import Profile
 from envoy_channel.settings.outcomes import Local, Off
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 log = logging.getLogger(__name__)
 
@@ -25,28 +26,35 @@ class BackgroundRequests:
     """They run one at a time, so that no flood of messages becomes a flood of requests."""
 
     def __init__(self, session_id: str, link: HubClient, profile: Profile) -> None:
-        self._id, self._link, self._profile = session_id, link, profile
-        self._waiting: asyncio.Queue[tuple[str, Callable[[], Awaitable[None]]]] = asyncio.Queue()
+        self._id = session_id
+        self._link = link
+        self._profile = profile
+        self._waiting: deque[tuple[str, Callable[[], Awaitable[None]]]] = deque()
+        self._added = Flag()
+
+    def add(self, purpose: str, request: Callable[[], Awaitable[None]]) -> None:
+        if len(self._waiting) < MOST_WAITING:
+            self._waiting.append((purpose, request))
+            self._added.set()
+        else:
+            log.warning("could not %s: too many requests are waiting", purpose)
 
     def reject(self, rejection: Rejection) -> None:
-        self._add("tell Dispatch of an invalid frame", partial(self._reject, rejection))
+        self.add("tell Dispatch of an invalid frame", partial(self._reject, rejection))
 
     def tell_of_loop(self, peer: str) -> None:
-        self._add("tell a session that its conversation is paused", partial(self._tell, peer))
+        self.add("tell a session that its conversation is paused", partial(self._tell, peer))
 
     async def run(self) -> NoReturn:
         while True:
-            purpose, errand = await self._waiting.get()
-            try:
-                await errand()
-            except EnvoyError as error:
-                log.warning("could not %s: %s", purpose, error)
-
-    def _add(self, purpose: str, errand: Callable[[], Awaitable[None]]) -> None:
-        if self._waiting.qsize() < MOST_WAITING:
-            self._waiting.put_nowait((purpose, errand))
-        else:
-            log.warning("could not %s: too many requests are waiting", purpose)
+            await self._added.wait()
+            self._added.clear()
+            while self._waiting:
+                purpose, request = self._waiting.popleft()
+                try:
+                    await request()
+                except EnvoyError as error:
+                    log.warning("could not %s: %s", purpose, error)
 
     async def _reject(self, rejection: Rejection) -> None:
         server = await self._profile.dispatch_server()
@@ -65,4 +73,4 @@ class BackgroundRequests:
             "expects_reply": "none",
             "idempotency_key": str(uuid.uuid4()),
         }
-        await self._link.call(lambda it: it.send(message))
+        await self._link.call(lambda hub: hub.send(message))

@@ -1,11 +1,11 @@
 """The session's connection to NATS."""
 
-import asyncio
 import logging
 import math
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import anyio
 import nats.errors
@@ -14,10 +14,12 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from envoy_channel.net import nats_dialler
-from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
+from envoy_channel.util.backoff import Backoff
+from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ Handler = Callable[[Msg], Awaitable[None]]
 PING_SECONDS = 7
 """With two pings unanswered and one check after that, a frozen path is left within 28 s."""
 DIAL_SECONDS = 10
+FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 2.0
 RENEW_SECONDS = 60
 """How often a refused seed is fetched again. Its `!command` may ask a person each time."""
@@ -43,31 +46,49 @@ async def _way_to_nats(deployment: Deployment) -> AsyncIterator[Deployment]:
         yield deployment._replace(nats_urls=(url,), nats_seed=None)
 
 
-class SessionBus:
-    """Subscriptions outlast connections. What is published while there is none is dropped."""
+class Epoch(NamedTuple):
+    """A stretch of unbroken hearing. Registering a new one has all unanswered frames sent again."""
 
-    def __init__(self, link: HubClient, name: str) -> None:
-        self.on_dialled: Callable[[], None] = lambda: None
-        """Called for each new connection, before anything can arrive on it."""
-        self.on_connected: Callable[[], None] = lambda: None
-        """Called once the server is known to have every subscription."""
-        self.on_failed: Callable[[], None] = lambda: None
+    id: str
+    began: int
+
+
+def _new_epoch() -> Epoch:
+    return Epoch(str(uuid.uuid4()), now_ms())
+
+
+class SessionBus:
+    """Owns the connection to NATS, and its epoch.
+
+    Subscriptions outlast connections. What is published while there is none is dropped.
+    """
+
+    def __init__(self, link: HubClient, name: str, changed: Callable[[], None]) -> None:
+        """`changed` is called when an attempt to connect has succeeded or failed."""
         self.connected = False
         self.problem: str | None = None
+        self.epoch = _new_epoch()
+        """New for each connection, before anything can arrive on it."""
+        self.confirmed_epoch = self.epoch.id
+        """The one to register. It follows once the server is known to have every subscription, or
+        a heartbeat could restart the relay before anything listens to it."""
         self._link = link
+        self._changed = changed
         self._dialler = nats_dialler.Dialler(name, seconds=DIAL_SECONDS / 2)
         self._client: Client | None = None
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
 
     async def run(self) -> NoReturn:
-        pause, renew_at, failed = 0.0, -math.inf, None
+        retries = Backoff(FIRST_PAUSE, LONGEST_PAUSE)
+        renew_at = -math.inf
+        deployment = None
         while True:
             began = anyio.current_time()
             try:
-                failed = await self._link.deployment(failed=failed)
-                async with _way_to_nats(failed) as reachable:
-                    await self._hold(failed, reachable)
+                deployment = await self._link.deployment(failed=deployment)
+                async with _way_to_nats(deployment) as reachable:
+                    await self._hold(deployment, reachable)
             except EnvoyError as error:
                 if str(error) != self.problem:
                     log.warning("%s", error)
@@ -75,10 +96,20 @@ class SessionBus:
                     self._link.forget_credentials()
                     renew_at = began + RENEW_SECONDS
                 self.problem = str(error)
-                self.on_failed()
-            lasted = anyio.current_time() - began > 2 * DIAL_SECONDS
-            pause = 0.05 if lasted else min(2 * pause + 0.05, LONGEST_PAUSE)
-            await anyio.sleep(pause)
+                self._changed()
+            if anyio.current_time() - began > 2 * DIAL_SECONDS:
+                retries.reset()
+            await anyio.sleep(retries.next_pause())
+
+    def renew_epoch(self) -> None:
+        """Begin another on the same connection. With none, the next connection does that."""
+        if self.connected:
+            self.epoch = _new_epoch()
+            self._confirm()
+
+    def _confirm(self) -> None:
+        self.confirmed_epoch = self.epoch.id
+        self._changed()
 
     async def subscribe(self, subject: str, handler: Handler) -> None:
         self._handlers[subject] = handler
@@ -107,30 +138,33 @@ class SessionBus:
 
     async def _hold(self, deployment: Deployment, reachable: Deployment) -> None:
         """Connect, and stay until the connection is lost."""
-        lost = asyncio.Event()
+        lost = Flag()
         client = await self._dial(reachable, lost)
         try:
             self._client = client
-            self.on_dialled()
+            self.epoch = _new_epoch()
             for subject, handler in list(self._handlers.items()):
                 await self.subscribe(subject, handler)
             await nats_dialler.flush(client)
             if self.problem:
                 log.warning("connected to NATS again")
-            self.connected, self.problem = True, None
-            self.on_connected()
+            self.connected = True
+            self.problem = None
+            self._confirm()
             # A client that is closing can hang before it says so.
-            while not client.is_closed and not await wait_at_most(lost, PING_SECONDS):
+            while not client.is_closed and not await lost.wait_at_most(PING_SECONDS):
                 if (await self._link.deployment()).nats_urls not in (deployment.nats_urls, ()):
                     break  # The listener has moved, and relays somewhere else.
         except (nats.errors.Error, OSError) as error:
             raise EnvoyError(f"the connection to NATS failed: {error}") from error
         finally:
-            self._client, self._subscriptions, self.connected = None, {}, False
+            self._client = None
+            self._subscriptions = {}
+            self.connected = False
             await nats_dialler.abandon(client)
         raise EnvoyError("the connection to NATS was lost")
 
-    async def _dial(self, deployment: Deployment, lost: asyncio.Event) -> Client:
+    async def _dial(self, deployment: Deployment, lost: Flag) -> Client:
         seed = deployment.nats_seed
         if seed and not seed.startswith("SU"):
             raise EnvoyError("the NATS seed is not a user's nkey seed, which starts with SU")

@@ -1,75 +1,80 @@
-"""Receiving under one session id: everything that starts again when the id changes."""
+"""Receiving under one session id. Messages come in three ways, and the mode decides which counts.
 
-import asyncio
+| Mode     | Stored messages               | Their live copies                   |
+|----------|-------------------------------|-------------------------------------|
+| consumer | Relayed                       | Stand by, in case the listener dies |
+| core     | Replayed, where one is missed | Shown, once replay has caught up    |
+"""
+
 import logging
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import anyio
-import anyio.abc
 
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.protocol.records import Registered
 from envoy_channel.session.background import BackgroundRequests
 from envoy_channel.session.bus import SessionBus
-from envoy_channel.session.clock import wait_at_most
-from envoy_channel.session.hub_client import HubClient
-from envoy_channel.session.intake import Intake, Reactions
-from envoy_channel.session.mailbox.mailbox import Mailbox
-from envoy_channel.session.previous_ids import PreviousIds
-from envoy_channel.session.profile import Profile
-from envoy_channel.session.receive_mode import ReceiveMode
-from envoy_channel.session.registration import Registration
-from envoy_channel.session.roles import HeldRole
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.frame_receiver import FrameReceiver
+from envoy_channel.session.intake import Intake
+from envoy_channel.session.legacy.core_mode import CoreMode
+from envoy_channel.session.parts import SessionParts
+from envoy_channel.session.registration import Grant, HubFeatures, Registration
+from envoy_channel.session.state.record import PreviousId
+from envoy_channel.session.state.store import SessionState
+from envoy_channel.session.subscriptions import LiveSubscriptions
 from envoy_channel.session.topics import Topics
+from envoy_channel.util.backoff import Backoff
+from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 10.0
-
-
-@dataclass
-class SessionParts:
-    """What outlasts a change of id."""
-
-    profile: Profile
-    link: HubClient
-    mailbox: Mailbox
-    roles: HeldRole
-    recent: deque[Envelope] = field(default_factory=lambda: deque(maxlen=50))
-    left: deque[str] = field(default_factory=deque)
-    """Earlier ids that the listener has still to be told are gone."""
+REPORT_SECONDS = 0.05
+"""Reports come no closer together, so a burst of mail makes few."""
 
 
 class Connection:
-    def __init__(self, session_id: str, shared: SessionParts, store: StateStore) -> None:
-        self.id, self.store = session_id, store
-        self.registered = asyncio.Event()
-        self.attempted = asyncio.Event()
-        """Set once the first try at connecting and registering has ended, well or badly."""
-        self._shared = shared
-        self._problem: str | None = None
-        self._due, self._report_due = asyncio.Event(), asyncio.Event()
-        self._tasks: anyio.abc.TaskGroup = anyio.create_task_group()
+    """One session id's link to the hub. A change of id, or a fault, makes a new one.
 
-        link, mailbox = shared.link, shared.mailbox
-        background = self._background = BackgroundRequests(session_id, link, shared.profile)
-        reactions = Reactions(self._removed_by_dispatch, background.reject, background.tell_of_loop)
-        self._intake = Intake(session_id, store, mailbox, shared.recent, reactions)
-        self._bus = SessionBus(link, f"claude-envoy-channel-{session_id}")
-        self.registry = Registration(session_id, shared.profile, link, store, mailbox)
-        sources = ReceiveMode(link, store, self._bus, self._intake, self.registry, self._tasks)
-        self._sources, replay = sources, sources.replay
-        self.topics = Topics(link, store, self._bus, sources.live, self.registry, replay)
-        self._previous_ids = PreviousIds(shared.left, store, self.registry, replay, self._tasks)
-        self._bus.on_dialled, self._bus.on_connected = sources.dialled, self._connected
-        self._bus.on_failed = self.attempted.set
-        self.registry.on_answer = sources.answered
+    It owns the mode, and the tasks that keep the id registered and its mail coming. The objects
+    that it makes each do one part of that, and none outlives it.
+    """
+
+    def __init__(self, session_id: str, parts: SessionParts, state: SessionState) -> None:
+        self.id = session_id
+        self.state = state
+        self.mode: Literal["consumer", "core"] | None = None
+        """As the last registration was answered."""
+        self.registered = Flag()
+        self.attempted = Flag()
+        """Set once the first try at connecting and registering has ended, well or badly."""
+        self._parts = parts
+        self._problem: str | None = None
+        self._registration_due = Flag()
+        self._report_due = Flag()
+        self._unannounced = deque(state.previous_ids)
+        self._spool_checked_in = ""
+        self._tasks = anyio.create_task_group()
+
+        bus = SessionBus(parts.link, f"claude-envoy-channel-{session_id}", self._bus_changed)
+        registration = Registration(session_id, parts, state, bus, self._answered)
+        requests = BackgroundRequests(session_id, parts.link, parts.profile)
+        intake = Intake(registration, parts, state, requests, self._unfollow_for_hub)
+        self._bus = bus
+        self._registration = registration
+        self._requests = requests
+        self._intake = intake
+        self._frames = FrameReceiver(registration, bus, state, intake)
+        self._live = LiveSubscriptions(session_id, bus, intake, registration.clock)
+        self._core = CoreMode(session_id, parts.link, state, intake, self._live)
+        self.topics = Topics(parts.link, state, bus, self._live, registration, self._core)
 
     @property
     def problem(self) -> str | None:
@@ -77,109 +82,186 @@ class Connection:
         return self._bus.problem or self._problem
 
     @property
-    def mode(self) -> str | None:
-        return self._sources.mode
+    def features(self) -> HubFeatures:
+        return self._registration.features
+
+    @property
+    def name(self) -> str:
+        return self._registration.name
 
     def register_soon(self) -> None:
-        self._due.set()
+        self._registration_due.set()
 
     def report_soon(self) -> None:
         self._report_due.set()
 
     def retire(self, *, cleared: bool) -> None:
         """The session has another id from this moment, though `run` takes a while to unwind."""
-        self.registry.closed = True
+        self._registration.close()
         if cleared:
-            self.store.succeeded()
+            self.state.hand_on()
         else:
-            self._intake.closed = True
+            self._intake.close()
 
     async def run(self) -> None:
         """Until cancelled. The bus outlives the rest, so that open frames can still be refused."""
-        connection = anyio.CancelScope(shield=True)
+        bus_scope = anyio.CancelScope(shield=True)
 
-        async def hold_connection() -> None:
-            with connection:
+        async def hold_bus() -> None:
+            with bus_scope:
                 await self._bus.run()
 
         async with self._tasks as tasks:
             try:
                 await self._restore()
-                tasks.start_soon(hold_connection)
-                tasks.start_soon(self.store.run)
-                self._sources.start(self._relay_is_down)
-                tasks.start_soon(self._background.run)
+                tasks.start_soon(hold_bus)
+                tasks.start_soon(self.state.run)
+                tasks.start_soon(self._frames.run)
+                tasks.start_soon(self._live.run, self._relay_is_down)
+                tasks.start_soon(self._core.run)
+                tasks.start_soon(self._requests.run)
                 tasks.start_soon(self._keep_reported)
-                tasks.start_soon(self._watch_spool)
+                tasks.start_soon(self._watch_mailbox)
                 await self._keep_registered()
             finally:
-                self.registry.closed = True
+                self._registration.close()
                 with anyio.move_on_after(0.3, shield=True):
-                    await self._sources.relay.close()
+                    await self._frames.close()
                     await self._bus.flush()
-                connection.cancel()
+                bus_scope.cancel()
 
-    async def leave(self) -> None:
-        """After `run`, if no other id follows. It is not worth starting a hub again for this."""
-        if self.registry.tried:
-            with anyio.move_on_after(1, shield=True), suppress(EnvoyError):
-                await self.registry.deregister(self.id, revive=False)
-                if self.registered.is_set():
-                    await self.registry.report(revive=False)
+    async def leave(self, *, replaced: bool) -> None:
+        """After `run`. If the id is `replaced`, the next connection says goodbye for this one."""
+        if not self._registration.tried:
+            return
+        if replaced:
+            self._parts.left.append(self.id)
+            return
+        # It is not worth starting a hub again for this.
+        with anyio.move_on_after(1, shield=True), suppress(EnvoyError):
+            if self.registered.is_set():
+                with suppress(EnvoyError), anyio.move_on_after(0.6):
+                    await self._registration.report(revive=False)
+            await self._registration.deregister(self.id, revive=False)
 
     async def _restore(self) -> None:
-        await self._bus.subscribe(subjects.relay(self.id), self._sources.relay.on_frame)
+        await self._bus.subscribe(subjects.relay(self.id), self._frames.on_frame)
         await self.topics.restore()
-        for kind in sorted(self.store.state.notices):
+        if self.state.resume_point:  # It was relayed before, so it most likely will be again.
+            self._live.expect_relay(self._core.topics, granted=False)
+        for kind in self.state.notices:
             self._intake.notify(kind)
 
-    def _connected(self) -> None:
-        # Not sooner, or a heartbeat could restart the relay before anything listens to it.
-        self.registry.epoch = self._sources.relay.epoch
-        self._due.set()
+    # Registering.
+
+    def _bus_changed(self) -> None:
+        if self._bus.connected:
+            self.register_soon()
+        else:
+            self._end_attempt()
+
+    def _end_attempt(self) -> None:
+        self._parts.mailbox.release()
+        self.attempted.set()
 
     async def _keep_registered(self) -> NoReturn:
-        heartbeat, retry = self._shared.profile.heartbeat_seconds, FIRST_RETRY_SECONDS
+        heartbeat = self._parts.profile.heartbeat_seconds
+        retries = Backoff(FIRST_RETRY_SECONDS, min(LONGEST_RETRY_SECONDS, heartbeat))
         wait: float | None = None
         while True:
-            await wait_at_most(self._due, wait)
-            self._due.clear()
+            await self._registration_due.wait_at_most(wait)
+            self._registration_due.clear()
             if not (self._bus.connected or self.registered.is_set()):
                 wait = None  # Registering before subscribing would lose the first frames.
             elif await self._heartbeat():
-                wait, retry = heartbeat, FIRST_RETRY_SECONDS
+                wait = heartbeat
+                retries.reset()
             else:
-                wait, retry = min(retry, heartbeat), min(2 * retry, LONGEST_RETRY_SECONDS)
+                wait = retries.next_pause()
 
     async def _heartbeat(self) -> bool:
         try:
             await self.topics.adopt()
-            answer = await self._previous_ids.register()
+            answer = await self._register()
             self.registered.set()
-            await self._shared.roles.tend()
-            self.attempted.set()
-            await self.registry.withdraw(answer if self.topics.adopted else None)
+            await self._check_spool()
+            await self._parts.roles.tend()
+            self._end_attempt()
+            await self._registration.remove_topics(answer if self.topics.adopted else None)
         except EnvoyError as error:
             if self._problem is None:
                 log.warning("%s", error)
             self._problem = str(error)
         else:
             self._problem = None
-        self.attempted.set()
-        await self._sources.after_heartbeat()
-        self._report_due.set()
+        self._end_attempt()
+        if self.mode is None and not self._live.expects_relay:  # Nothing else is known to come.
+            await self._live.release()
+        self._core.request()
+        self.report_soon()
         return self._problem is None
 
+    async def _register(self) -> Registered:
+        """First see off the ids that came before this one, and take over their mail."""
+        left = self._parts.left
+        while left:
+            if left[0] != self.id:
+                await self._deregister(left[0])
+            left.popleft()
+        answer = None
+        while self._unannounced:
+            answer = await self._registration.register(succeeds=self._unannounced[0].session_id)
+            self._tasks.start_soon(self._take_over, self._unannounced.popleft())
+        return answer or await self._registration.register()
+
+    async def _deregister(self, session_id: str) -> None:
+        try:
+            await self._registration.deregister(session_id)
+        except HubError as error:  # A refusal is final, and the entry lapses by itself.
+            if not error.refused:
+                raise
+
+    async def _take_over(self, old: PreviousId) -> None:
+        """The id stays in the journal until its mail is ours, so a crash strands none."""
+        if not self.features.receipts:  # Our hub relays it.
+            await self._core.fetch(old.session_id, [subjects.inbox(old.session_id)], old.shown_to)
+        self.state.forget_previous_id(old)
+
+    async def _check_spool(self) -> None:
+        epoch = self._bus.confirmed_epoch
+        if self._spool_checked_in != epoch:
+            await self._registration.check_spool()
+            self._spool_checked_in = epoch
+
+    def _answered(self, grant: Grant | None, topics: list[str]) -> None:
+        """Every registration's answer sets the mode anew."""
+        first = self.mode is None
+        if first:
+            self.state.ran_until((self.state.saved_at or now_ms()) + self._registration.skew)
+        if grant is None:
+            self._core.start(resumed=not first or bool(self.state.saved_at))
+            self.mode = "core"
+            return
+        is_new_stream = self._core.stop(grant.stream_id)
+        self.mode = "consumer"
+        self._live.expect_relay(topics, granted=True)
+        self._frames.granted(grant)
+        if is_new_stream and not self.features.receipts:
+            # Legion's listener joins a new stream at its end.
+            self._tasks.start_soon(self._core.fetch, self.id, self._core.topics, None)
+
     async def _relay_is_down(self) -> bool:
-        if self._shared.link.local:  # Starting the hub again is better than going round it.
+        if self._parts.link.local:  # Starting the hub again is better than going round it.
             self.register_soon()
             return False
         try:
-            await self.registry.register()
+            await self._registration.register()
         except EnvoyError:
             self.register_soon()
             return True
         return False
+
+    # Reporting.
 
     async def _keep_reported(self) -> NoReturn:
         await self.registered.wait()
@@ -187,23 +269,25 @@ class Connection:
             await self._report_due.wait()
             self._report_due.clear()
             with suppress(EnvoyError):  # The next heartbeat carries it.
-                await self.registry.report()
-            await anyio.sleep(0.05)
+                await self._registration.report()
+            await anyio.sleep(REPORT_SECONDS)
 
-    async def _watch_spool(self) -> NoReturn:
-        mailbox = self._shared.mailbox
-        losses = mailbox.statistics().spool_losses
+    async def _watch_mailbox(self) -> NoReturn:
+        mailbox = self._parts.mailbox
+        known_losses = mailbox.statistics().spool_losses
         while True:
             changed = mailbox.changed()
-            self._report_due.set()
-            if losses != (losses := mailbox.statistics().spool_losses) and self.registry.our_hub:
-                self._sources.dialled()  # In a new epoch, the hub compares what the spool holds.
-                self._connected()
+            self.report_soon()
+            losses = mailbox.statistics().spool_losses
+            if losses != known_losses and self.features.receipts:
+                self._bus.renew_epoch()  # In a new one, the hub compares what the spool holds.
+            known_losses = losses
             await changed.wait()
-            await anyio.sleep(0.05)
+            await anyio.sleep(REPORT_SECONDS)
 
-    def _removed_by_dispatch(self, topics: list[str], stored_at: int) -> None:
+    def _unfollow_for_hub(self, topics: list[str], stored_at: int) -> None:
+        """A message says that these follows have ended. It spares one that began since."""
         with suppress(subjects.BadSubject):
-            named = self.store.state.follows.older_than(subjects.expand(topics), stored_at)
-            if (forgotten := self.topics.forget(named)) and not self.registry.closed:
-                self._tasks.start_soon(self.topics.let_go, forgotten)
+            named = self.state.follows.older_than(subjects.expand(topics), stored_at)
+            if removed := self.state.unfollow(named):
+                self._requests.add("stop following a topic", lambda: self.topics.let_go(removed))

@@ -1,12 +1,12 @@
 """The session's side of the relay: each frame is answered until it has one final answer."""
 
-import asyncio
 import itertools
 import logging
 import math
 from typing import NoReturn
 
 import anyio
+import anyio.lowlevel
 from nats.aio.msg import Msg
 
 from envoy_channel.cards.notices import Notice
@@ -15,8 +15,10 @@ from envoy_channel.protocol.frames import Frame
 from envoy_channel.session.bus import SessionBus
 from envoy_channel.session.intake import Arrival, Intake
 from envoy_channel.session.mailbox.states import MessageState
+from envoy_channel.session.registration import Grant, Registration
 from envoy_channel.session.state.resume import Point
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.state.store import SessionState
+from envoy_channel.util.tasks import Flag
 
 log = logging.getLogger(__name__)
 
@@ -25,31 +27,38 @@ REPLIES_KEPT = 16
 FRAMES_PER_TURN = 32
 """In a burst, the route and the bus get a turn this often, so the listener refills the window
 while we work on the rest."""
+_LAST_WORDS = {MessageState.DELIVERED: (frames.DONE,), MessageState.WITHDRAWN: (frames.WITHDRAWN,)}
 
 
 class FrameReceiver:
-    def __init__(self, session_id: str, bus: SessionBus, store: StateStore, intake: Intake) -> None:
-        self.epoch = ""
-        self.epoch_began = 0.0
-        """On the listener's clock. What was stored before it is late."""
-        self._inbox = subjects.inbox(session_id)
-        self._bus, self._store, self._intake = bus, store, intake
+    """Owns the frames that the relay has sent and that have no final answer yet."""
+
+    def __init__(
+        self, registration: Registration, bus: SessionBus, state: SessionState, intake: Intake
+    ) -> None:
+        self._inbox = subjects.inbox(registration.id)
+        self._registration = registration
+        self._bus = bus
+        self._state = state
+        self._intake = intake
         self._open: dict[tuple[str, int, int], _OpenFrame] = {}
-        self._busy = asyncio.Event()
+        self._busy = Flag()
         self._closed = False
         self._frames = itertools.count(1)
         # A gap can be reported by a registration's answer and by the first frame, in either order.
-        self._gap_answered = self._gap_framed = False
+        self._gap_answered = False
+        self._gap_framed = False
 
     async def on_frame(self, message: Msg) -> None:
-        reply, frame = message.reply, frames.read_frame(message.headers)
+        reply = message.reply
+        frame = frames.read_frame(message.headers)
         if frame is None or not reply:
-            await self._refuse(message)
+            await self._hear_other(message)
             return
         if self._closed:
             await self._bus.publish(reply, frames.NAK)
             return
-        if frame.epoch and frame.epoch != self.epoch:
+        if frame.epoch and frame.epoch != self._bus.epoch.id:
             # Meant for an earlier connection, which missed the frames before it. Our
             # registration has them all sent again, in order.
             return
@@ -63,9 +72,7 @@ class FrameReceiver:
         opened = self._open[place] = _OpenFrame(self, frame, reply)
         self._busy.set()
         if frame.subject == self._inbox or self._follows(frame):
-            late = frame.delivered > 1 or frame.stored_at < self.epoch_began
-            arrival = Arrival(frame.subject, frame.stored_at, True, late, held=frame.held)
-            await self._intake.admit(envelope.read(message.data), arrival, opened)
+            await self._intake.admit(envelope.read(message.data), self._arrival(frame), opened)
         else:
             await opened.settle(MessageState.DELIVERED)
         # Last, so that the route runs before the bus next writes: a frame that is shown at once
@@ -73,13 +80,14 @@ class FrameReceiver:
         if not opened.received:
             await self._answer(opened, frames.RECEIVED)
         if next(self._frames) % FRAMES_PER_TURN == 0:
-            await asyncio.sleep(0)
+            await anyio.lowlevel.checkpoint()
 
-    def granted(self, stream_id: str, *, gap: bool) -> None:
+    def granted(self, grant: Grant) -> None:
         """A registration was answered with a consumer."""
-        notice = self._store.state.resume.meet(stream_id)
-        if notice is None and gap and not self._gap_framed:
-            notice, self._gap_answered = Notice.GAP, True
+        notice = self._state.meet_stream(grant.stream_id)
+        if notice is None and grant.gap and not self._gap_framed:
+            notice = Notice.GAP
+            self._gap_answered = True
         self._gap_framed = False
         if notice:
             self._intake.notify(notice)
@@ -102,27 +110,41 @@ class FrameReceiver:
     async def finish(self, opened: "_OpenFrame", state: MessageState) -> None:
         frame = opened.frame
         if self._open.pop((frame.stream_id, frame.seq, frame.stored_at), None):
-            self._store.state.resume.finish(frame)
-            self._store.position_moved()
+            self._state.frame_finished(frame)
             if not opened.received:
                 await self._answer(opened, frames.RECEIVED)
-            if state is not MessageState.DELIVERED:
-                await self._answer(opened, frames.HELD)
-            await self._answer(opened, frames.DONE)
+            for word in _LAST_WORDS.get(state, (frames.HELD, frames.DONE)):
+                await self._answer(opened, word)
 
     async def _answer(self, opened: "_OpenFrame", word: bytes) -> None:
         opened.received = True
         for reply in opened.replies:
             await self._bus.publish(reply, word)
 
-    async def _refuse(self, message: Msg) -> None:
-        if message.data or message.headers:  # An empty one is our hub asking if we are alive.
+    def _arrival(self, frame: Frame) -> Arrival:
+        epoch_began = self._bus.epoch.began + self._registration.skew
+        return Arrival(
+            frame.subject,
+            frame.stored_at,
+            frame.seq,
+            relayed=True,
+            late=frame.delivered > 1 or frame.stored_at < epoch_began,
+            held=frame.held,
+            from_our_hub=frame.epoch is not None,
+        )
+
+    async def _hear_other(self, message: Msg) -> None:
+        """Something on the relay's subject that is not a frame."""
+        cancelled = (message.headers or {}).get(frames.WITHDRAW)
+        if cancelled and message.reply:
+            await self._bus.publish(message.reply, await self._intake.withdraw(cancelled))
+        elif message.data or message.headers:  # An empty one is our hub asking if we are alive.
             log.warning("passed over a relay frame with no reply subject or a bad header")
             if message.reply:
                 await self._bus.publish(message.reply, frames.DONE)
 
     def _watch_stream(self, frame: Frame) -> None:
-        if notice := self._store.state.resume.receive(frame):
+        if notice := self._state.frame_received(frame):
             self._intake.notify(notice)
         if frame.gap and not self._gap_answered:
             self._gap_framed = True
@@ -130,7 +152,7 @@ class FrameReceiver:
         self._gap_answered = False
 
     def _follows(self, frame: Frame) -> bool:
-        state = self._store.state
+        state = self._state
         # Our hub goes by the sequence at which a follow began, which no change of a clock upsets.
         stored_at = math.inf if frame.epoch else frame.stored_at
         return state.follows.covers(frame.subject, stored_at) or state.cursors.began_before(
@@ -139,11 +161,13 @@ class FrameReceiver:
 
 
 class _OpenFrame:
-    __slots__ = ("frame", "received", "relay", "replies")
+    __slots__ = ("frame", "received", "receiver", "replies")
 
-    def __init__(self, relay: FrameReceiver, frame: Frame, reply: str) -> None:
-        self.relay, self.frame, self.replies = relay, frame, [reply]
+    def __init__(self, receiver: FrameReceiver, frame: Frame, reply: str) -> None:
+        self.receiver = receiver
+        self.frame = frame
+        self.replies = [reply]
         self.received = False
 
     async def settle(self, state: MessageState) -> None:
-        await self.relay.finish(self, state)
+        await self.receiver.finish(self, state)

@@ -1,14 +1,13 @@
 """Which listener a session talks to, and the calls it makes there."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Mapping
 
+import anyio
 import anyio.to_thread
 
 from envoy_channel.net import servers
 from envoy_channel.net.pooled import Http
-from envoy_channel.net.servers import EnvoyOff as EnvoyOff
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.settings import command_cache
@@ -19,15 +18,18 @@ log = logging.getLogger(__name__)
 
 
 class HubClient:
-    """Settings that are off are read again at each use, so mending them needs no restart."""
+    """Owns the hub's address and credentials, and the HTTP connections to it.
+
+    Settings that are off are read again at each use, so mending them needs no restart.
+    """
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.http = Http()
-        self.record_turn = asyncio.Lock()
+        self.record_turn = anyio.Lock()
         """Held by a call that changes the listener's record of this process, under any id."""
         self._env = env
         self._deployment: Deployment | None = None
-        self._resolving = asyncio.Lock()
+        self._resolving = anyio.Lock()
 
     @property
     def local(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import anyio.to_thread
 
 from envoy_channel import __version__
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol import projects, records
 from envoy_channel.settings import dispatch
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
 
@@ -37,25 +37,37 @@ class Presence(NamedTuple):
     tasks: tuple[str, ...] = ()
     """What a seat's workers are on."""
 
-    def report(self, held: int) -> Json:
-        fields = {"route": self.route, "wakeable": self.wakeable, "held": held}
+    def report(self, held: int) -> records.Presence:
+        report = records.Presence(route=self.route, wakeable=self.wakeable, held=held)
         if not self.resumable:
-            fields["resumable"] = False
-        optional = {
-            "activity": self.activity,
-            "note": self.note,
-            "peers": self.peers,
-            "tasks": list(self.tasks),
-        }
-        return fields | {name: value for name, value in optional.items() if value}
+            report["resumable"] = False
+        if self.activity:
+            report["activity"] = self.activity
+        if self.note:
+            report["note"] = self.note
+        if self.peers:
+            report["peers"] = self.peers
+        if self.tasks:
+            report["tasks"] = list(self.tasks)
+        return report
 
 
 @dataclass
 class Profile:
+    """Who and where the session is. Only `Session` changes it."""
+
     env: Mapping[str, str]
     title: str
     directory: str
+    """Where it started, which decides its project and its settings."""
     data_dir: str
+    name: str = ""
+    """The one that a person gave it."""
+    host_name: str = ""
+    """The one that the host made up."""
+    folder: str = ""
+    """Where it is working now, if it has moved."""
+    branch: str = ""
     presence: Presence = field(default_factory=Presence)
     instance_id: str = field(default_factory=lambda: os.urandom(16).hex())
 
@@ -73,16 +85,25 @@ class Profile:
             milliseconds = HEARTBEAT_MS
         return min(max(milliseconds, 25), 2**31 - 1) / 1000
 
+    @property
+    def has_changed_branch(self) -> bool:
+        """Since it last registered."""
+        return self._branch_now() != self.branch
+
+    def _branch_now(self) -> str:
+        return projects.checkout_of(self.folder or self.directory).branch
+
     async def dispatch_server(self) -> DispatchServer | Local | Off:
         """Read afresh, and in a thread, as it may run a `!command`."""
         return await anyio.to_thread.run_sync(
             dispatch.resolve, self.env, self.directory, abandon_on_cancel=True
         )
 
-    def registration(self, session_id: str, topics: list[str]) -> Json:
+    def registration(self, session_id: str, topics: list[str]) -> records.RegisterRequest:
+        self.branch = self._branch_now()
         return {
             "session_id": session_id,
-            "dir": self.directory,
+            "dir": self.folder or self.directory,
             "topics": topics,
             "port": 0,
             "title": self.title,
@@ -93,4 +114,10 @@ class Profile:
             "host": self.machine,
             "plugin": PLUGIN,
             "plugin_version": __version__,
+            # Legion's listener ignores the rest.
+            "name": self.name,
+            "host_name": self.host_name,
+            "project": projects.checkout_of(self.directory).project,
+            "branch": self.branch,
+            "withdraws": True,
         }

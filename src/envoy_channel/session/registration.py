@@ -1,151 +1,222 @@
-"""Keeps the listener's record of a session true: its entry, its topics and its presence.
+"""What the hub is told about a session, and what its answers say about the hub."""
 
-The listener only ever adds a registration's topics, so calls that change the record run one at a
-time, and each reads the session's state when its turn comes.
-"""
-
-import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple, cast
 
-from envoy_channel.protocol import subjects
-from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.hub_api import HubError, fingerprint
-from envoy_channel.session.hub_client import HubClient
-from envoy_channel.session.mailbox.mailbox import Mailbox
+from envoy_channel.protocol import records, subjects
+from envoy_channel.protocol.hub_api import HubApi, HubError, fingerprint
+from envoy_channel.protocol.records import Interests, Registered, ReportAnswer, ReportRequest
+from envoy_channel.session.bus import SessionBus
+from envoy_channel.session.legacy.narrowing import TopicNarrowing
 from envoy_channel.session.mailbox.spool import Outcomes
-from envoy_channel.session.profile import Profile
+from envoy_channel.session.parts import SessionParts
 from envoy_channel.session.state.follows import registrable
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.state.store import SessionState
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError
 
+IDS_PER_REPORT = 5000
+
+
+class HubFeatures(NamedTuple):
+    """What the server does beyond Legion's listener."""
+
+    version: int = 0
+
+    @property
+    def receipts(self) -> bool:
+        """It takes reports, keeps receipts and relays an earlier id's mail: it is our hub."""
+        return self.version >= 1
+
+    @property
+    def addresses(self) -> bool:
+        """It knows names, several recipients, replies and cancelling."""
+        return self.version >= 2
+
+
+class Grant(NamedTuple):
+    """The hub's word that it relays stored mail to this session."""
+
+    stream_id: str
+    gap: bool
+
 
 class Registration:
+    """Keeps the hub's record of one session id true: its entry, its topics and its presence.
+
+    The hub only ever adds a registration's topics, so calls that change the record run one at a
+    time, and each reads the session's state when its turn comes.
+    """
+
     def __init__(
         self,
         session_id: str,
-        profile: Profile,
-        link: HubClient,
-        store: StateStore,
-        mailbox: Mailbox,
+        parts: SessionParts,
+        state: SessionState,
+        bus: SessionBus,
+        answered: Callable[[Grant | None, list[str]], None],
     ) -> None:
-        self.on_answer: Callable[[Json, list[str]], None] = lambda answer, topics: None
-        """Called with each registration's answer and the topics that it named."""
-        self.epoch = str(uuid.uuid4())
-        """A new one makes the next registration restart the relay at what is unacknowledged."""
-        self.our_hub = False
+        """`answered` hears each registration's grant, and the topics that it named."""
+        self.id = session_id
+        self.features = HubFeatures()
+        self.name = ""
+        """What others write to reach the session, if the hub knows names."""
         self.tried = False
-        """Whether the listener may have an entry for this id."""
-        self.closed = False
-        """Set when the session has left this id. Registering it again would undo that."""
-        self.id, self._profile, self._link = session_id, profile, link
-        self._store, self._mailbox = store, mailbox
-        self._stored_only = False
-        self._skew = 0
-        self._holds = ("", "")
-        """An epoch, and the fingerprint of the spool when that began."""
-        self._reported: Json | None = None
+        """Whether the hub may have an entry for this id."""
+        self.skew = 0
+        """How many milliseconds the hub's clock is ahead, as far as its answers have shown."""
+        self._parts = parts
+        self._link = parts.link
+        self._state = state
+        self._bus = bus
+        self._answered = answered
+        self._closed = False
+        self._narrowing = TopicNarrowing()
+        self._reported: records.Presence | None = None
+        self._fingerprinted_in = ""
+        self._fingerprint = ""
 
     def clock(self) -> int:
-        """The time on the listener's clock, as far as its answers have shown it."""
-        return now_ms() + self._skew
+        """The time on the hub's clock."""
+        return now_ms() + self.skew
 
-    async def listed(self) -> Json:
-        """The listener's row for this session; empty for a session that it does not know."""
+    def close(self) -> None:
+        """The session has left this id. Registering it again would undo that."""
+        self._closed = True
+
+    async def listed(self) -> Interests | None:
+        """The hub's row for this session, if it has one."""
         try:
-            return await self._link.call(lambda it: it.interests(self.id))
+            return await self._link.call(lambda hub: hub.interests(self.id))
         except HubError as error:
             if error.status != 404:
                 raise
-            return {}
+            return None
 
-    def foreign_topics(self, row: Json) -> list[str]:
+    def foreign_topics(self, row: Interests | None) -> list[str]:
         """The row's topics that this session does not follow, its inbox and roles aside."""
-        topics = row.get("topics")
+        topics = row.get("topics") if row else None
         return [
             topic
             for topic in (topics if isinstance(topics, list) else ())
             if isinstance(topic, str)
             and topic != subjects.inbox(self.id)
             and not subjects.is_role(topic)
-            and topic not in self._store.state.follows
+            and topic not in self._state.follows
         ]
 
-    async def register(self, *, succeeds: str | None = None) -> Json:
+    async def register(self, *, succeeds: str | None = None) -> Registered:
+        """`succeeds` is the id that the conversation had before a /clear."""
         async with self._turn():
-            topics = [t for t in self._store.state.follows if registrable(t, self.id)]
-            # Some later listeners refuse the whole call over one topic that they do not store.
-            stored = [t for t in topics if subjects.is_stored(t) or t.startswith(subjects.TEAMS)]
-            if not self._stored_only:
-                try:
-                    return await self._register(topics, succeeds)
-                except HubError as error:
-                    if error.status != 400 or stored == topics or self.our_hub:
-                        raise
-            answer = await self._register(stored, succeeds)
-            self._stored_only = True
-            return answer
+            topics = [topic for topic in self._state.follows if registrable(topic, self.id)]
+            attempt = partial(self._register, succeeds=succeeds)
+            if self.features.receipts:
+                return await attempt(topics)
+            return await self._narrowing.register(attempt, topics)
 
-    async def withdraw(self, row: Json | None = None) -> None:
-        """Remove at the listener what was unfollowed here, and what else `row` lists in vain."""
+    async def remove_topics(self, row: Interests | None = None) -> None:
+        """Remove at the hub what was unfollowed here, and what else `row` lists in vain."""
         async with self._turn():
-            follows = self._store.state.follows
-            topics = sorted({*follows.dropped, *self.foreign_topics(row or {})})
-            if topics:
-                await self._link.call(lambda it: it.unsubscribe(self.id, topics))
-                follows.dropped.difference_update(topics)
-                self._store.save_position()
+            if topics := sorted({*self._state.follows.dropped, *self.foreign_topics(row)}):
+                await self._link.call(lambda hub: hub.unsubscribe(self.id, topics))
+                self._state.hub_has_removed(topics)
+
+    async def check_spool(self) -> None:
+        """Drop what was cancelled, or went to another session, while this one could not hear."""
+        mailbox = self._parts.mailbox
+        held = mailbox.held_ids() if self.features.addresses else []
+        for start in range(0, len(held), IDS_PER_REPORT):
+            answer = await self._tell({"holding": held[start : start + IDS_PER_REPORT]})
+            mailbox.drop(answer.get("drop", []))
 
     async def report(self, *, revive: bool = True) -> None:
-        """Tell our hub what has changed in presence, and what became of held mail."""
+        """Tell our hub what became of held mail, how turns ended, and any change in presence."""
 
-        async def tell(outcomes: Outcomes) -> None:
-            presence = self._presence()
-            if self.our_hub:
-                body = {"presence": presence, **outcomes}
-                await self._link.call(lambda it: it.report(self.id, body), revive=revive)
-            self._reported = presence
+        async def tell_outcomes(outcomes: Outcomes) -> None:
+            await self._tell(cast(ReportRequest, outcomes), revive=revive)
 
-        await self._mailbox.report_outcomes(tell)
+        await self._parts.mailbox.report_outcomes(tell_outcomes)
+        turns = self._parts.promises.unreported
+        while turns:
+            turn = turns[0]
+            await self._tell({"turn": turn}, revive=revive)
+            if turn in turns:
+                turns.remove(turn)
         if self._presence() != self._reported:
-            await tell({})
+            await self._tell({}, revive=revive)
 
     async def deregister(self, session_id: str, *, revive: bool = True) -> None:
-        instance = self._profile.instance_id
+        instance = self._parts.profile.instance_id
         async with self._link.record_turn:
-            await self._link.call(lambda it: it.deregister(session_id, instance), revive=revive)
+            await self._link.call(lambda hub: hub.deregister(session_id, instance), revive=revive)
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
         async with self._link.record_turn:
-            if self.closed:
+            if self._closed:
                 raise EnvoyError("the session's id changed during the call; call it again")
             yield
 
-    async def _register(self, followed: list[str], succeeds: str | None) -> Json:
-        state, topics = self._store.state, [subjects.inbox(self.id), *followed]
-        if self._holds[0] != self.epoch:
-            self._holds = (self.epoch, fingerprint(self._mailbox.held_ids()))
-        delivery: Json = {"consumer": True, "epoch": self.epoch, "holds": self._holds[1]}
-        if point := state.resume.offer(state.cursors.point):
-            delivery["resume"] = point._asdict()
-        body = self._profile.registration(self.id, topics) | {"delivery": delivery}
-        # Legion's listener ignores these two.
-        body["presence"] = presence = self._presence()
+    async def _register(self, followed: list[str], succeeds: str | None) -> Registered:
+        topics = [subjects.inbox(self.id), *followed]
+        request = self._parts.profile.registration(self.id, topics)
+        request["delivery"] = self._delivery()
+        request["presence"] = self._presence()
         if succeeds:
-            body["previous_session_id"] = succeeds
+            request["previous_session_id"] = succeeds
         self.tried = True
-        answer = await self._link.call(lambda it: it.register(body))
-        if type(at := answer.get("updated_at")) is int and at > 0:
-            self._skew = at - now_ms()
-            if state.follows.began_by(at):
-                self._store.position_moved()
-        self.our_hub, self._reported = "hub" in answer, presence
-        if not self.closed:
-            self.on_answer(answer, topics)
+        answer = await self._link.call(lambda hub: hub.register(request))
+        self._reported = request["presence"]
+        self._learn(answer)
+        if not self._closed:
+            self._answered(_grant(answer), topics)
         return answer
 
-    def _presence(self) -> Json:
-        counts = self._mailbox.statistics()
-        return self._profile.presence.report(counts.held) | {"cut": counts.cut}
+    def _delivery(self) -> records.DeliveryRequest:
+        epoch = self._bus.confirmed_epoch
+        if self._fingerprinted_in != epoch:  # The hub compares once an epoch.
+            self._fingerprinted_in = epoch
+            self._fingerprint = fingerprint(self._parts.mailbox.held_ids())
+        delivery = records.DeliveryRequest(consumer=True, epoch=epoch, holds=self._fingerprint)
+        if point := self._state.resume_offer:
+            delivery["resume"] = {"stream_id": point.stream_id, "seq": point.seq}
+        return delivery
+
+    def _learn(self, answer: Registered) -> None:
+        match answer:
+            case {"updated_at": int(at)} if at > 0:
+                self.skew = at - now_ms()
+                self._state.follows_began_by(at)
+        match answer:
+            case {"hub": {"version": int(version)}}:
+                self.features = HubFeatures(version)
+                self.name = answer.get("name", "")
+            case _:
+                self.features = HubFeatures()
+
+    async def _tell(self, report: ReportRequest, *, revive: bool = True) -> ReportAnswer:
+        presence = self._presence()
+        answer: ReportAnswer = {}
+        if self.features.receipts:
+            report = {**report, "presence": presence}
+            call = partial(HubApi.report, session_id=self.id, report=report)
+            answer = await self._link.call(call, revive=revive)
+        self._reported = presence
+        return answer
+
+    def _presence(self) -> records.Presence:
+        counts = self._parts.mailbox.statistics()
+        presence = self._parts.profile.presence.report(counts.held)
+        presence["cut"] = counts.cut
+        if promised := self._parts.promises.open_ids:
+            presence["promised"] = promised
+        return presence
+
+
+def _grant(answer: Registered) -> Grant | None:
+    match answer.get("delivery"):
+        case {"mode": "consumer", "stream_id": str(stream_id), "gap": bool(gap)} if stream_id:
+            return Grant(stream_id, gap)
+    return None

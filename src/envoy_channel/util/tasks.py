@@ -81,6 +81,12 @@ class Flag:
     async def wait(self) -> None:
         await self._event.wait()
 
+    async def wait_at_most(self, seconds: float | None) -> bool:
+        """Whether it was set in time. None waits without limit."""
+        with anyio.move_on_after(seconds):
+            await self.wait()
+        return self.is_set()
+
 
 class Replies(Generic[T]):
     """Brings each reply on a connection to the task that made the request."""

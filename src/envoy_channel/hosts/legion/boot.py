@@ -1,6 +1,5 @@
 """How a worker takes its claim, and keeps the daemon told that it holds it."""
 
-import asyncio
 import glob
 import os
 from collections.abc import Callable
@@ -30,7 +29,6 @@ class Boot:
     def __init__(self, launch: PaneLaunch, session: Session) -> None:
         self._launch, self._session = launch, session
         self._daemon = Daemon(launch.daemon_url)
-        self._regained = asyncio.Event()
 
     async def take_claim(self, keep: Callable[[Claim], None]) -> Claim:
         """`keep` gets the claim before the daemon hears "ready", as the task may follow at once.
@@ -40,12 +38,6 @@ class Boot:
         await self._session.wait_registered()
         claim = await self._register(await self._wait_for_transcript())
         keep(claim)
-
-        def regained(role: str) -> None:
-            if role == claim.token:
-                self._regained.set()
-
-        self._session.roles.on_regained = regained
         try:
             await self._take_role(claim.token)
         except EnvoyError as error:
@@ -59,9 +51,12 @@ class Boot:
 
     async def stay_ready(self, claim: Claim) -> NoReturn:
         """Report ready again whenever the role comes back, so the daemon sends what it held."""
+        role = self._session.roles
         while True:
-            await self._regained.wait()
-            self._regained.clear()
+            await role.regained.wait()
+            role.regained.clear()
+            if role.name != claim.token:
+                continue
             try:
                 await self._session.link.http.run(self._daemon.ready(claim))
             except DaemonError as error:

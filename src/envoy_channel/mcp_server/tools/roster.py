@@ -60,8 +60,7 @@ async def envoy_whoami(session: Session, _: Arguments) -> Json:
 @tool(SessionsArguments, read_only=True)
 async def envoy_sessions(session: Session, arguments: SessionsArguments) -> list[Json]:
     """List running sessions with their ids, titles, folders and roles, to find whom to message."""
-    connection = await session.started()
-    our_hub = session.link.local or bool(connection and connection.registry.our_hub)
+    our_hub = (await session.features()).receipts
     include = "stopped" if arguments.stopped and our_hub else None
     rows = await session.link.call(
         lambda it: it.sessions(dir=arguments.dir, title=arguments.title, include=include)

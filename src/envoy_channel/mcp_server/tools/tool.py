@@ -1,10 +1,9 @@
 """How a tool is defined. The catalog, validation and dispatch all come from this."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -12,7 +11,9 @@ from pydantic_core import core_schema
 
 from envoy_channel.cards.framing import defuse
 from envoy_channel.protocol.http import Json
+from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 
 
@@ -28,6 +29,12 @@ class RawArguments(Arguments):
     model_config = ConfigDict(extra="allow")
 
 
+class ToolResult(NamedTuple):
+    text: str
+    batch: Batch | None = None
+    """The mail that the text shows. Whoever called the tool must settle it."""
+
+
 A = TypeVar("A", bound=Arguments)
 
 
@@ -37,12 +44,12 @@ class Tool(Generic[A]):
     description: str
     arguments: type[A]
     run: Callable[[Session, A], Awaitable[object]]
-    """Its result is sent as JSON. It is cancelled if the request is."""
+    """Any result but a `ToolResult` is sent as JSON. It is cancelled if the request is."""
     read_only: bool = False
     schema: Json | None = None
     """Listed in place of the one that `arguments` implies."""
 
-    async def call(self, session: Session, given: Json) -> str:
+    async def call(self, session: Session, given: Json) -> ToolResult:
         try:
             arguments = self.arguments.model_validate(given)
         except ValidationError as error:
@@ -51,9 +58,11 @@ class Tool(Generic[A]):
             text = f"{self.name} was not called: {'; '.join(problems)}. It takes {takes}."
             raise EnvoyError(text) from None
         result = await self.run(session, arguments)
-        text = json.dumps(result, separators=(",", ":"), ensure_ascii=False)
+        if isinstance(result, ToolResult):
+            return result
+        text = jsontext.compact(result)
         # A look-up passes on what others wrote, such as their titles.
-        return defuse(text) if self.read_only else text
+        return ToolResult(defuse(text) if self.read_only else text)
 
     def listing(self) -> Json:
         schema = self.schema or self.arguments.model_json_schema(schema_generator=_Plain)

@@ -57,7 +57,8 @@ async def envoy_list(session: Session, _: Arguments) -> Json:
     only the listener has the topic (as for a role), and `live` when only this process does.
     """
     connection = await session.started()
-    result = interest(await session.link.call(lambda it: it.interests(session.id)))
+    row = await session.link.call(lambda hub: hub.interests(session.id))
+    result = interest(row)
     listed = dict.fromkeys(result["topics"])
     live = dict.fromkeys([subjects.inbox(session.id), *connection.topics] if connection else ())
     result["topics"] = list(listed | live)

@@ -1,6 +1,5 @@
 """The one way from any source to any route."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from time import monotonic
@@ -9,16 +8,16 @@ from typing import NamedTuple, NoReturn
 import anyio
 
 from envoy_channel.cards import notices
-from envoy_channel.session.clock import wait_at_most
 from envoy_channel.session.mailbox.brakes import Verdict
 from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, Origin, PendingMessage
 from envoy_channel.session.mailbox.packing import MOST_MESSAGES, Braked, Pacing, Packing, Unbraked
 from envoy_channel.session.mailbox.queue import MessageQueue
 from envoy_channel.session.mailbox.settlement import Settlement
 from envoy_channel.session.mailbox.spool import Outcomes, Spool
-from envoy_channel.session.mailbox.states import MessageState, Step
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, Step
+from envoy_channel.session.state.store import SessionState
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 OVERFLOW_MESSAGES = 256
 OVERFLOW_CHARACTERS = 8_000_000
@@ -65,18 +64,17 @@ class Mailbox:
     """
 
     def __init__(self, *, paced: bool) -> None:
-        self.on_read: Callable[[Batch], Awaitable[None]] = self.confirm
-        """Settles what `envoy_read` returns. A host that can see evidence replaces it."""
         self.on_change: Callable[[], None] = lambda: None
         self._pacing: Pacing = Braked() if paced else Unbraked()
-        self._backlog = MessageQueue()
+        self._queue = MessageQueue()
         self._settlement = Settlement()
-        self._store: StateStore | None = None
+        self._state: SessionState | None = None
         self._out: set[Batch] = set()
         self._read_to: dict[int, int] = {}
         """For each cut message, by row: how far it has been shown with no gap."""
         self._changed: anyio.Event | None = None
-        self._chores = asyncio.Event()
+        self._chores = Flag()
+        self._unchecked = False
         self._stuck_until = 0.0
         self._tended_at = monotonic()
         self._overtaken = 0
@@ -105,35 +103,34 @@ class Mailbox:
 
     def take(self, room: int = OVERFLOW_CHARACTERS, *, most: int = MOST_MESSAGES) -> Batch | None:
         """What goes next and fits in `room` characters. Without brakes, nothing is cut."""
-        packing = Packing(self._backlog, room)
+        if self._unchecked:
+            return None
+        packing = Packing(self._queue, room)
         self._pacing.pack(packing, most, monotonic())
         batch = self._hand_over(packing)
         if (
-            batch is None and self._backlog.problem and self.has_mail
+            batch is None and self._queue.problem and self.has_mail
         ):  # All that is left needs a spool.
             self._stuck_until = monotonic() + 5 * RETRY_SECONDS
             self._chores.set()
         return batch
 
-    def take_one(self) -> Batch | None:
-        return self.take(most=1)
-
     def read(self, room: int) -> Page:
         """For a model that asks, so with no brake: what is waiting, then what it was spared."""
-        backlog = self._backlog
-        packing = Packing(backlog, room)
-        packing.fill(backlog.first(backlog.flows, MOST_MESSAGES))
+        queue = self._queue
+        packing = Packing(queue, room)
+        packing.fill(queue.first(queue.flows, MOST_MESSAGES))
         if not packing.texts:
-            packing.fill(backlog.passed_over(room, MOST_MESSAGES))
+            packing.fill(queue.passed_over(room, MOST_MESSAGES))
         batch = self._hand_over(packing)
         return Page(batch.text if batch else "", batch)
 
     def read_item(self, row: int, offset: int, room: int) -> Page:
         """Part of one message in the spool. It is delivered once every part has been shown."""
-        message = self._backlog.at(row)
-        if message is None or not self._backlog.load(message):
+        message = self._queue.at(row)
+        if message is None or not self._queue.load(message):
             gone = f"there is no item {row}: it was read already, or has expired"
-            raise EnvoyError(self._backlog.problem or gone)
+            raise EnvoyError(self._queue.problem or gone)
         if offset >= message.size:
             raise EnvoyError(f"item {row} has only {message.size} characters")
         end = offset + room
@@ -144,15 +141,15 @@ class Mailbox:
             return Page(text, None, end)
         if self._read_to.get(row, 0) < message.size:
             return Page(text, None)
-        return Page(text, self._hand_over(Packing(self._backlog, 0, [text], [message])))
+        return Page(text, self._hand_over(Packing(self._queue, 0, [text], [message])))
 
     async def confirm(self, *batches: Batch) -> None:
         """The model has them. They enter the ledger, and only then is their origin told."""
         for batch in batches:
             self._out.discard(batch)
             delivered = _release(batch, batch.messages)
-            self._backlog.advance(delivered, Step.CONFIRM)
-            self._backlog.advance(_release(batch, batch.covered), Step.CONFIRM_PART)
+            self._queue.advance(delivered, Step.CONFIRM)
+            self._queue.advance(_release(batch, batch.covered), Step.CONFIRM_PART)
             self._settlement.add(delivered)
             self._overtaken += len(delivered)
         await self._settle()
@@ -170,7 +167,7 @@ class Mailbox:
         for message in messages if unshowable else ():
             message.text = notices.not_shown(message.envelope, unshowable or "")
             message.size = len(message.text)
-        self._backlog.advance(reversed(messages), Step.GIVE_BACK)
+        self._queue.advance(reversed(messages), Step.GIVE_BACK)
         self._announce()
 
     async def set_aside(self, batch: Batch) -> None:
@@ -179,10 +176,10 @@ class Mailbox:
         It may still be confirmed. If the spool cannot be written, it simply stays out.
         """
         messages = [x for x in (*batch.messages, *batch.covered) if x.batch is batch]
-        if batch in self._out and self._backlog.hold(messages):
+        if batch in self._out and self._queue.hold(messages):
             self._out.remove(batch)
             _release(batch, [x for x in messages if x.state is MessageState.READING])
-            self._backlog.advance(messages, Step.SET_ASIDE)
+            self._queue.advance(messages, Step.SET_ASIDE)
             await self._settle()
             self._announce()
 
@@ -190,16 +187,16 @@ class Mailbox:
         self._pacing.person_spoke()
 
     def statistics(self) -> MailboxStatistics:
-        backlog = self._backlog
-        cut_direct, cut_events = backlog.count_cut()
-        offered = backlog.counts[MessageState.WAITING] + backlog.counts[MessageState.ASIDE]
+        queue = self._queue
+        cut_direct, cut_events = queue.count_cut()
+        offered = queue.counts[MessageState.WAITING] + queue.counts[MessageState.ASIDE]
         return MailboxStatistics(
-            pending=backlog.pending,
-            held=backlog.held,
+            pending=queue.pending,
+            held=queue.held,
             cut=cut_direct,
-            unread=offered + cut_direct + cut_events - backlog.counts[MessageState.READING],
-            spool_problem=backlog.problem,
-            spool_losses=backlog.losses,
+            unread=offered + cut_direct + cut_events - queue.counts[MessageState.READING],
+            spool_problem=queue.problem,
+            spool_losses=queue.losses,
         )
 
     # For the rest of the session: what comes in, and what the hub is to be told.
@@ -207,7 +204,7 @@ class Mailbox:
     def put(self, message: PendingMessage) -> Verdict:
         verdict = self._pacing.admit(message, monotonic())
         self._settlement.claim(message)
-        self._backlog.add(message)
+        self._queue.add(message)
         self._stuck_until = 0.0
         self._announce()
         return verdict
@@ -215,7 +212,7 @@ class Mailbox:
     def has(self, event_id: str | None, key: str | None) -> bool:
         """Whether that message is here."""
         claimed = self._settlement.claimed(event_id, key)
-        return bool(claimed or (event_id and self._backlog.find(event_id)))
+        return bool(claimed or (event_id and self._queue.find(event_id)))
 
     async def join(self, event_id: str | None, key: str | None, origin: Origin | None) -> bool:
         """Whether that message is here already. If so, `origin` is settled along with it."""
@@ -225,9 +222,9 @@ class Mailbox:
             return True
         if not event_id:
             return False
-        if held := self._backlog.find(event_id):
+        if held := self._queue.find(event_id):
             state = held.state
-        elif self._backlog.has_outcome(event_id):
+        elif self._queue.has_outcome(event_id):
             state = MessageState.WAITING  # To the hub it is held, until the next report.
         else:
             return False
@@ -235,56 +232,88 @@ class Mailbox:
             await origin.settle(state)
         return True
 
+    async def withdraw(self, event_id: str) -> bool:
+        """Remove a message that its sender has cancelled. False if the model may have seen it."""
+        message = self._settlement.claimed(event_id, None) or self._queue.find(event_id)
+        if message is None:
+            return not self._queue.has_outcome(event_id)
+        if message.state is not MessageState.WAITING:
+            return False
+        self._queue.advance([message], Step.WITHDRAW)
+        self._settlement.add([message])
+        await self._settle()
+        self._announce()
+        return True
+
+    def drop(self, event_ids: Iterable[str]) -> None:
+        """Remove from the spool what the hub no longer counts as this session's."""
+        found = filter(None, map(self._queue.find, event_ids))
+        self._queue.advance(
+            [x for x in found if Step.WITHDRAW in TRANSITIONS.get(x.state, ())], Step.WITHDRAW
+        )
+        self._announce()
+
     def sent(self) -> None:
         """The session has sent a message, which the brake on loops counts."""
         self._pacing.sent(monotonic())
 
     def held_ids(self) -> list[str]:
         """The direct mail in the spool."""
-        return self._backlog.direct_ids()
+        return self._queue.direct_ids()
 
     async def report_outcomes(self, tell: Callable[[Outcomes], Awaitable[None]]) -> None:
         """Pass on, a page at a time, what has become of direct mail in the spool."""
-        backlog = self._backlog
-        while outcomes := backlog.outcomes():
+        queue = self._queue
+        while outcomes := queue.outcomes():
             await tell(outcomes)
-            if not backlog.forget_outcomes(outcomes):
+            if not queue.forget_outcomes(outcomes):
                 break
 
-    def open(self, store: StateStore, spool: Spool, *, same_file: bool) -> None:
-        """Record in one id's files from here on. `same_file`: the last spool was moved to this."""
-        self._store = store
+    def open(self, state: SessionState, spool: Spool, *, same_file: bool) -> None:
+        """Record in one id's files from here on. `same_file`: the last spool was moved to this.
+
+        If the spool has mail, which may have been cancelled, nothing is offered until `release`.
+        """
+        self._state = state
         if not same_file:
             self._read_to.clear()
-        self._backlog.open(spool, same_file=same_file)
+        self._queue.open(spool, same_file=same_file)
         self._tend()
+        self._unchecked = self._queue.held > 0 and not same_file
         self._announce()
 
+    def release(self) -> None:
+        """The hub has said what to `drop`, or cannot be asked."""
+        if self._unchecked:
+            self._unchecked = False
+            self._announce()
+
     def close(self) -> None:
-        self._store = None
+        self._state = None
 
     def empty(self) -> None:
         """Forget all that is pending: it is another conversation's, and stays stored for that."""
-        self._backlog.forget_rows()
+        self._queue.forget_rows()
         for batch in self._out:
             _release(batch, (*batch.messages, *batch.covered))
         self._out.clear()
-        self._store = None
-        self._backlog = MessageQueue()
+        self._state = None
+        self._queue = MessageQueue()
         self._settlement = Settlement()
+        self._unchecked = False
         self._pacing.person_spoke()
         self._announce()
 
     async def run(self) -> NoReturn:
         """Does what needs no route: spooling, expiry, and retries after the disk has failed."""
         while True:
-            await wait_at_most(self._chores, self._until_next_chore())
+            await self._chores.wait_at_most(self._until_next_chore())
             self._chores.clear()
             if self._until_tending() <= 0:
                 self._tend()
-            if not self._backlog.problem and self._overflows():
+            if not self._queue.problem and self._overflows():
                 self._overtaken = 0
-                self._backlog.hold(self._backlog.in_memory)
+                self._queue.hold(self._queue.in_memory)
             await self._settle()
             self._wake_waiters()
 
@@ -298,11 +327,11 @@ class Mailbox:
             self._out.add(batch)
             for message in (*whole, *covered):
                 message.batch = batch
-            self._backlog.advance((*whole, *covered), Step.TAKE)
+            self._queue.advance((*whole, *covered), Step.TAKE)
             self._note_attempt(whole)
         if packing.cut_at is not None and (row := covered[0].row):
             self._read_to[row] = max(packing.cut_at, self._read_to.get(row, 0))
-        self._backlog.skip_unreadable()
+        self._queue.skip_unreadable()
         if batch or packing.met_a_fault:
             self._announce()
         return batch
@@ -310,33 +339,35 @@ class Mailbox:
     def _note_attempt(self, messages: Iterable[PendingMessage]) -> None:
         """So that after a crash the repeat can be labelled."""
         event_ids = [x.event_id for x in messages if x.event_id and x.row is None]
-        if self._store and event_ids:
-            self._store.record_handed(event_ids)
+        if self._state and event_ids:
+            self._state.record_handed(event_ids)
 
     async def _settle(self) -> None:
-        self._settlement.add(self._backlog.take_newly_held())
-        await self._settlement.flush(self._store)
+        self._settlement.add(self._queue.take_newly_held())
+        await self._settlement.flush(self._state)
 
     def _due(self, *, waking: bool) -> float | None:
         """Seconds until there is something to take; None if nothing waits."""
+        if self._unchecked:
+            return None
         now = monotonic()
-        due = self._pacing.due(self._backlog, now, waking=waking)
+        due = self._pacing.due(self._queue, now, waking=waking)
         return None if due is None else max(due - now, self._stuck_until - now, 0)
 
     def _overflows(self) -> bool:
-        backlog, pacing = self._backlog, self._pacing
+        queue, pacing = self._queue, self._pacing
         return (
-            len(backlog.in_memory) >= pacing.memory_factor * OVERFLOW_MESSAGES
-            or backlog.characters_in_memory > pacing.memory_factor * OVERFLOW_CHARACTERS
+            len(queue.in_memory) >= pacing.memory_factor * OVERFLOW_MESSAGES
+            or queue.characters_in_memory > pacing.memory_factor * OVERFLOW_CHARACTERS
             or (self._overtaken > OVERTAKEN and not pacing.keeps_order)
         )
 
     def _tend(self) -> None:
         self._tended_at = monotonic()
-        self._backlog.tend()
+        self._queue.tend()
 
     def _until_tending(self) -> float:
-        interval = RETRY_SECONDS if self._backlog.problem else EXPIRY_SECONDS
+        interval = RETRY_SECONDS if self._queue.problem else EXPIRY_SECONDS
         return self._tended_at + interval - monotonic()
 
     def _until_next_chore(self) -> float:
@@ -350,7 +381,7 @@ class Mailbox:
     def _announce(self) -> None:
         self._wake_waiters()
         has_timers = not self._pacing.keeps_order or self._settlement.behind
-        if has_timers or self._backlog.problem or self._overflows():
+        if has_timers or self._queue.problem or self._overflows():
             self._chores.set()
 
     def _wake_waiters(self) -> None:

@@ -48,7 +48,7 @@ class PendingMessage:
     key: str | None
     priority: Priority
     order: tuple[int, int]
-    """When it was stored, and a count that orders messages of the same millisecond."""
+    """When it was stored, and its sequence in the stream if that is known."""
     wakes: bool = True
     sender: str = ""
     origins: tuple[Origin, ...] = ()

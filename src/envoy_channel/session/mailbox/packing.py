@@ -19,7 +19,7 @@ _EVENTS = (Flow(Priority.EVENTS, True, ""), Flow(Priority.EVENTS, False, ""))
 class Packing:
     """A batch in the making. The messages in it are still waiting."""
 
-    backlog: MessageQueue
+    queue: MessageQueue
     room: int
     texts: list[str] = field(default_factory=list)
     whole: list[PendingMessage] = field(default_factory=list)
@@ -35,9 +35,9 @@ class Packing:
                 return False
             if message.size > self.room and may_cut:
                 # With no spool a cut would point at nothing. It then waits, and others pass it.
-                if self.backlog.hold([message]) and self.backlog.load(message):
+                if self.queue.hold([message]) and self.queue.load(message):
                     self._cut(message)
-            elif self.backlog.load(message):
+            elif self.queue.load(message):
                 self.whole.append(message)
                 self._add(message.text)
             else:
@@ -46,7 +46,7 @@ class Packing:
 
     def digest(self, messages: Sequence[PendingMessage]) -> bool:
         """Add one card that stands for them all. False if the spool cannot keep them."""
-        if flood := self.backlog.summarise(messages):
+        if flood := self.queue.summarise(messages):
             self.covered += messages
             self._add(digest.of_direct(flood) if messages[0].is_direct else digest.of_events(flood))
         return flood is not None
@@ -77,7 +77,7 @@ class Pacing(Protocol):
     def admit(self, message: PendingMessage, now: float) -> Verdict:
         """Decide whether a message that has just arrived wakes the model."""
 
-    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
+    def due(self, queue: MessageQueue, now: float, *, waking: bool) -> float | None:
         """When there is something to take; None if nothing waits."""
 
     def pack(self, packing: Packing, most: int, now: float) -> None: ...
@@ -98,12 +98,12 @@ class Unbraked:
     def admit(self, message: PendingMessage, now: float) -> Verdict:
         return Verdict.PASS
 
-    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
-        return now if backlog.flows else None
+    def due(self, queue: MessageQueue, now: float, *, waking: bool) -> float | None:
+        return now if queue.flows else None
 
     def pack(self, packing: Packing, most: int, now: float) -> None:
-        backlog = packing.backlog
-        packing.fill(backlog.first(backlog.flows, most, by_priority=False), may_cut=False)
+        queue = packing.queue
+        packing.fill(queue.first(queue.flows, most, by_priority=False), may_cut=False)
 
     def sent(self, now: float) -> None:
         pass
@@ -126,9 +126,10 @@ class Braked:
     def admit(self, message: PendingMessage, now: float) -> Verdict:
         envelope = message.envelope
         verdict = Verdict.PASS
-        if envelope.get("source") == "human":
-            self.person_spoke()
-        elif envelope.get("source") == "agent" and (peer := envelope.get("source_session")):
+        source = envelope.get("source")
+        if source == "human" and envelope.get("from_address", "person") == "person":
+            self.person_spoke()  # Not another member's person, whose address has their name.
+        elif source in ("agent", "envoy") and (peer := envelope.get("source_session")):
             verdict = self._loops.received(peer, now)
         message.wakes = envelope.get("urgency") != "low" and verdict is Verdict.PASS
         if len(self._senders) > _IDLE_BRAKES:
@@ -137,27 +138,27 @@ class Braked:
             brake.arrived(now)
         return verdict
 
-    def due(self, backlog: MessageQueue, now: float, *, waking: bool) -> float | None:
+    def due(self, queue: MessageQueue, now: float, *, waking: bool) -> float | None:
         times = []
-        for flow in backlog.flows:
+        for flow in queue.flows:
             if flow.wakes or not waking:
                 brake = self._brake(flow)
-                times.append(brake.due(_waiting(backlog, flow), now) if brake else now)
+                times.append(brake.due(_waiting(queue, flow), now) if brake else now)
         return min(times, default=None)
 
     def pack(self, packing: Packing, most: int, now: float) -> None:
         """Direct mail, then the digests of senders who flood, then topic events or their digest."""
-        backlog = packing.backlog
-        direct = [flow for flow in backlog.flows if flow.priority is not Priority.EVENTS]
-        flooding = [flow for flow in direct if self._is_flood(backlog, flow, now)]
-        all_in = packing.fill(backlog.first(set(direct).difference(flooding), most))
+        queue = packing.queue
+        direct = [flow for flow in queue.flows if flow.priority is not Priority.EVENTS]
+        flooding = [flow for flow in direct if self._is_flood(queue, flow, now)]
+        all_in = packing.fill(queue.first(set(direct).difference(flooding), most))
         for flow in sorted(flooding):
             self._pack_flood(packing, flow, most, now)
-        if self._is_flood(backlog, _EVENTS[0], now):
+        if self._is_flood(queue, _EVENTS[0], now):
             if all_in:
                 self._pack_flood(packing, _EVENTS[0], most, now)
         elif all_in:
-            packing.fill(backlog.first(_EVENTS, most))
+            packing.fill(queue.first(_EVENTS, most))
         for message in packing.whole:
             if brake := self._brake(message.flow):
                 brake.shown(1, now)
@@ -176,17 +177,17 @@ class Braked:
             self._senders[flow] = DirectFloodBrake()
         return self._senders.get(flow)
 
-    def _is_flood(self, backlog: MessageQueue, flow: Flow, now: float) -> bool:
+    def _is_flood(self, queue: MessageQueue, flow: Flow, now: float) -> bool:
         brake = self._brake(flow)
-        waiting = _waiting(backlog, flow)
+        waiting = _waiting(queue, flow)
         return bool(brake and waiting and brake.is_flood(waiting, now))
 
     def _pack_flood(self, packing: Packing, flow: Flow, most: int, now: float) -> None:
         brake = self._brake(flow)
-        waiting = _waiting(packing.backlog, flow)
+        waiting = _waiting(packing.queue, flow)
         has_room = packing.room >= digest.BUDGET or not packing.texts
         if brake and waiting and has_room and brake.due(waiting, now) <= now:
-            messages = packing.backlog.first(_braked_with(flow), waiting)
+            messages = packing.queue.first(_braked_with(flow), waiting)
             # With nowhere to keep the rest, one page of them takes the digest's turn.
             if not packing.digest(messages):
                 packing.fill(messages[:most])
@@ -198,5 +199,5 @@ def _braked_with(flow: Flow) -> Sequence[Flow]:
     return _EVENTS if flow.priority is Priority.EVENTS else (flow,)
 
 
-def _waiting(backlog: MessageQueue, flow: Flow) -> int:
-    return sum(len(backlog.flows.get(member, ())) for member in _braked_with(flow))
+def _waiting(queue: MessageQueue, flow: Flow) -> int:
+    return sum(len(queue.flows.get(member, ())) for member in _braked_with(flow))

@@ -55,8 +55,7 @@ class MessageQueue:
         """Those whose state the spool has yet to record."""
         self._newly_held: list[PendingMessage] = []
         self._unreadable = False
-        self._arrivals = 0
-        self._newest = 0
+        self._newest = (0, 0)
 
     # What there is.
 
@@ -143,9 +142,9 @@ class MessageQueue:
 
     def add(self, message: PendingMessage) -> None:
         # A clock that is set back must not put it ahead of what came before.
-        self._newest = max(self._newest, message.order[0])
-        self._arrivals += 1
-        message.order = (self._newest, self._arrivals)
+        at, seq = self._newest
+        self._newest = max(message.order, (at, seq + 1))
+        message.order = self._newest
         message.size = len(message.text)
         self._enter(message)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from envoy_channel.session.mailbox.messages import PendingMessage
 from envoy_channel.session.mailbox.states import MessageState
-from envoy_channel.session.state.store import StateStore
+from envoy_channel.session.state.store import SessionState
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ class Settlement:
     def add(self, messages: Iterable[PendingMessage]) -> None:
         self._unrecorded += messages
 
-    async def flush(self, store: StateStore | None) -> None:
-        if self._unrecorded and not self._record(store):
+    async def flush(self, state: SessionState | None) -> None:
+        if self._unrecorded and not self._record(state):
             return
         while self._recorded:
             message = self._recorded.popleft()
@@ -51,18 +51,18 @@ class Settlement:
             for origin in origins:
                 await origin.settle(message.state)
 
-    def _record(self, store: StateStore | None) -> bool:
+    def _record(self, state: SessionState | None) -> bool:
         names = [
             (message.event_id, message.key)
             for message in self._unrecorded
             if message.state is MessageState.DELIVERED or not message.is_direct
         ]
-        if store and (not names or store.record_shown(names)):
+        if state and (not names or state.record_shown(names)):
             self._recorded += self._unrecorded
             self._unrecorded = []
             self.behind = False
             return True
-        if store and not self.behind:
+        if state and not self.behind:
             log.warning("the journal cannot be written; mail stays unconfirmed until it can")
         self.behind = True
         return False

@@ -45,6 +45,8 @@ class SpoolError(EnvoyError):
 
 
 class SpoolFile:
+    """Owns the connection to one file, which it opens when that is first needed."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.exists = os.path.exists(path)
@@ -88,17 +90,27 @@ class SpoolFile:
             raise SpoolError(f"cannot salvage {self.path}: {error}") from error
         self.exists, self.damaged = fresh.exists, False
 
-    def move_to(self, successor: "SpoolFile") -> bool:
-        """Whether there was a file, and `successor`, which had none, now has it."""
-        self.close()
-        if not self.exists or successor.exists:
+    def take_over(self, old: "SpoolFile") -> bool:
+        """Whether `old` had a file, and it is this one from now on. One that is here stays."""
+        old.close()
+        if old.path == self.path:
+            self.exists = old.exists
+            return self.exists
+        if not old.exists or self.exists:
             return False
         try:
-            os.rename(self.path, successor.path)
+            os.rename(old.path, self.path)
         except OSError:
             return False
-        self.exists, successor.exists = False, True
+        old.exists = False
+        self.exists = True
         return True
+
+    def mend(self) -> None:
+        """Put the file back if it has been deleted."""
+        if self._db and not os.path.exists(self.path):
+            with suppress(SpoolError):
+                self.ask("SELECT 1")
 
     def close(self) -> None:
         with suppress(SpoolError, OSError):

@@ -13,18 +13,20 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeGuard
 
 from envoy_channel.cards.notices import Notice
+from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.legacy.cursors import Cursor, Cursors
 from envoy_channel.session.state.follows import Follows
 from envoy_channel.session.state.ledger import Ledger
 from envoy_channel.session.state.resume import Point, Resume
+from envoy_channel.util import jsontext
+from envoy_channel.util.jsontext import compact_ascii
 
 JOURNAL_VERSION = 1
 _NAME_TYPES = (str, type(None))
-_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Predecessor(NamedTuple):
+class PreviousId(NamedTuple):
     """An id that the conversation had before a /clear."""
 
     session_id: str
@@ -32,6 +34,8 @@ class Predecessor(NamedTuple):
 
 
 class StateRecord:
+    """The values, and how they are encoded. `SessionState` changes and saves them."""
+
     def __init__(self) -> None:
         self.ledger = Ledger()
         self.cursors = Cursors()
@@ -39,19 +43,20 @@ class StateRecord:
         self.resume = Resume()
         self.notices: set[Notice] = set()
         self.handed: set[str] = set()
-        """Ids handed to Claude Code with no outcome recorded: they may have been shown."""
-        self.predecessors: list[Predecessor] = []
+        """Ids handed to the host with no outcome recorded: they may have been shown."""
+        self.previous_ids: list[PreviousId] = []
         """Those whose mail has not yet been taken over, oldest first."""
         self.inherited_until = -math.inf
-        """The time of the newest ledger row that came from a predecessor."""
+        """The time of the newest ledger row that came from an earlier id."""
 
     def succeed(self, old: "StateRecord", old_id: str) -> None:
         """Go on after /clear from where the old id was, so that nothing shown comes back."""
-        self.ledger, self.resume = old.ledger, Resume(old.resume.point)
+        self.ledger = old.ledger
+        self.resume = Resume(old.resume.point)
         self.handed = old.handed
         self.inherited_until = max((at for _, _, at in old.ledger), default=-math.inf)
         shown_to = old.resume.offer(old.cursors.point)
-        self.predecessors = [*old.predecessors, Predecessor(old_id, shown_to)]
+        self.previous_ids = [*old.previous_ids, PreviousId(old_id, shown_to)]
         self.cursors.stream_id = old.cursors.stream_id
         self.cursors.stream_created = old.cursors.stream_created
         times = old.follows.times
@@ -60,9 +65,18 @@ class StateRecord:
             cursor = old.cursors.by_topic[topic]
             self.cursors.by_topic[topic] = Cursor(cursor.since, cursor.after)
 
+    def leave_out(self, session_id: str) -> None:
+        """A session neither comes before itself nor follows its inbox, though that has a cursor."""
+        inbox = subjects.inbox(session_id)
+        self.previous_ids = [old for old in self.previous_ids if old.session_id != session_id]
+        self.cursors.by_topic.setdefault(inbox, Cursor())
+        self.follows.remove([inbox])
+        self.follows.dropped.discard(inbox)
+
     def position(self) -> Json:
         """Everything in the state file but the ledger."""
-        cursors, point = self.cursors, self.resume.point
+        cursors = self.cursors
+        point = self.resume.point
         places = {
             topic: _present(since=cursor.since, after=cursor.after)
             for topic, cursor in sorted(cursors.by_topic.items())
@@ -84,18 +98,15 @@ class StateRecord:
             _present(event_id=i, dedupe_key=key, at=at) for i, key, at in self.ledger if at > after
         )
         slices = iter(lambda: list(islice(rows, 1000)), [])
-        ledger = b",".join(_compact(part)[1:-1].encode() for part in slices)
-        return b'%s,"ledger":[%s]}\n' % (_compact(self.position())[:-1].encode(), ledger)
+        ledger = b",".join(compact_ascii(part)[1:-1].encode() for part in slices)
+        return b'%s,"ledger":[%s]}\n' % (compact_ascii(self.position())[:-1].encode(), ledger)
 
     def load_file(self, data: bytes) -> list[str]:
         """Take every part that can be read. Returns the names of the others."""
         text = data.decode("utf-8-sig", errors="replace")
-        try:
-            whole = json.loads(text)
-        except (ValueError, RecursionError):
-            whole = None
-        damaged = [] if isinstance(whole, dict) else ["the file is not one JSON object"]
-        parts = _Parts(_salvage(text) if damaged else whole, damaged)
+        whole = jsontext.parse_object(text)
+        damaged = ["the file is not one JSON object"] if whole is None else []
+        parts = _Parts(_salvage(text) if whole is None else whole, damaged)
         self._load_ledger(parts.get("ledger", list) or [], damaged)
         self._load_position(parts)
         return damaged
@@ -107,8 +118,8 @@ class StateRecord:
         original plugin knows no journal, and may have written the file since. None accepts any.
         """
         for line in lines:
-            with suppress(ValueError, RecursionError):
-                self._apply(json.loads(line), base)
+            with suppress(ValueError):
+                self._apply(jsontext.parse(line), base)
 
     def _apply(self, record: Any, base: int | None) -> None:
         match record:
@@ -126,7 +137,7 @@ class StateRecord:
             ):
                 self._load_position(_Parts(position, []))
                 self.follows.dropped = set(filter(_is_text, dropped))
-                self.predecessors = list(_predecessors(earlier))
+                self.previous_ids = list(_previous_ids(earlier))
 
     def _load_ledger(self, entries: list[Any], damaged: list[str]) -> None:
         rows = [
@@ -142,19 +153,23 @@ class StateRecord:
         self.ledger.load(sorted((row for row in rows if row[0] or row[1]), key=itemgetter(2)))
 
     def _load_position(self, parts: "_Parts") -> None:
-        state, consumer = parts.part("state"), parts.part("consumer")
-        self.cursors, self.follows = Cursors(), Follows()
+        state = parts.part("state")
+        consumer = parts.part("consumer")
+        self.cursors = Cursors()
+        self.follows = Follows()
         self.cursors.stream_id = state.get("stream_id", str)
         self.cursors.stream_created = state.get("stream_created", str)
         self.notices = {kind for kind in Notice if kind in (state.get("notices", list) or ())}
-        places, times = state.part("subjects"), consumer.part("follows")
+        places = state.part("subjects")
+        times = consumer.part("follows")
         for topic in places.fields:
             place = places.part(topic)
             self.cursors.by_topic[topic] = Cursor(place.sequence("since"), place.sequence("after"))
             at = times.get(topic, int, float)
             self.follows.add(topic, at if _is_time(at) else None)
         resume = consumer.part("resume")
-        stream_id, seq = resume.get("stream_id", str), resume.sequence("seq")
+        stream_id = resume.get("stream_id", str)
+        seq = resume.sequence("seq")
         self.resume = Resume(Point(stream_id, seq) if stream_id and seq is not None else None)
 
 
@@ -172,28 +187,29 @@ def handed_line(event_ids: list[str]) -> bytes:
 
 def position_line(state: StateRecord, base: int) -> bytes:
     dropped = sorted(state.follows.dropped)
-    return _line(["position", state.position(), dropped, state.predecessors, base])
+    return _line(["position", state.position(), dropped, state.previous_ids, base])
 
 
-def _predecessors(entries: list[Any]) -> Iterator[Predecessor]:
+def _previous_ids(entries: list[Any]) -> Iterator[PreviousId]:
     for entry in entries:
         match entry:
             case [str(session_id), [str(stream_id), int(seq)]]:
-                yield Predecessor(session_id, Point(stream_id, seq))
+                yield PreviousId(session_id, Point(stream_id, seq))
             case [str(session_id), _]:
-                yield Predecessor(session_id, None)
+                yield PreviousId(session_id, None)
 
 
 def _line(record: list[Any]) -> bytes:
     # The newline leads, so that a record torn by a full disk cannot spoil the next one.
-    return b"\n" + _compact(record).encode()
+    return b"\n" + compact_ascii(record).encode()
 
 
 class _Parts:
     """A JSON object whose mistyped members read as absent, and are noted in `damaged`."""
 
     def __init__(self, fields: Json, damaged: list[str]) -> None:
-        self.fields, self._damaged = fields, damaged
+        self.fields = fields
+        self._damaged = damaged
 
     def get(self, name: str, *types: type) -> Any:
         if type(value := self.fields.get(name)) in types:
@@ -228,8 +244,8 @@ def _rows(text: str) -> Iterator[Any]:
     for piece in text.split("{"):
         row = "{" + piece.partition("}")[0] + "}"
         if row.startswith(('{"event_id"', '{"dedupe_key"', '{"at"')):
-            with suppress(ValueError, RecursionError):
-                yield json.loads(row)
+            with suppress(ValueError):
+                yield jsontext.parse(row)
 
 
 def _present(**fields: Any) -> Json:
