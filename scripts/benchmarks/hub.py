@@ -155,6 +155,7 @@ def time_routes(bench, route):
     caller, me = Caller(route.hub), {"session_id": "sender"}
     registration = {**me, "self_subscribed": True, "topics": ["notifications.team.core"]}
     route.hub.register("away")
+    route.hub.receiver(name="reviewer", project={"id": "example.com/acme/api", "name": "api"})
     event_id = json.loads(caller.send("away"))["event_id"]
     inbox = [{"subject": "notifications.agent.receiver", "after": 0}]
     replay = {"session_id": "receiver", "subjects": inbox, "max_messages": 500}
@@ -173,6 +174,9 @@ def time_routes(bench, route):
         ("POST", "/v1/sessions/sender/report", {"presence": {"activity": "idle"}}, ""),
         (*send, message(target_session="away"), ""),
         (*send, message(target_session="away", payload="x" * 900_000), ", 900 kB"),
+        (*send, message(target_session="reviewer@api"), ", by name"),
+        (*send, message(to=["reviewer", "away", "person"]), ", to three"),
+        ("POST", "/v1/addresses/resolve", {"address": "reviewer"}, ""),
         (*publish, message(topic="notifications.github.a.b.pr.1"), ", stored"),
         ("POST", "/v1/roles/set", {"session_id": "receiver", "role": "reviewer"}, ""),
         ("GET", "/v1/roles/reviewer", None, ""),
@@ -180,6 +184,7 @@ def time_routes(bench, route):
         (*publish, message(topic="notifications.team.none"), ", ad hoc"),
         ("POST", "/v1/replay", replay, ", a full page"),
         ("GET", f"/v1/receipts/{event_id}", None, ""),
+        ("GET", f"/v1/messages/{event_id}/replies", None, ""),
         ("DELETE", "/v1/sessions/away", None, ""),
         ("DELETE", "/v1/interests/away", None, ""),
         ("GET", "/healthz", None, ""),
@@ -187,7 +192,8 @@ def time_routes(bench, route):
     ]
     for method, path, body, note in calls:
         times = [time_call(caller.call, method, path, body) for _ in range(bench.scaled(30) + 1)]
-        bench.row(f"{method} {path.replace(event_id, '<id>')}{note}", "ms", times[1:])
+        label = f"{method} {path.replace(event_id, '<id>')}{note}"
+        bench.row(label, "ms", times[1:], limit=40 if body is replay else None)
 
 
 def time_processes(bench, route):
