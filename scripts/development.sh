@@ -57,3 +57,11 @@ need_github_description() {
     tar -xzf "$folder/$archive" -C $folder --strip-components 2 package/generated/api.github.com.json
     rm "$folder/$archive"
 }
+
+# Biome, TypeScript and axe-core, at the versions in their lock file.
+need_javascript_tools() {
+    tools=$PWD/scripts/javascript
+    [ "$tools/node_modules/.package-lock.json" -nt "$tools/package-lock.json" ] ||
+        (cd "$tools" && npm ci --silent --no-audit --no-fund) || fail "npm ci failed in $tools"
+    PATH=$tools/node_modules/.bin:$PATH
+}

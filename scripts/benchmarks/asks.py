@@ -70,14 +70,9 @@ def fill(hub, count):
 
 def cases(hub):
     session = hub.receiver("asker")
-    code = ok(hub.person.post("/page/link", {}))["code"]
-    page = {"Authorization": f"Bearer {ok(hub.post('/page/key', {'code': code}))['key']}"}
-    for number in range(100):
-        hub.send(session.id, f"mail {number}")
-    session.settled()
 
-    def read(path, **options):
-        return lambda: time_call(lambda: hub.http.get(path, **options).raise_for_status())
+    def read(path):
+        return lambda: time_call(lambda: hub.http.get(path).raise_for_status())
 
     def answer_to_session():
         route, heard = f"/api/v1/asks/{ask(hub)}/answer", len(session.frames)
@@ -95,7 +90,6 @@ def cases(hub):
         "A session's answers": read("/api/v1/agents/asker/answers?max_chars=8000"),
         "A page of 50 issues": read("/api/v1/issues?project=INBOX&limit=50"),
         "Search for a common word": read(f"/api/v1/search?q={_WORDS[0]}"),
-        "The page's state": read("/page/state", headers=page),
     }
 
 

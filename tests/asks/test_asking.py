@@ -17,7 +17,7 @@ def test_an_answer_is_queued_for_the_asker_as_dispatch_would_publish_it(api):
     event = json.loads(direct["payload"])
     assert direct["event_id"] == direct["dedupe_key"] == f"dispatch-{event['id']}"
     assert event["id"] < 2**53  # A JavaScript client reads it exactly.
-    assert direct["payload_summary"] == "INBOX-1 ask answered: Today - After 14:00, please."
+    assert direct["payload_summary"] == "INBOX-1 ask answered: Today; note: After 14:00, please."
     assert (direct["source"], direct["in_reply_to"], direct["urgency"]) == ("dispatch", ask, "high")
     assert "source_session" not in direct
     assert (event["notify"], event["quiet"], event["seq"]) == (True, False, 2)

@@ -171,7 +171,7 @@ def test_search_shows_an_asks_answer_and_says_when_it_cannot_reach_everything(
         "OPS-1 [todo] Key rotation",
         "Use **vault** & <kms>?",
         f"{server.url}/issues/OPS-1/asks/{ask['id']}",
-        "answered by user@example.com: Yes - from Monday",
+        "answered by user@example.com: Yes; note: from Monday",
     ]
     for _ in range(120):
         world.add_issue("OPS", "Paging", spec=None)

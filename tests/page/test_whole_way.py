@@ -4,8 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from support.asks import chromium, page_link
-from support.claude import Claude
+from support.asks import page_link
+from support.browsers import chromium, session_link
+from support.claude import TOOL, Claude
 from support.model_standin import Call, Text
 
 ASK = 'dispatch ask --question "Rotate the key today?" --option Today --option Friday'
@@ -14,7 +15,9 @@ ASK = 'dispatch ask --question "Rotate the key today?" --option Today --option F
 def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox):
     claude = Claude(sandbox)
     claude.model.on("rotate it", Call("Bash", {"command": ASK}), Text("I asked and will wait."))
-    terminal = claude.open("--name", "api work", "--allowedTools", "Bash(dispatch:*)")
+    terminal = claude.open(
+        "--name", "api work", "--allowedTools", f"Bash(dispatch:*) {TOOL}envoy_send"
+    )
     terminal.submit("rotate it")
     claude.model.wait_for("on INBOX-1")
     terminal.wait_for_screen("I asked and will wait.")
@@ -27,15 +30,19 @@ def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox)
         card.get_by_label("Your answer").fill("after the release")
         card.get_by_role("button", name="Friday").click()
 
-        woken = claude.model.wait_for("Friday - after the release")
-        assert "ask.answered" in woken.new_text
+        woken = claude.model.wait_for("after the release")
+        assert "ask.answered" in woken.new_text and "Friday" in woken.new_text
         expect(page.locator(".letter", has_text="after the release")).to_contain_text("Delivered")
 
-        page.get_by_role("button", name="api work").click()
+        session_link(page, "api work").click()
         page.get_by_label("Message to api work").fill("Is staging done?")
         page.keyboard.press("Enter")
         told = claude.model.wait_for("Is staging done?").new_text
-        hinted = re.search(r"dispatch message --in-reply-to \S+ --body", told)[0]
-        claude.model.on("reply now", Call("Bash", {"command": f"{hinted} Nearly"}), Text("sent"))
+        shown_id = re.search(r"\bid\W+([0-9a-f]{8,})", told)[1]
+        reply = Call(
+            TOOL + "envoy_send",
+            {"session_id": "person", "in_reply_to": shown_id, "message": "Nearly"},
+        )
+        claude.model.on("reply now", reply, Text("sent"))
         terminal.submit("reply now")
         expect(page.locator(".bubble").last).to_have_text("Nearly")

@@ -1,11 +1,10 @@
 """Both sides of an ask on the real hub: an agent's `dispatch`, a person's terminal and browser."""
 
-import contextlib
 import json
 import re
 
 from support.person import at_terminal
-from support.sandbox import ROOT, program
+from support.sandbox import ROOT
 
 
 def dispatch(sandbox, session, *arguments, status=0):
@@ -45,20 +44,3 @@ def page_link(sandbox):
     done = at_terminal(sandbox, "open", "--print")
     assert done.returncode == 0, done.stderr
     return re.search(r"http\S+", done.stdout)[0]
-
-
-@contextlib.contextmanager
-def chromium(sandbox):
-    """The system's Chromium. It resolves no name but `*.test` and `localhost`, both to loopback."""
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=30_000)
-    names = "MAP *.test 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"),
-            env=sandbox.environment(),
-            args=[f"--host-resolver-rules={names}", "--no-proxy-server"],
-        )
-        with contextlib.closing(browser):
-            yield browser

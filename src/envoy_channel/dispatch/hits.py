@@ -6,6 +6,7 @@ import re
 from shlex import quote
 from typing import TYPE_CHECKING
 
+from envoy_channel.protocol.asks import answer_text
 from envoy_channel.util.text import counted, head, one_line
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ def hit_line(hit: records.Hit, dashboard: str) -> str:
 def outcome(ask: records.AskOutcome) -> str:
     """An ask's state, with its answer or the reason that it has none."""
     if answer := ask.get("answer"):
-        words = filter(None, [", ".join(answer["selected"]), answer.get("text")])
-        return f"answered by {answer['user']}: {' - '.join(words)}"
+        words = answer_text(answer["selected"], answer.get("text"))
+        return f"answered by {answer['user']}: {words}"
     if resolution := ask.get("resolution"):
         return f"{resolution['kind']}: {resolution['reason']}"
     return ask["state"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from envoy_channel.dispatch.refs import Ref
 from envoy_channel.dispatch.summaries import actor_name
+from envoy_channel.protocol.asks import choices_text
 from envoy_channel.util.text import head, one_line
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def ask(thread: records.Thread) -> list[str]:
 
 def _answer(answer: records.AskAnswer) -> Iterator[str]:
     yield one_line(f"- By: {answer['user']} at {answer['at']}")
-    yield one_line(f"- Selected: {', '.join(answer['selected']) or 'none'}")
+    yield one_line(f"- Selected: {choices_text(answer['selected']) or 'none'}")
     if answer.get("text"):
         yield hanging(f"- Text: {answer['text']}")
 

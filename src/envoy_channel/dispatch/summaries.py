@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from envoy_channel.protocol.asks import choices_text
 from envoy_channel.util.clock import HOUR_MS, rfc3339
 from envoy_channel.util.text import age, counted, head, one_line, printable, utf16_length
 
@@ -75,7 +76,7 @@ def answer_item(item: records.PersonsWords) -> str:
     if ask := item.get("ask"):
         lines.append(f"Question: {head(one_line(ask['question']), 200)}")
     if item["kind"] == "answer":
-        lines.append(f"Selected: {', '.join(item.get('selected') or ['none'])}")
+        lines.append(f"Selected: {choices_text(item.get('selected') or ['none'])}")
     return printable("\n".join([*lines, item["text"]] if item["text"] else lines))
 
 

@@ -23,6 +23,7 @@ from envoy_channel.hub.asks.inputs import (
     quoted,
 )
 from envoy_channel.hub.asks.records import Actor, Answer, Ask, Comment, Resolution
+from envoy_channel.protocol import asks
 from envoy_channel.protocol.records import Urgency
 from envoy_channel.util.errors import Refusal
 
@@ -145,4 +146,4 @@ def waiting_on(replies: Sequence[Comment]) -> str:
 
 
 def answer_text(answer: Answer) -> str:
-    return " - ".join(filter(None, (", ".join(answer["selected"]), answer["text"])))
+    return asks.answer_text(answer["selected"], answer["text"])

@@ -11,10 +11,11 @@ from typing import Any
 
 import uvicorn
 
-from envoy_channel.hub import approvals, page, webhooks
+from envoy_channel.hub import approvals, webhooks
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.asks import web as asks
 from envoy_channel.hub.http.routes import Api
+from envoy_channel.hub.page import routes as page
 from envoy_channel.util.tasks import background
 
 
@@ -49,9 +50,9 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
         database = await stack.enter_async_context(asks.open_database(hub))
         routes = asks.api_routes(hub, database)
         routes += await stack.enter_async_context(webhooks.mount(hub))
-        routes += await stack.enter_async_context(page.mount(hub, database))
         prompts = await stack.enter_async_context(approvals.running(hub))
         routes += approvals.api_routes(hub, prompts)
+        routes += page.routes(hub, hub.history, database, prompts)
         api = Api(hub)
         config = uvicorn.Config(
             api.application(routes),

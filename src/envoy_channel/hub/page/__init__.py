@@ -1,17 +1,6 @@
-"""The live page, where a person sees sessions and their mail, and answers asks."""
+"""The page, where a person follows sessions and their mail, and answers asks.
 
-import contextlib
-from collections.abc import AsyncIterator
-
-from starlette.routing import BaseRoute
-
-from envoy_channel.hub.asks.database import AsksDatabase
-from envoy_channel.hub.page.routes import Page
-from envoy_channel.hub.services import Services
-
-
-@contextlib.asynccontextmanager
-async def mount(
-    services: Services, database: AsksDatabase | None
-) -> AsyncIterator[list[BaseRoute]]:
-    yield Page(services, database).routes()
+`static/` draws it. `routes` serves it, and the other modules shape what it is sent; their
+records are described in `static/records.d.ts`. Texts pass through `printable`, since a
+right-to-left override misleads in a page as it does in a terminal.
+"""

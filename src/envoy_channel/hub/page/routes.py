@@ -1,9 +1,6 @@
-"""The page's HTTP routes: its files, signing in, the live state, and the person's writes."""
+"""The page's HTTP routes: its files, signing in, what it reads, and the person's writes."""
 
 import asyncio
-import contextlib
-import hashlib
-import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -11,15 +8,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from envoy_channel.hub.approvals import Approvals, person_routes
 from envoy_channel.hub.asks import requests, web
 from envoy_channel.hub.asks.database import AsksDatabase
 from envoy_channel.hub.asks.inputs import not_found
-from envoy_channel.hub.page import records, sign_in, view
+from envoy_channel.hub.history.service import History
+from envoy_channel.hub.page.lists import Lists
+from envoy_channel.hub.page.sign_in import SignIn
+from envoy_channel.hub.page.writes import Writes
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
 Handler = Callable[[Request], Awaitable[Response]]
+Operation = Callable[[Request, Principal], Awaitable[object]]
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {
@@ -41,79 +43,80 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_HOLD_SECONDS = 20
-_LOOK_AGAIN_SECONDS = 3  # A session that was killed announces nothing.
+_LINKED = ("issues", "projects", "agents", "asks", "mail")
+"""Where links lead, those that `dispatch` prints among them. Each is the one page."""
 
 
-class Page:
-    def __init__(self, hub: Services, database: AsksDatabase | None) -> None:
-        self._hub = hub
-        self._database = database
-        self._browsers = sign_in.SignIn(hub)
-        self._rest_until = 0.0
+def routes(
+    hub: Services, history: History, database: AsksDatabase | None, approvals: Approvals
+) -> list[BaseRoute]:
+    browsers = SignIn(hub)
+    lists = Lists(hub, history, database, approvals)
+    writes = Writes(hub)
 
-    def routes(self) -> list[BaseRoute]:
-        table: list[tuple[str, str, Handler]] = [
-            ("GET", "/", self._file),
-            # The links that `dispatch` prints.
-            ("GET", "/issues/{rest:path}", self._file),
-            ("GET", "/projects/{rest:path}", self._file),
-            ("GET", "/agents/{rest:path}", self._file),
-            ("GET", "/page/static/{name}", self._file),
-            ("POST", "/page/key", self._browsers.new_key),
-            ("DELETE", "/page/key", self._browsers.sign_out),
-            ("GET", "/page/state", self._state),
-            ("POST", "/page/link", self._browsers.new_code),
-        ]
-        own = [Route(path, self._guarded(run), methods=[method]) for method, path, run in table]
-        return [*own, *web.routes("/page/api", self._database, self._browsers.writer, ["POST"])]
+    def reading(operation: Operation) -> Handler:
+        async def handler(request: Request) -> Response:
+            answer = await operation(request, browsers.reader(request))
+            browsers.reader(request)  # It may have signed out while the request was held.
+            return _json(answer)
 
-    def _guarded(self, handler: Handler) -> Handler:
-        async def endpoint(request: Request) -> Response:
-            try:
-                self._browsers.check_site(request)
-                response = await handler(request)
-            except Refusal as refusal:
-                response = web.as_response(requests.refused(refusal))
-            response.headers.update(_HEADERS)
-            return response
+        return handler
 
-        return endpoint
+    def writing(operation: Operation) -> Handler:
+        async def handler(request: Request) -> Response:
+            return _json(await operation(request, await browsers.writer(request)))
 
-    async def _file(self, request: Request) -> Response:
-        name = request.path_params.get("name", "index.html")
-        for file in _STATIC.iterdir():
-            if file.name == name and file.suffix in _TYPES:
-                return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
-        raise not_found("that file")
+        return handler
 
-    async def _state(self, request: Request) -> Response:
-        """All that the page shows, unless it is the version `seen`. With `hold`, wait for news."""
-        query = request.query_params
-        deadline = time.monotonic() + (_HOLD_SECONDS if query.get("hold") else 0)
-        while True:
-            if query.get("hold"):
-                await asyncio.sleep(self._rest_until - time.monotonic())
-            change = await self._hub.wait_for_change(0)
-            state = await self._snapshot(self._browsers.reader(request), query.get("issue"))
-            version = hashlib.sha256(state).hexdigest()[:32]
-            if version != query.get("seen"):
-                body = b'{"version":"%b","state":%b}' % (version.encode(), state)
-                return Response(body, media_type="application/json")
-            if time.monotonic() >= deadline or await request.is_disconnected():
-                return Response(status_code=204)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hub.wait_for_change(change), _LOOK_AGAIN_SECONDS)
+    table: list[tuple[str, str, Handler]] = [
+        ("GET", "/", _file),
+        *(("GET", f"/{family}/{{rest:path}}", _file) for family in _LINKED),
+        ("GET", "/page/static/{name}", _file),
+        ("POST", "/page/link", browsers.new_code),
+        ("POST", "/page/key", browsers.new_key),
+        ("DELETE", "/page/key", browsers.sign_out),
+        ("POST", "/page/read/news", reading(lists.news)),
+        ("POST", "/page/read/sessions", reading(lists.sessions)),
+        ("POST", "/page/read/mail", reading(lists.mail)),
+        ("POST", "/page/read/letter", reading(lists.letter)),
+        ("POST", "/page/read/asks", reading(lists.asks)),
+        ("POST", "/page/send", writing(writes.send)),
+        ("POST", "/page/cancel", writing(writes.cancel)),
+        ("POST", "/page/seen", writing(writes.seen)),
+    ]
+    own: list[BaseRoute] = [
+        Route(path, _guarded(browsers, run), methods=[method]) for method, path, run in table
+    ]
 
-    async def _snapshot(self, person: Principal, issue: str | None) -> bytes:
-        began = time.monotonic()
-        stored = await web.require(self._database).read(
-            person, lambda call: records.read(call, issue)
-        )
-        sessions = await self._hub.sessions(stopped=True)
-        mail = await self._hub.recent_mail(person, records.RECENT)
-        state = jsontext.encode(view.state(person.name, stored, sessions, mail))
-        # On a busy hub there is always news. Resting keeps a page to a tenth of the hub's time.
-        ended = time.monotonic()
-        self._rest_until = ended + min(max(9 * (ended - began), 0.05), 1.0)
-        return state
+    async def reader(request: Request) -> Principal:
+        return browsers.reader(request)
+
+    own += person_routes("/page/api", approvals, reader, browsers.writer)
+    return [*own, *web.routes("/page/api", database, browsers.writer, ["POST"])]
+
+
+def _guarded(browsers: SignIn, handler: Handler) -> Handler:
+    async def endpoint(request: Request) -> Response:
+        try:
+            browsers.check_site(request)
+            response = await handler(request)
+        except Refusal as refusal:
+            response = web.as_response(requests.refused(refusal))
+        except asyncio.CancelledError:  # How uvicorn ends a held request. It would answer 500.
+            response = web.as_response(requests.refused(Refusal(503, "the hub is stopping")))
+        response.headers.update(_HEADERS)
+        return response
+
+    return endpoint
+
+
+async def _file(request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    for file in _STATIC.iterdir():
+        if file.name == name and file.suffix in _TYPES:
+            return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
+    raise not_found("that file")
+
+
+def _json(answer: object) -> Response:
+    return Response(jsontext.encode(answer), media_type="application/json")

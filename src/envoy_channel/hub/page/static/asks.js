@@ -1,149 +1,184 @@
-// The cards of open asks.
+// The list of asks: which are on the screen, and in what order.
 
-import { announce, byId, make, sendOnEnter, showList, time } from "./dom.js";
-import { write } from "./hub.js";
+import { Card } from "./card.js";
+import { afterTyping, announce, find, pressWhenNear } from "./dom.js";
+import { draftsOf } from "./drafts.js";
+import { Queue, Refused, read } from "./hub.js";
+import { List } from "./list.js";
+import { settleAfter } from "./settling.js";
 
-const SETTLE_MS = 500;
-const list = byId("asks");
-let known = null;
+/** How long the card of an ask that has just ended stays, unless it holds a draft. */
+const LINGER_MS = 8000;
 
-export function showAsks({ asks, open_count }) {
-  const places = new Map([...list.children].map((card) => [card, card.getBoundingClientRect().top]));
-  const focused = [...list.children].findIndex((card) => card.contains(document.activeElement));
-  showList(list, asks, card);
+const state = find("select", "asks-state");
+const search = find("input", "asks-search");
+const more = find("button", "asks-more");
+const errorLine = find("p", "asks-error");
 
-  const waiting = open_count - asks.filter((ask) => ask.waiting_on === "agent").length;
-  document.title = waiting ? `(${waiting}) Envoy` : "Envoy";
-  byId("asks-count").textContent = waiting || "";
-  byId("asks-empty").hidden = asks.length > 0;
-  byId("asks-more").hidden = open_count === asks.length;
-  byId("asks-more").textContent =
-    `The newest ${asks.length} of ${open_count}. “claude-envoy asks” lists them all.`;
+export class Asks {
+  /** A card keeps its place when its ask ends. @type {Map<string, Ask>} */
+  #asks = new Map();
+  /** Kept through a change of filter, with what the person has read. @type {Map<string, Card>} */
+  #cards = new Map();
+  /** The rank of the last ask that was loaded, while there are more. @type {number[] | null} */
+  #next = null;
+  #revision = 0;
+  #queue = new Queue();
+  #view;
+  #drawn;
+  #list = new List(find("div", "asks"), (/** @type {Ask} */ ask) => this.#card(ask).draw(ask));
 
-  const cards = [...list.children];
-  const moved = cards.filter((each) => places.get(each) !== each.getBoundingClientRect().top);
-  if (known) moved.forEach(settle);
-  if (focused >= 0 && !list.contains(document.activeElement)) {
-    // To a card and not to its button, so that a second Enter answers nothing.
-    (cards[focused] ?? cards.at(-1) ?? byId("asks-title")).focus({ preventScroll: true });
+  /**
+   * @param {View} view
+   * @param {() => unknown} drawn Called after each change on the screen.
+   */
+  constructor(view, drawn) {
+    this.#view = view;
+    this.#drawn = drawn;
+    state.onchange = () => this.open(this.#view);
+    afterTyping(search, () => this.open(this.#view));
+    more.onclick = () => this.#load(() => this.#loadMore());
+    pressWhenNear(more, find("div", "asks-scroll"));
   }
-  const fresh = known && asks.find((ask) => !known.has(ask.id));
-  if (fresh) announce(`${fresh.from.name} asks: ${fresh.question}`);
-  known = new Set(asks.map((ask) => ask.id));
-}
 
-export function revealAsk(id) {
-  byId(`ask-${id}`)?.focus();
-}
+  get isEmpty() {
+    return this.#asks.size === 0 && state.value === "open" && !search.value;
+  }
 
-/** A click that was aimed at one question must not land on another that has just moved there. */
-function settle(element) {
-  const controls = element.querySelector(".controls");
-  controls.setAttribute("aria-disabled", "true");
-  clearTimeout(element.settling);
-  element.settling = setTimeout(() => controls.removeAttribute("aria-disabled"), SETTLE_MS);
-}
+  /** @param {View} view */
+  open(view) {
+    this.#view = view;
+    find("h2", "asks-title").textContent = view.issue ? `Asks on ${view.issue}` : "Asks";
+    return this.#load(async () => {
+      // A linked ask is shown whatever the filters, and so is one that ended under a draft.
+      const drafts = view.issue ? [] : draftsOf("ask");
+      const ids = [view.ask, ...drafts].filter(Boolean);
+      const [page, named] = await Promise.all([
+        this.#fetch({}),
+        ids.length && this.#fetch({ ids }),
+      ]);
+      const extra = named ? named.asks.filter((ask) => ask.id === view.ask || ask.outcome) : [];
+      this.#asks.clear();
+      this.#revision = page.revision;
+      for (const ask of extra) this.#asks.set(ask.id, { ...ask, rank: [] });
+      this.#takePage(page);
+      this.#list.element(view.ask)?.focus();
+      if (view.ask && !this.#asks.has(view.ask)) throw new Refused("There is no such ask.", "");
+    });
+  }
 
-function card(ask, old) {
-  const text = old?.querySelector("textarea") ?? textBox();
-  text.placeholder = ask.options.length ? "Add a note, or answer in words" : "Your answer";
-  const error = make("p.error", { role: "alert" });
-  const controls = make("div.controls", { role: "group" });
-  let busy = false;
+  /** Take in what has changed on the hub. */
+  update() {
+    return this.#load(async () => {
+      const page = await this.#fetch({ changed_after: this.#revision });
+      this.#revision = page.revision;
+      for (const ask of page.asks) {
+        const known = this.#asks.get(ask.id);
+        if (known) {
+          this.#asks.set(ask.id, { ...ask, rank: known.rank });
+          if (ask.outcome && !known.outcome) this.#removeLater(ask.id);
+        } else if (ask.fits) {
+          this.#asks.set(ask.id, ask);
+          if (!ask.outcome) announce(`${ask.from.name} asks: ${ask.question}`);
+        }
+      }
+      this.#draw();
+    });
+  }
 
-  async function send(path, body, done) {
-    if (busy || controls.hasAttribute("aria-disabled")) return;
-    if (element.querySelector(".changed")) {
-      error.textContent = "Confirm that you have read the new wording first.";
-      return;
-    }
-    busy = true;
-    error.textContent = "";
+  focus() {
+    this.#list.focus();
+  }
+
+  /** @param {() => Promise<void>} job */
+  async #load(job) {
     try {
-      await write(path, body);
-      text.value = "";
-      announce(done);
-    } catch (failure) {
-      error.textContent = failure.message;
-    }
-    busy = false;
-  }
-
-  function answer(selected) {
-    const body = { selected, text: text.value, expected_edited_at: ask.edited_at };
-    send(`asks/${ask.id}/answer`, body, "Answered.");
-  }
-
-  function reply() {
-    if (text.value.trim()) {
-      send(`issues/${ask.issue_key}/comments`, { ask_id: ask.id, body: text.value }, "Replied.");
-    } else {
-      error.textContent = "Write your question first.";
-      text.focus();
+      await this.#queue.add(job);
+      errorLine.textContent = "";
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      errorLine.textContent = error.message;
     }
   }
 
-  const ticked = (card) => [...card.querySelectorAll(":checked")].map((box) => box.value);
-  const kept = old ? ticked(old) : [];
-  const options = ask.options.map((option) => {
-    const words = make("span", {}, make("b", {}, option.label), make("small", {}, option.description));
-    if (!ask.multiple) {
-      return make("button.option", { type: "button", onclick: () => answer([option.value]) }, words);
-    }
-    const box = { type: "checkbox", value: option.value, checked: kept.includes(option.value) };
-    return make("label.option", {}, make("input", box), words);
-  });
-  const replyHint = "Write back and leave the question open";
-  controls.append(
-    make("div.options", {}, ...options),
-    make("div.write", {}, text,
-      make(ask.multiple || !options.length ? "button.primary" : "button", {}, "Answer"),
-      make("button.plain", { type: "button", title: replyHint, onclick: reply }, "Ask back"),
-    ),
-  );
+  /**
+   * @param {object} range
+   * @returns {Promise<AskPage>}
+   */
+  #fetch(range) {
+    const filters = { state: state.value, words: search.value, issue: this.#view.issue };
+    return read("asks", { ...filters, ...range });
+  }
 
-  const reworded = old && (old.editedAt !== ask.edited_at || old.querySelector(".changed"));
-  const urgent = ["high", "blocking"].includes(ask.urgency);
-  const element = make("form.ask", { id: `ask-${ask.id}`, tabIndex: -1 },
-    make("p.meta", {},
-      make("b", {}, ask.from.name),
-      ask.issue_title && make("span.tag", { title: ask.issue_title }, ask.issue_key),
-      urgent && make(`span.tag.${ask.urgency}`, {}, ask.urgency),
-      ask.edited_at && make("span.tag.high", {}, "edited"),
-      ask.waiting_on === "agent" && make("span.tag", {}, "agent’s turn"),
-      time(ask.at),
-    ),
-    make("h3", { id: `question-${ask.id}`, dir: "auto" }, ask.question),
-    ...ask.replies.map((each) => make("p.reply", {}, make("b", {}, each.from.name), " ", each.text)),
-    reworded && warning(),
-    controls,
-    error,
-  );
-  element.editedAt = ask.edited_at;
-  element.setAttribute("aria-labelledby", `question-${ask.id}`);
-  element.onsubmit = (event) => {
-    event.preventDefault();
-    answer(ticked(element));
-  };
-  return element;
+  async #loadMore() {
+    if (this.#next) this.#takePage(await this.#fetch({ after: this.#next }));
+  }
+
+  /** @param {AskPage} page */
+  #takePage(page) {
+    for (const ask of page.asks) {
+      if (!this.#asks.has(ask.id)) this.#asks.set(ask.id, ask);
+    }
+    this.#next = page.more ? page.asks[page.asks.length - 1].rank : null;
+    this.#draw();
+  }
+
+  #draw() {
+    const asks = [...this.#asks.values()].sort((a, b) => compare(a.rank, b.rank));
+    settleAfter(() => {
+      this.#list.show(asks.map((ask) => ({ ...ask, version: this.#card(ask).version })));
+      more.hidden = !this.#next;
+      find("p", "asks-none").hidden = this.isEmpty || asks.length > 0;
+      this.#drawn();
+    });
+  }
+
+  /**
+   * @param {Ask} ask
+   * @returns {Card}
+   */
+  #card(ask) {
+    const card =
+      this.#cards.get(ask.id) ??
+      new Card(ask, {
+        answered: () => {
+          this.#draw();
+          // To a card and not to its button, so that a second Enter answers nothing.
+          if (!card.element.contains(document.activeElement)) return;
+          card.element.focus({ preventScroll: true });
+          this.#list.step(1);
+        },
+        dismiss: () => this.#remove(ask.id),
+        redraw: () => this.#draw(),
+      });
+    this.#cards.set(ask.id, card);
+    return card;
+  }
+
+  /** @param {string} id */
+  #removeLater(id) {
+    setTimeout(() => {
+      const card = this.#cards.get(id);
+      const wanted = id === this.#view.ask || !["open", "urgent"].includes(state.value);
+      if (!card || card.hasDraft || wanted || !this.#asks.get(id)?.outcome) return;
+      if (card.element.matches(":hover")) this.#removeLater(id);
+      else this.#remove(id);
+    }, LINGER_MS);
+  }
+
+  /** @param {string} id */
+  #remove(id) {
+    this.#asks.delete(id);
+    this.#cards.delete(id);
+    this.#draw();
+  }
 }
 
-/** Someone who is typing an answer does not see the question change above it. */
-function warning() {
-  const confirm = make("button", { type: "button" }, "I have read it");
-  const line = make("p.changed", { role: "alert" }, "The agent changed this question.", confirm);
-  confirm.onclick = () => {
-    const element = confirm.form;
-    line.remove();
-    element.querySelector(".error").textContent = "";
-    element.focus();
-    [...list.children].forEach(settle);
-  };
-  return line;
-}
-
-function textBox() {
-  const text = make("textarea", { rows: 1, ariaLabel: "Your answer" });
-  sendOnEnter(text);
-  return text;
+/**
+ * @param {number[]} first
+ * @param {number[]} second
+ */
+function compare(first, second) {
+  if (first.length !== second.length) return first.length - second.length;
+  return first.map((number, index) => number - second[index]).find(Boolean) ?? 0;
 }

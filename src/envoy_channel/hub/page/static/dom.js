@@ -1,73 +1,133 @@
-// Building and updating elements. Strings become text nodes and are never parsed.
+// Building elements. Strings become text nodes and are never parsed.
 
-export const byId = (id) => document.getElementById(id);
+/** @typedef {Node | string | false | null | undefined | 0} Child */
 
-/** `make("p.hint", {title: "…"}, "text", child)`. Empty children are left out. */
-export function make(name, properties = {}, ...children) {
-  const [tag, ...classes] = name.split(".");
+/**
+ * The element of index.html with that id.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string} id
+ */
+export function find(tag, id) {
+  return /** @type {HTMLElementTagNameMap[Tag]} */ (document.querySelector(`${tag}#${id}`));
+}
+
+/**
+ * `make("p", {className: "hint"}, "text", child)`. Empty children are left out.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {NoInfer<Partial<HTMLElementTagNameMap[Tag]>>} properties
+ * @param {Child[]} children
+ * @returns {NoInfer<HTMLElementTagNameMap[Tag]>}
+ */
+export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
-  element.classList.add(...classes);
-  element.append(...children.filter(Boolean));
+  fill(element, ...children);
   return element;
 }
 
-const drawn = new WeakMap();
-
 /**
- * Make `parent` show `items`, each of which has an `id`. `draw(item, old)` runs only for an item
- * that is new or has changed, so the others keep their focus, selection and typed text.
+ * @param {HTMLElement} element
+ * @param {Child[]} children
  */
-export function showList(parent, items, draw) {
-  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
-  const old = new Map([...parent.children].map((child) => [drawn.get(child).id, child]));
-  const elements = items.map((item) => {
-    const previous = old.get(item.id);
-    const json = JSON.stringify(item);
-    if (previous && drawn.get(previous).json === json) return previous;
-    const element = draw(item, previous);
-    drawn.set(element, { id: item.id, json });
-    return element;
-  });
-  const wanted = new Set(elements);
-  for (const child of old.values()) if (!wanted.has(child)) child.remove();
-  let next = parent.firstChild;
-  for (const element of elements) {
-    if (element === next) next = next.nextSibling;
-    else parent.insertBefore(element, next);
-  }
-  if (focused && focused !== document.activeElement) focused.focus({ preventScroll: true });
+export function fill(element, ...children) {
+  element.replaceChildren(.../** @type {(Node | string)[]} */ (children.filter(Boolean)));
 }
 
+/**
+ * @param {string} text
+ * @param {(event: MouseEvent) => unknown} onclick
+ */
+export function button(text, onclick, className = "") {
+  return make("button", { type: "button", className, onclick }, text);
+}
+
+/** @param {string} text */
+export function tag(text, tone = "") {
+  return make("span", { className: `tag ${tone}` }, text);
+}
+
+/** @param {number} at */
 function age(at) {
   const minutes = Math.floor((Date.now() - at) / 60_000);
   if (minutes < 1) return "just now";
   if (minutes < 60) return `${minutes} min ago`;
-  return minutes < 2880 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} d ago`;
+  if (minutes < 2880) return `${Math.floor(minutes / 60)} h ago`;
+  return `${Math.floor(minutes / 1440)} d ago`;
 }
 
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** @param {number} at */
 export function time(at) {
-  const element = make("time", { title: new Date(at).toLocaleString() }, age(at));
-  element.dataset.at = at;
-  return element;
+  return make("time", { title: dates.format(at), dateTime: new Date(at).toISOString() }, age(at));
 }
 
 setInterval(() => {
   for (const element of document.querySelectorAll("time")) {
-    element.textContent = age(Number(element.dataset.at));
+    element.textContent = age(Date.parse(element.dateTime));
   }
 }, 20_000);
 
-/** Enter sends, and Shift+Enter starts a new line. */
-export function sendOnEnter(textarea) {
+/**
+ * Enter sends, and Shift+Enter starts a new line.
+ * @param {HTMLTextAreaElement} textarea
+ * @param {() => unknown} send
+ */
+export function sendOnEnter(textarea, send) {
   textarea.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
       event.preventDefault();
-      textarea.form.requestSubmit();
+      send();
     }
   });
 }
 
-/** Say something to a screen reader. */
+/**
+ * Whether a key is meant as a command: it has no modifier, and nothing is being typed.
+ * @param {KeyboardEvent} event
+ */
+export function isCommand(event) {
+  const typing = "textarea, select, input:not([type=checkbox])";
+  const inField = event.target instanceof Element && event.target.matches(typing);
+  return !(inField || event.ctrlKey || event.metaKey || event.altKey);
+}
+
+/**
+ * Call `run` once typing in `input` pauses.
+ * @param {HTMLInputElement} input
+ * @param {() => unknown} run
+ */
+export function afterTyping(input, run) {
+  let timer = 0;
+  input.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(run, 150);
+  });
+}
+
+/**
+ * Press `more` whenever scrolling brings it near.
+ * @param {HTMLButtonElement} more
+ * @param {HTMLElement} scroller
+ */
+export function pressWhenNear(more, scroller) {
+  const observer = new IntersectionObserver(
+    (entries) => entries.some((entry) => entry.isIntersecting) && more.click(),
+    { root: scroller, rootMargin: "200px" },
+  );
+  observer.observe(more);
+}
+
+/**
+ * Say something to a screen reader.
+ * @param {string} text
+ */
 export function announce(text) {
-  byId("news").textContent = text;
+  find("p", "news").textContent = text;
+}
+
+/** @param {unknown} error */
+export function explain(error) {
+  return error instanceof Error ? error.message : String(error);
 }

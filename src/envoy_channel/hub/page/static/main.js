@@ -1,79 +1,143 @@
-// Signs in, then draws each state that the hub sends.
+// Signs in, and keeps the lists in step with the address bar and the hub.
 
-import { revealAsk, showAsks } from "./asks.js";
-import { byId } from "./dom.js";
-import { Unreachable, signIn, signOut, watch } from "./hub.js";
-import { showMail } from "./mail.js";
-import { showSessions } from "./sessions.js";
+import { currentView, linkTo, onViewChange } from "./address.js";
+import { Asks } from "./asks.js";
+import { Composer } from "./composer.js";
+import { Conversation } from "./conversation.js";
+import { explain, find, isCommand } from "./dom.js";
+import * as frame from "./frame.js";
+import { onKeyChange, signIn, signOut, Watch } from "./hub.js";
+import { Prompts } from "./prompts.js";
+import { Sessions } from "./sessions.js";
 
-// The links that `dispatch` prints: /issues/KEY, /issues/KEY/asks/ID and /agents/ID/live.
-const [, family, name = "", part, item] = location.pathname.split("/");
-const issue = family === "issues" && part !== "asks" ? name : "";
-let chosen = family === "agents" ? name : null;
-let state = null;
+let view = currentView();
+/** What the lists were last brought up to; null until they have been loaded. @type {News | null} */
+let shown = null;
 
-function draw() {
-  showSessions(state.sessions, chosen, choose);
-  showMail(state, state.sessions.find((session) => session.id === chosen));
+const sessions = new Sessions();
+const conversation = new Conversation(view, (inbox) => sessions.at(inbox));
+const composer = new Composer(sessions);
+const asks = new Asks(view, showWhetherAsks);
+const prompts = new Prompts(showWhetherAsks);
+/** @type {Watch<News>} */
+const news = new Watch("news");
+
+function showWhetherAsks() {
+  frame.showWhetherAsks(!(asks.isEmpty && prompts.isEmpty));
 }
 
-function choose(id) {
-  chosen = id === chosen ? null : id;
-  draw();
-  if (chosen) byId("compose-text").focus();
+/** @param {News} next */
+async function showNews(next) {
+  frame.showGate(null);
+  frame.showWaiting(next);
+  prompts.show(next.prompts);
+  if (shown) {
+    const asksChanged = next.asks !== shown.asks;
+    const mailChanged = view.issue ? asksChanged : next.mail !== shown.mail;
+    await Promise.all([asksChanged && asks.update(), mailChanged && conversation.update()]);
+  } else {
+    const forAsks = view.ask || (next.waiting_asks + next.prompts.length && linkTo(view) === "/");
+    frame.showPane(forAsks && matchMedia("(max-width: 959px)").matches ? "asks" : "mail");
+    await Promise.all([asks.open(view), conversation.open(view)]);
+  }
+  shown = next;
+  composer.follow(view, conversation.letters);
 }
 
-function show(next) {
-  const first = !state;
-  state = next;
-  showBoard(true);
-  showAsks(state);
-  draw();
-  if (first && part === "asks") revealAsk(item);
+/** @param {SessionPage} page */
+function showSessions(page) {
+  sessions.show(page);
+  if (!shown) return;
+  conversation.draw();
+  composer.follow(view, conversation.letters);
 }
 
-function showBoard(shown) {
-  for (const id of ["board", "jump", "sign-out"]) byId(id).hidden = !shown;
-  byId("gate").hidden = shown;
+/** @param {boolean} moved Whether the person went somewhere, and did not just change a filter. */
+async function showView(moved) {
+  const before = view;
+  view = currentView();
+  markPlace();
+  if (moved) frame.showPane(view.ask ? "asks" : "mail");
+  if (!view.thread) composer.follow(view, []);
+  if (moved && view.between.length && matchMedia("(pointer: fine)").matches) composer.focus();
+  const asksChange = view.ask || view.issue !== before.issue;
+  try {
+    await Promise.all([conversation.open(view), asksChange && asks.open(view)]);
+    composer.follow(view, conversation.letters);
+  } catch (error) {
+    shown = null; // So that they are loaded once the hub is back.
+    frame.showConnection(error);
+  }
 }
 
-function report(error) {
-  const trouble = error instanceof Unreachable ? "Reconnecting…" : error?.message;
-  const line = byId("connection");
-  line.className = error ? "down" : "up";
-  if (line.textContent !== (trouble ?? "Live")) line.textContent = trouble ?? "Live";
+function markPlace() {
+  sessions.choose(view.between.filter((address) => address.split(":")[0] !== "person"));
+  const here = linkTo({ ...view, words: "", pending: false });
+  for (const link of find("nav", "places").querySelectorAll("a")) {
+    link.ariaCurrent = link.getAttribute("href") === here ? "page" : null;
+  }
 }
+
+/** @param {import("./frame.js").Pane} pane */
+function goTo(pane) {
+  frame.showPane(pane);
+  conversation.draw();
+  ({ asks: prompts.isEmpty ? asks : prompts, sessions, mail: conversation })[pane].focus();
+}
+
+/** @type {Record<string, () => unknown>} */
+const KEYS = {
+  a: () => goTo("asks"),
+  s: () => goTo("sessions"),
+  m: () => goTo("mail"),
+  c: () => {
+    frame.showPane("mail");
+    composer.focus();
+  },
+  "/": () => {
+    frame.showPane("mail");
+    find("input", "mail-search").focus();
+  },
+};
 
 const linkCode = () => new URLSearchParams(location.hash.slice(1)).get("code");
 
 async function run() {
-  let reason = null;
+  let refusal = "";
   const code = linkCode();
   if (code) {
-    history.replaceState(null, "", location.pathname);
-    await signIn(code).catch((error) => (reason = error.message));
+    history.replaceState(null, "", location.pathname + location.search);
+    refusal = await signIn(code).then(() => "", explain);
   }
-  await watch(issue, show, report).catch((error) => (reason ??= error.message));
-  showBoard(false);
-  document.title = "Envoy";
-  byId("connection").replaceChildren();
-  byId("gate-reason").textContent = reason;
-  byId("gate-code").focus();
+  markPlace();
+  const watching = [
+    news.run(showNews, frame.showConnection),
+    sessions.watch.run(showSessions, () => {}),
+  ];
+  const ending = await Promise.all(watching).then(() => "", explain);
+  frame.showGate(refusal || ending);
 }
 
-byId("gate-form").onsubmit = (event) => {
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && !event.defaultPrevented && event.target instanceof HTMLElement) {
+    if (!event.target.closest(".ask")) event.target.blur();
+  } else if (isCommand(event) && KEYS[event.key] && shown) {
+    event.preventDefault();
+    KEYS[event.key]();
+  }
+});
+find("form", "gate-form").onsubmit = (event) => {
   event.preventDefault();
-  signIn(byId("gate-code").value).then(
+  signIn(find("input", "gate-code").value).then(
     () => location.reload(),
-    (error) => (byId("gate-reason").textContent = error.message),
+    (error) => frame.showGate(explain(error)),
   );
 };
-byId("mail-all").onclick = () => {
-  if (!chosen) return location.assign("/");
-  choose(null);
-  byId("mail-title").focus();
-};
-byId("sign-out").onclick = () => signOut().then(() => location.reload());
+find("button", "sign-out").onclick = () =>
+  signOut().then(() => location.reload(), frame.showConnection);
 // A link pasted into this very tab changes only the fragment, which loads nothing by itself.
 addEventListener("hashchange", () => linkCode() && location.reload());
+onKeyChange(() => location.reload());
+onViewChange(showView);
+frame.wireFrame(goTo);
 run();

@@ -1,0 +1,100 @@
+"""Messages as the page shows them: entries of the history, and what was written on an issue."""
+
+from collections.abc import Iterable
+
+from envoy_channel.hub.asks.call import ApiCall
+from envoy_channel.hub.asks.records import Actor, Comment, Message, epoch_ms, session_of
+from envoy_channel.hub.asks.tables import COMMENTS, ISSUES, MESSAGES
+from envoy_channel.protocol.history import Entry, Party
+from envoy_channel.protocol.http import Json
+from envoy_channel.util.text import head, printable
+
+PAGE = 40
+FOLD_AT = 1500
+"""Characters. A longer message is sent as its start, and the rest on a click."""
+
+_WRITTEN = "type IN ('message.created', 'message.answered', 'comment.created')"
+
+
+def letters(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[Json]:
+    """Parses Markdown, so run it off the event loop."""
+    return [_letter(entry, person, whole) for entry in entries]
+
+
+def shown_party(party: Party, person: str) -> Party:
+    name = printable(head(party["name"], 200))
+    if party["kind"] == "person" and party["name"] in ("person", person):
+        name = "You"
+    if party["kind"] == "topic":
+        return {**party, "name": name, "inbox": party["name"]}
+    return {**party, "name": name}
+
+
+def author_of(actor: Actor) -> Party:
+    if session := session_of(actor):
+        name = actor.get("origin", {}).get("session_title") or session
+        return {"kind": "session", "name": name, "inbox": session}
+    return {"kind": "person" if actor["kind"] == "user" else "service", "name": actor["id"]}
+
+
+def of_issue(
+    call: ApiCall, key: str, *, before: int | None, after: int | None
+) -> tuple[str, list[Entry], bool]:
+    """The issue's title, its latest messages and comments, and whether there are more."""
+    issue = call.load(ISSUES, key)
+    rows = call.tables.run(
+        f"SELECT id, type, about FROM events WHERE issue_key = ? AND {_WRITTEN} "
+        "AND id < ? AND id > ? AND member IN ('', ?) ORDER BY seq DESC LIMIT ?",
+        *(key, before or 2**62, after or 0, call.member, PAGE + 1),
+    ).fetchall()
+    entries = []
+    for position, kind, about in reversed(rows[:PAGE]):
+        writing: Comment | Message | None
+        if kind == "comment.created":
+            writing = call.find(COMMENTS, about)
+        else:
+            writing = call.find(MESSAGES, about)
+        if writing:
+            entries.append(_entry_of(writing, key, position))
+    title = f"{key} ({issue['status'].replace('_', ' ')}): {issue['title']}"
+    return printable(title), entries, len(rows) > PAGE
+
+
+def _entry_of(writing: Comment | Message, issue_key: str, position: int) -> Entry:
+    return {
+        "event_id": writing["id"],
+        "position": position,
+        "kind": "event",
+        "at": epoch_ms(writing["created_at"]),
+        "sender": author_of(writing["author"]),
+        "recipient": {"kind": "service", "name": issue_key},
+        "text": writing["body"],
+        "length": len(writing["body"]),
+        "thread": writing["id"],
+    }
+
+
+def _letter(entry: Entry, person: str, whole: bool) -> Json:
+    # The parser and its lexers are megabytes that a hub with no page open does without.
+    from envoy_channel.hub.page import markup
+
+    text = entry["text"]
+    summary, _, data = text.partition("\n\n")
+    # A webhook's payload is data for a model. Its summary is what was written for people.
+    has_data = entry["sender"]["kind"] == "service" and data.startswith("{")
+    if has_data and not whole:
+        text = summary
+    if has_data and whole:
+        body = [*markup.render(summary), markup.code(data, "json")]
+    else:
+        body = markup.render(text)
+    kept = ("position", "kind", "at", "length", "thread", "state", "urgency")
+    return {
+        **{name: value for name, value in entry.items() if name in kept},
+        "id": entry["event_id"],
+        "sender": shown_party(entry["sender"], person),
+        "recipient": shown_party(entry["recipient"], person),
+        "about": printable(head(entry.get("about", ""), 200)),
+        "body": body,
+        "folded": len(text) < entry["length"],
+    }

@@ -1,0 +1,165 @@
+"""What the page reads.
+
+It holds two requests open. `news` says which lists have changed, and the page then asks each for
+just its changes, so an update does not grow with the hub. `sessions` brings that whole list.
+"""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypedDict
+
+import anyio
+import anyio.to_thread
+from starlette.requests import Request
+
+from envoy_channel.hub.approvals import Approvals
+from envoy_channel.hub.asks import web
+from envoy_channel.hub.asks.call import ApiCall
+from envoy_channel.hub.asks.database import AsksDatabase
+from envoy_channel.hub.asks.inputs import parse_body
+from envoy_channel.hub.history.service import History
+from envoy_channel.hub.http.body import read_record
+from envoy_channel.hub.page import asks, letters, sessions
+from envoy_channel.hub.page.writes import OneMessage
+from envoy_channel.hub.services import Principal, Services
+from envoy_channel.protocol.history import CONVERSATION, HistoryRequest
+from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import Count, Key, Label
+from envoy_channel.util import jsontext
+from envoy_channel.util.errors import Refusal
+from envoy_channel.util.text import printable
+
+HOLD_SECONDS = 20
+LOOK_AGAIN_SECONDS = 3
+"""A session that was killed announces nothing."""
+ALL_TOPICS = "*"
+
+
+class _Watching(TypedDict, total=False):
+    seen: Key
+    """The version that the page has."""
+    hold: bool
+
+
+class _SessionsRequest(_Watching, total=False):
+    words: Label
+    stopped: Count
+    including: list[Key]
+
+
+class _MailRequest(HistoryRequest, total=False):
+    issue: Key
+
+
+class Lists:
+    def __init__(
+        self, hub: Services, history: History, database: AsksDatabase | None, approvals: Approvals
+    ) -> None:
+        self._hub = hub
+        self._approvals = approvals
+        self._history = history
+        self._database = database
+        self._waiting: dict[str, tuple[int, int]] = {}
+        """By member, a revision of the asks and how many waited then."""
+
+    async def news(self, request: Request, person: Principal) -> Json:
+        async def look() -> Json:
+            mail = self._history.revision
+            revision, waiting = await self._asks().read(person, self._count_waiting)
+            unread = 0
+            with contextlib.suppress(Refusal):  # The list of mail says what is wrong.
+                unread = await self._history.count_unread(person)
+            counts = {"waiting_asks": waiting, "unread": unread}
+            prompts = await self._approvals.waiting(person)
+            shown = [
+                {**prompt, "name": printable(prompt["name"]), "folder": printable(prompt["folder"])}
+                for prompt in prompts
+            ]
+            return {"mail": mail, "asks": revision, **counts, "prompts": shown}
+
+        return await self._watch(request, await read_record(request, _Watching), look)
+
+    async def sessions(self, request: Request, person: Principal) -> Json:
+        asked = await read_record(request, _SessionsRequest)
+
+        async def look() -> Json:
+            rows = await self._hub.sessions(stopped=True)
+            return sessions.listing(
+                [row for row in rows if person.acts_for(row.get("member", ""))],
+                self._hub.inboxes,
+                words=asked.get("words", ""),
+                stopped=asked.get("stopped", 0),
+                including={self._hub.line(inbox)[0] for inbox in asked.get("including", [])},
+            )
+
+        return await self._watch(request, asked, look)
+
+    async def mail(self, request: Request, person: Principal) -> Json:
+        asked = await read_record(request, _MailRequest)
+        if key := asked.get("issue"):
+            return await self._issue(person, key, asked)
+        if asked.get("topic"):
+            asked["kinds"] = ["event"]
+        elif asked.get("thread"):
+            asked["kinds"] = [*CONVERSATION, "event"]
+        if asked.get("topic") == ALL_TOPICS:
+            del asked["topic"]
+        asked["limit"] = letters.PAGE
+        asked["text_limit"] = letters.FOLD_AT
+        opening = "changed_after" not in asked and "before" not in asked
+        page = await (self._history.page if opening else self._history.page_so_far)(person, asked)
+        shown = await anyio.to_thread.run_sync(letters.letters, page["entries"], person.name)
+        return {"letters": shown, "more": page["more"], "revision": page["revision"]}
+
+    async def letter(self, request: Request, person: Principal) -> Json:
+        entry = await self._history.entry(person, (await read_record(request, OneMessage))["id"])
+        unfold = partial(letters.letters, [entry], person.name, whole=True)
+        return (await anyio.to_thread.run_sync(unfold))[0]
+
+    async def asks(self, request: Request, person: Principal) -> Json:
+        asked = asks.AsksRequest.read(parse_body(await web.json_body(request)))
+        return await self._asks().read(
+            person, lambda call: {**asks.page(call, asked), "revision": asks.revision(call)}
+        )
+
+    def _asks(self) -> AsksDatabase:
+        return web.require(self._database)
+
+    def _count_waiting(self, call: ApiCall) -> tuple[int, int]:
+        revision = asks.revision(call)
+        if self._waiting.get(call.member, (None,))[0] != revision:
+            self._waiting[call.member] = (revision, asks.count_waiting(call))
+        return self._waiting[call.member]
+
+    async def _issue(self, person: Principal, key: str, asked: _MailRequest) -> Json:
+        def job(call: ApiCall) -> Json:
+            title, entries, more = letters.of_issue(
+                call, key, before=asked.get("before"), after=asked.get("changed_after")
+            )
+            shown = letters.letters(entries, person.name, whole=True)
+            return {"letters": shown, "more": more, "revision": asks.revision(call), "title": title}
+
+        return await self._asks().read(person, job)
+
+    async def _watch(
+        self, request: Request, asked: _Watching, look: Callable[[], Awaitable[Json]]
+    ) -> Json:
+        """What `look` gives, once it is not the version seen; or else only that version."""
+        deadline = time.monotonic() + (HOLD_SECONDS if asked.get("hold") else 0)
+        while True:
+            change = await self._hub.wait_for_change(0)
+            began = time.monotonic()
+            state = await look()
+            version = hashlib.sha256(jsontext.encode(state)).hexdigest()[:32]
+            if asked.get("seen"):
+                # On a busy hub there is always news. Resting keeps a page to a tenth of its time.
+                await anyio.sleep(min(9 * (time.monotonic() - began), 2))
+            if version != asked.get("seen"):
+                return {**state, "version": version}
+            if time.monotonic() >= deadline or await request.is_disconnected():
+                return {"version": version}
+            with anyio.move_on_after(LOOK_AGAIN_SECONDS):
+                await self._hub.wait_for_change(change)
