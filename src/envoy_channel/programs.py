@@ -21,7 +21,7 @@ MODULES = {
     "launch": "launcher.server",
     "bootstrap": "launcher.bootstrap",
     "server": "hosts.main",
-    "pane": "hosts.legion.main",
+    "pane": "hosts.legion.host",
     "cli": "cli.main",
     "send": "cli.envoy_send",
     "dispatch": "dispatch.main",

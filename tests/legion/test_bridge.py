@@ -18,13 +18,14 @@ def bridge(sandbox):
 async def write(bridge):
     """Starts a write; gives its task and the line as the bridge got it."""
     inbox = BridgeInbox(bridge.path)
+    running = asyncio.create_task(inbox.run())
 
     async def write(*arguments):
         task = asyncio.create_task(inbox.write(*arguments))
         return task, await asyncio.to_thread(bridge.next_line)
 
     yield write
-    inbox.close()
+    running.cancel()
 
 
 async def test_writes_share_a_connection_and_each_waits_for_its_own_answer(bridge, write):
@@ -86,5 +87,8 @@ async def test_a_cancelled_write_still_uses_up_its_answer(write):
 
 
 async def test_a_missing_socket_is_named(sandbox):
+    inbox = BridgeInbox(str(sandbox.tmp / "gone.sock"))
+    running = asyncio.create_task(inbox.run())
     with pytest.raises(BridgeError, match=r"gone\.sock"):
-        await BridgeInbox(str(sandbox.tmp / "gone.sock")).write("one")
+        await inbox.write("one")
+    running.cancel()

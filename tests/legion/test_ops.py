@@ -5,9 +5,8 @@ from functools import partial
 
 import pytest
 
-from envoy_channel.hosts.legion import handoffs
 from envoy_channel.hosts.legion.daemon import Daemon
-from envoy_channel.hosts.legion.ops import Ops
+from envoy_channel.hosts.legion.ops import Ops, latest_handoff
 from envoy_channel.hosts.legion.stall import Input
 from envoy_channel.hosts.legion.workspace import Workspace
 from envoy_channel.session.session import Session
@@ -57,7 +56,7 @@ class Rig:
             daemon=client,
             http=http,
             workspace=Workspace(self.env),
-            latest_handoff=partial(handoffs.latest, self.session),
+            latest_handoff=partial(latest_handoff, self.session),
             succeeded=self.inputs.append,
         )
         self.daemon.requests.clear()

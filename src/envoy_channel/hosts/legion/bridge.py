@@ -1,12 +1,18 @@
 """The inbox of `legion claude-bridge`, which turns lines on a socket into user messages."""
 
-import asyncio
-import json
+import math
 import uuid
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NoReturn
 
+import anyio
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import background
 
 _LONGEST_ANSWER = 1 << 20
 
@@ -19,81 +25,84 @@ class LineRefused(BridgeError):
     """The bridge is there, and answered something other than success."""
 
 
-class _Waiting(NamedTuple):
-    line_id: str
-    failure: asyncio.Future[BridgeError | None]
+@dataclass
+class _Line:
+    id: str
+    text: str
+    answered: anyio.Event = field(default_factory=anyio.Event)
+    failure: BridgeError | None = None
 
-
-class _Connection:
-    """The bridge answers in the order it was asked, so waiting writes form a queue."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.writer = writer
-        self.waiting: deque[_Waiting] = deque()
-        self.reading = asyncio.create_task(self._read(reader))
-
-    async def _read(self, reader: asyncio.StreamReader) -> None:
-        why = "the bridge closed the connection"
-        try:
-            while line := await reader.readline():
-                if self.waiting:
-                    asked = self.waiting.popleft()
-                    refusal = _refusal_in(line, asked.line_id)
-                    _settle(asked, LineRefused(refusal) if refusal else None)
-        except (OSError, ValueError) as error:
-            why = f"the connection to the bridge broke: {error}"
-        finally:
-            self.writer.transport.abort()
-            while self.waiting:
-                _settle(self.waiting.popleft(), BridgeError(why))
+    def settle(self, failure: BridgeError | None) -> None:
+        self.failure = failure
+        self.answered.set()
 
 
 class BridgeInbox:
+    """Owns the connection to the bridge, which answers lines in the order they were written."""
+
     def __init__(self, path: str) -> None:
         self._path = path
-        self._connection: _Connection | None = None
-        self._connecting = asyncio.Lock()
+        self._submit, self._unsent = anyio.create_memory_object_stream[_Line](math.inf)
+        self._unanswered: deque[_Line] = deque()
 
     async def write(self, text: str, line_id: str | None = None) -> None:
         """Return once Claude Code has taken `text`, which may be a whole step away.
 
         Cancelling the wait does not take the line back.
         """
-        connection = await self._connect()
-        asked = _Waiting(line_id or str(uuid.uuid4()), asyncio.get_running_loop().create_future())
-        connection.waiting.append(asked)
-        connection.writer.write(json.dumps({"id": asked.line_id, "content": text}).encode() + b"\n")
-        if failure := await asked.failure:
-            raise failure
+        line = _Line(line_id or str(uuid.uuid4()), text)
+        self._submit.send_nowait(line)
+        await line.answered.wait()
+        if line.failure:
+            raise line.failure
 
-    def close(self) -> None:
-        """Fail every waiting write."""
-        if self._connection:
-            self._connection.writer.transport.abort()
+    async def run(self) -> NoReturn:
+        """Carry out the writes, connecting whenever there is one and no connection."""
+        while True:
+            first = await self._unsent.receive()
+            self._unanswered.append(first)
+            why = await self._converse(first)
+            while self._unanswered:
+                self._unanswered.popleft().settle(BridgeError(why))
 
-    async def _connect(self) -> _Connection:
-        async with self._connecting:
-            if self._connection is None or self._connection.reading.done():
-                try:
-                    streams = await asyncio.open_unix_connection(self._path, limit=_LONGEST_ANSWER)
-                except OSError as error:
-                    why = f"the bridge at {self._path} is out of reach: {error}"
-                    raise BridgeError(why) from error
-                self._connection = _Connection(*streams)
-            return self._connection
+    async def _converse(self, first: _Line) -> str:
+        """Returns why the connection ended."""
+        try:
+            connection = await anyio.connect_unix(self._path)
+        except OSError as error:
+            return f"the bridge at {self._path} is out of reach: {error}"
+        async with connection, background() as tasks:
+            tasks.start_soon(self._send, connection, first)
+            return await self._read_answers(connection)
+
+    async def _send(self, connection: ByteStream, line: _Line) -> None:
+        while True:
+            data = jsontext.compact_ascii({"id": line.id, "content": line.text})
+            try:
+                await connection.send(data.encode() + b"\n")
+            except anyio.BrokenResourceError:  # Reading meets the same end, and reports it.
+                return
+            line = await self._unsent.receive()
+            self._unanswered.append(line)
+
+    async def _read_answers(self, connection: ByteStream) -> str:
+        answers = BufferedByteReceiveStream(connection)
+        while True:
+            try:
+                answer = await answers.receive_until(b"\n", _LONGEST_ANSWER)
+            except anyio.IncompleteRead:
+                return "the bridge closed the connection"
+            except (anyio.BrokenResourceError, anyio.DelimiterNotFound) as error:
+                return f"the connection to the bridge broke: {error.__cause__ or error}"
+            if self._unanswered:
+                line = self._unanswered.popleft()
+                refusal = _refusal_in(answer, line.id)
+                line.settle(LineRefused(refusal) if refusal else None)
 
 
-def _settle(asked: _Waiting, failure: BridgeError | None) -> None:
-    if not asked.failure.cancelled():
-        asked.failure.set_result(failure)
-
-
-def _refusal_in(line: bytes, line_id: str) -> str | None:
-    try:
-        answer = json.loads(line)
-    except (ValueError, RecursionError):
-        answer = None
-    if not isinstance(answer, dict):
+def _refusal_in(data: bytes, line_id: str) -> str | None:
+    answer = jsontext.parse_object(data)
+    if answer is None:
         return "the bridge's answer was not a JSON object"
     if answer.get("ok") is not True:
         return f"the bridge refused the line: {answer.get('error') or 'it gave no reason'}"

@@ -4,13 +4,13 @@ Credentials travel in request bodies and in some answers, so an error never quot
 daemon refuses members it does not know, so a request leaves out what is absent.
 """
 
-import json
 import math
 from collections.abc import Callable
 from typing import Any
 
 from envoy_channel.hosts.legion.claim import Claim
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head
 
@@ -115,7 +115,7 @@ class Daemon:
             request = Request("GET", url, {}, None, timeout)
         else:
             headers = {"Content-Type": "application/json"}
-            request = Request("POST", url, headers, json.dumps(body).encode(), timeout)
+            request = Request("POST", url, headers, jsontext.compact_ascii(body).encode(), timeout)
         call = f"{request.method} {_ROOT}{route}"
         try:
             response: Response = yield request
@@ -148,8 +148,8 @@ def _proof(claim: Claim) -> Json:
 
 def _parsed(body: bytes) -> Any:
     try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
+        return jsontext.parse(body)
+    except ValueError:
         return None
 
 

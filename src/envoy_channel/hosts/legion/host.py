@@ -10,16 +10,19 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from envoy_channel import programs
 from envoy_channel.dispatch.state import SessionFolder
 from envoy_channel.hosts import titles
-from envoy_channel.hosts.base import Host, Route
-from envoy_channel.hosts.legion import environment, phase_hook, route
+from envoy_channel.hosts.base import Host
+from envoy_channel.hosts.legion import environment, phase_hook
 from envoy_channel.hosts.legion.bridge import BridgeInbox
-from envoy_channel.hosts.legion.log import log
+from envoy_channel.hosts.legion.log import log, open_log
+from envoy_channel.hosts.legion.route import BridgeRoute
 from envoy_channel.hosts.legion.worker import Worker
+from envoy_channel.mcp_server.server import serve
 from envoy_channel.mcp_server.stdio import Stdout
+from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.protocol.http import Json
-from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
@@ -29,28 +32,8 @@ if TYPE_CHECKING:
     from envoy_channel.mcp_server.tools.tool import Tool
 
 
-class BridgeRoute(Route):
-    """The bridge's inbox, which answers once Claude Code has taken a line."""
-
-    def __init__(self, session: Session, inbox: BridgeInbox, worker: Worker | None) -> None:
-        self._session = session
-        self._inbox = inbox
-        self._worker = worker
-
-    def presence(self) -> Presence:
-        return Presence("bridge", ("aside", "steer"), wakeable=True)
-
-    async def run(self) -> None:
-        await route.deliver(self._session.mailbox, self._write)
-
-    async def _write(self, text: str, line_id: str | None) -> None:
-        if self._worker:
-            self._worker.reminder.note_line(text)
-        await self._inbox.write(text, line_id)
-
-
 class PaneHost(Host):
-    """`parent` is the pid of the Claude Code that started this server."""
+    """Owns the pane's worker and bridge. `parent` is the pid of its Claude Code."""
 
     def __init__(self, env: Mapping[str, str], parent: int) -> None:
         self._env = env
@@ -78,7 +61,8 @@ class PaneHost(Host):
         if self._ordinary:
             self.route = self._ordinary.route
         else:
-            self.route = BridgeRoute(session, self._inbox, self._worker)
+            reminder = self._worker.reminder if self._worker else None
+            self.route = BridgeRoute(session.mailbox, self._inbox, reminder)
             session.set_presence(self.route.presence())
         self._session = session
         return session
@@ -118,7 +102,8 @@ class PaneHost(Host):
 
 def _bridged_session(env: Mapping[str, str]) -> Session:
     session_id = env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID", "")
-    role, issue = env.get("LEGION_ROLE"), env.get("LEGION_ISSUE")
+    role = env.get("LEGION_ROLE")
+    issue = env.get("LEGION_ISSUE")
     name = f"Legion {role} · {issue}" if role and issue else None  # As the bridge names it.
     session = Session(
         env,
@@ -131,3 +116,15 @@ def _bridged_session(env: Mapping[str, str]) -> Session:
     with suppress(EnvoyError, OSError):  # Without it, `dispatch` only leaves the title out.
         SessionFolder(env, session_id).set_title(session.profile.title)
     return session
+
+
+def main(argv: list[str]) -> int:
+    package = "hosts/legion" if environment.is_worker(os.environ) else "mcp_server"
+    return take_over(Handshake(os.path.join(programs.PACKAGE, package, "catalog.json")), b"")
+
+
+def take_over(handshake: Handshake, backlog: bytes) -> int:
+    """Go on from a handshake that the launcher began."""
+    open_log()
+    host = PaneHost(os.environ, os.getppid())
+    serve(lambda client: host, handshake, backlog)

@@ -1,12 +1,13 @@
 """Carries out the ops of the `legion` tool."""
 
-import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
 
+from envoy_channel.dispatch.client import Dispatch
+from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.hosts.legion import arguments
 from envoy_channel.hosts.legion.claim import Claim
 from envoy_channel.hosts.legion.daemon import Daemon, DaemonAway
@@ -15,11 +16,14 @@ from envoy_channel.hosts.legion.stall import Input
 from envoy_channel.hosts.legion.workspace import Workspace
 from envoy_channel.net.pooled import Http
 from envoy_channel.protocol.http import Json
+from envoy_channel.session.session import Session
+from envoy_channel.settings import command_cache
+from envoy_channel.settings.outcomes import Local, Off
+from envoy_channel.util import jsontext
+from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
 
 RESTART_SECONDS = 600.0
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 30.0
 
 _HANDOFF_WORDS = {
     "planning": "plan",
@@ -35,6 +39,8 @@ _MAY_HAVE_LANDED = (
 
 @dataclass(frozen=True, kw_only=True)
 class Ops:
+    """The `legion` tool of a worker that has its claim."""
+
     claim: Claim
     daemon: Daemon
     http: Http
@@ -50,12 +56,14 @@ class Ops:
             case "read_record":
                 return {"record": await self._record(given.get("issue", self.claim.issue))}
             case "handoff_complete":
-                answer, happened = await self._complete(given), Input.PHASE_CLOSED
+                answer = await self._complete(given)
+                self.succeeded(Input.PHASE_CLOSED)
             case "request_backward_move":
-                answer, happened = await self._move_back(given), Input.PHASE_CLOSED
+                answer = await self._move_back(given)
+                self.succeeded(Input.PHASE_CLOSED)
             case _:
-                answer, happened = await self._update(given["round"]), Input.UPDATE_ANSWERED
-        self.succeeded(happened)
+                answer = await self._update(given["round"])
+                self.succeeded(Input.UPDATE_ANSWERED)
         return answer
 
     async def _record(self, issue: str) -> Json:
@@ -72,20 +80,23 @@ class Ops:
 
     async def _update(self, round_id: str) -> Json:
         # Every worker of the pod waits for this answer, so a failed lookup must not withhold it.
+        answer = {}
         try:
-            commit, answer = await self.workspace.pushed_head(), {}
+            commit = await self.workspace.pushed_head()
         except EnvoyError as error:
-            commit, answer = "", {"note": f"The signal went without the branch's head: {error}"}
+            commit = ""
+            answer["note"] = f"The signal went without the branch's head: {error}"
         await self.http.run(self.daemon.ready_for_update(self.claim, round_id, commit))
         return answer
 
     async def _complete(self, given: Json) -> Json:
         """Waits out a restart. Each attempt starts afresh, since the daemon forgets its grants."""
         deadline = anyio.current_time() + RESTART_SECONDS
-        pause = FIRST_PAUSE
+        backoff = Backoff(0.5, 30.0)
         in_doubt = False
         while True:
             grant = None
+            pause = backoff.next_pause()
             try:
                 report = await self._report(given)
                 grant = await self.http.run(self.daemon.grant(self.claim))
@@ -99,7 +110,6 @@ class Ops:
             except EnvoyError as error:
                 raise _with_doubt(str(error), in_doubt) from error
             await anyio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE)
 
     async def _report(self, given: Json) -> Json:
         record = await self._record(self.claim.issue)
@@ -149,11 +159,35 @@ def _check_production_report(report: Json) -> None:
 
 def _head_in(handoff: Json) -> str | None:
     try:
-        named = json.loads(handoff["body"])["head"]
-    except (ValueError, LookupError, TypeError, RecursionError):
+        named = jsontext.parse(handoff["body"])["head"]
+    except (ValueError, LookupError, TypeError):
         return None
     return named if isinstance(named, str) and re.fullmatch("[0-9a-f]{40}", named) else None
 
 
 def _with_doubt(text: str, in_doubt: bool) -> EnvoyError:
     return EnvoyError(f"{text}\n{_MAY_HAVE_LANDED}" if in_doubt else text)
+
+
+async def latest_handoff(session: Session, issue: str, word: str) -> Json | None:
+    """The newest handoff for a phase's word, or None if there is none."""
+    server = await session.profile.dispatch_server()
+    cannot = f"cannot read the {word} handoff of {issue}"
+    # The local hub is no use here: the daemon looks the handoff up in its own Dispatch.
+    if isinstance(server, Local | Off):
+        why = server.why if isinstance(server, Off) else "DISPATCH_URL is not set"
+        raise EnvoyError(f"{cannot}, as Dispatch is off: {why}")
+    exchange = Dispatch(server.url, server.token).get("issues", issue, "handoffs", word, "latest")
+    try:
+        handoff = await session.link.http.run(exchange)
+    except DispatchError as error:
+        if (error.status, error.code) == (404, "HANDOFF_NOT_FOUND"):
+            return None
+        if error.status == 401:
+            command_cache.forget(session.profile.env)
+        raise EnvoyError(
+            f"{cannot}: {error}" + (f" ({error.code})" if error.code else "")
+        ) from error
+    if not (isinstance(handoff, dict) and {"id", "version"} <= handoff.keys()):
+        raise EnvoyError(f"{cannot}: Dispatch's answer has no id or no version")
+    return handoff

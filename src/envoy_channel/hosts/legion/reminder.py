@@ -5,11 +5,11 @@ a turn. So each such event starts a new *moment*, and work begun in an earlier m
 it resumes. It is not cancelled: a reminder's own turn starts while its write awaits the answer.
 """
 
-import asyncio
+import math
 import uuid
 from collections import deque
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import anyio
 
@@ -22,6 +22,7 @@ from envoy_channel.hosts.legion.stall_file import StallFile
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubError
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import Flag
 
 LINES_KEPT = 32
 _NO_HOLDER = ("unclaimed", "holder_lapsed")
@@ -38,7 +39,14 @@ class ReminderParts(Protocol):
     async def tell_architect(self, record: Json | None, stall: Stall) -> None: ...
 
 
+class _Timer(NamedTuple):
+    deadline: float
+    text: str
+
+
 class Reminder:
+    """Owns a worker's `Stall` and the one timer that may be running for it."""
+
     def __init__(self, file: StallFile, limits: PaneLimits, surroundings: ReminderParts) -> None:
         self.claim: Claim | None = None
         """Turns count only once this is set, and never an architect's."""
@@ -47,8 +55,8 @@ class Reminder:
         self._limits = limits
         self._surroundings = surroundings
         self._moment = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._due: asyncio.Queue[tuple[int, str]] = asyncio.Queue()
+        self._timer: _Timer | None = None
+        self._timer_changed = Flag()
         self._turn_running = False
         self._blocked = False
         self._last_reminder: str | None = None
@@ -58,7 +66,13 @@ class Reminder:
         """Send timed reminders until cancelled."""
         async with anyio.create_task_group() as tasks:
             while True:
-                tasks.start_soon(self._remind, *await self._due.get())
+                self._timer_changed.clear()
+                timer = self._timer
+                with anyio.CancelScope(deadline=timer.deadline if timer else math.inf):
+                    await self._timer_changed.wait()
+                if timer and timer is self._timer:
+                    self._timer = None
+                    tasks.start_soon(self._remind, self._moment, timer.text)
 
     def note_line(self, text: str) -> None:
         """Call before writing `text` to the inbox, so that it is not taken for an assignment."""
@@ -127,8 +141,8 @@ class Reminder:
             self._file.save(stall)
 
     def _new_moment(self) -> int:
-        if self._timer:
-            self._timer.cancel()
+        self._timer = None
+        self._timer_changed.set()
         self._moment += 1
         return self._moment
 
@@ -141,8 +155,8 @@ class Reminder:
         )
 
     def _arm(self, seconds: float, text: str) -> None:
-        due = (self._new_moment(), text)
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._due.put_nowait, due)
+        self._new_moment()
+        self._timer = _Timer(anyio.current_time() + seconds, text)
 
     async def _remind(self, moment: int, text: str) -> None:
         if not self._still(moment):

@@ -7,7 +7,7 @@ from pathlib import Path
 from envoy_channel.hosts.legion.log import log
 from envoy_channel.hosts.legion.stall import LAST_MESSAGE_LENGTH, Stall, StallState
 from envoy_channel.protocol.http import Json
-from envoy_channel.util import files
+from envoy_channel.util import files, jsontext
 from envoy_channel.util.text import head
 
 _LEGACY_STATES = ("quiet", "text-call")
@@ -19,10 +19,10 @@ class StallFile:
 
     def load(self) -> Stall:
         try:
-            return _decode(json.loads(self.path.read_bytes()))
+            return _decode(jsontext.parse(self.path.read_bytes()))
         except FileNotFoundError:
             return Stall()
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, ValueError) as error:
             log.warning("starting with no phase open, as %s is unreadable: %s", self.path, error)
             return Stall()
 
@@ -50,12 +50,15 @@ def _encode(stall: Stall) -> Json:
 def _decode(saved: object) -> Stall:
     if not isinstance(saved, dict):
         raise ValueError("it is not a JSON object")
-    state, count = saved.get("state"), saved.get("count")
+    state = saved.get("state")
+    count = saved.get("count")
     if state in _LEGACY_STATES:
-        state, count = StallState.OPEN, 0
+        state = StallState.OPEN
+        count = 0
     if state not in (StallState.CLOSED, StallState.OPEN, StallState.WAITING):
         raise ValueError(f"its state is {state!r:.80}")
-    key, message = saved.get("reportKey"), saved.get("lastMessage")
+    key = saved.get("reportKey")
+    message = saved.get("lastMessage")
     return Stall(
         state=StallState(state),
         reported=saved.get("reported") is True,

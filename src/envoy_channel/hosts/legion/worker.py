@@ -5,13 +5,13 @@ from functools import partial
 
 import anyio
 
-from envoy_channel.hosts.legion import environment, handoffs, notices
+from envoy_channel.hosts.legion import environment, notices
 from envoy_channel.hosts.legion.boot import Boot, PaneLost
 from envoy_channel.hosts.legion.bridge import BridgeInbox
 from envoy_channel.hosts.legion.claim import Claim
 from envoy_channel.hosts.legion.daemon import Daemon
 from envoy_channel.hosts.legion.log import log
-from envoy_channel.hosts.legion.ops import Ops
+from envoy_channel.hosts.legion.ops import Ops, latest_handoff
 from envoy_channel.hosts.legion.reminder import Reminder
 from envoy_channel.hosts.legion.stall import Stall
 from envoy_channel.hosts.legion.stall_file import StallFile
@@ -24,13 +24,15 @@ RECORD_CHECK_SECONDS = 5.0
 
 
 class Worker:
-    """Raises `EnvoyError` if the launch lacks something."""
+    """Owns a pane's claim and reminder. Raises `EnvoyError` if the launch lacks something."""
 
     def __init__(self, env: Mapping[str, str], session: Session, inbox: BridgeInbox | None) -> None:
         launch = environment.read_launch(env)
         if not session.id:
             raise EnvoyError("CLAUDE_CODE_SESSION_ID is not set, and a Legion worker needs it")
-        self._env, self._session, self._inbox = env, session, inbox
+        self._env = env
+        self._session = session
+        self._inbox = inbox
         self._daemon = Daemon(launch.daemon_url)
         self._boot = Boot(launch, session)
         self._ops: Ops | None = None
@@ -83,7 +85,7 @@ class Worker:
             daemon=self._daemon,
             http=self._session.link.http,
             workspace=Workspace(self._env),
-            latest_handoff=partial(handoffs.latest, self._session),
+            latest_handoff=partial(latest_handoff, self._session),
             succeeded=self.reminder.apply,
         )
 
