@@ -145,6 +145,9 @@ class Intake:
     def _card(self, reading: Reading, arrival: Arrival) -> cards.Card | None:
         """None for a message that is not for showing."""
         try:
+            ended = reading.envelope.get("unfollow", "").split()
+            if ended and reading.envelope.get("source") == "envoy":
+                self._unfollow(ended, arrival.stored_at)
             event = read_event(reading.envelope)
             if isinstance(event, Rejection):
                 log.warning("dropped an invalid frame from Dispatch")

@@ -214,7 +214,7 @@ class Sources:
         if not failure:
             return [_health("Slack", "ok", "the hub takes its events")]
         is_followed = any(f.running for f in self._services.follows(sources.SLACK_TOPICS))
-        return [_health("Slack", "fault", failure)] if is_followed or failure != _NO_SLACK else []
+        return [_health("Slack", "fault", failure)] if is_followed or self._socket else []
 
 
 def _target_of(topic: str) -> targets.Target | None:

@@ -1,7 +1,8 @@
 """Tools for following topics."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
+from envoy_channel.mcp_server.tools import following
 from envoy_channel.mcp_server.tools.results import interest
 from envoy_channel.mcp_server.tools.tool import Arguments, tool
 from envoy_channel.protocol import subjects
@@ -11,6 +12,8 @@ from envoy_channel.session.session import Session
 
 
 class SubscribeArguments(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     topics: list[str] = Field(description="`*` stands for one word; `>` at the end, for the rest.")
 
 
@@ -20,31 +23,33 @@ class UnsubscribeArguments(Arguments):
 
 @tool(SubscribeArguments)
 async def envoy_subscribe(session: Session, arguments: SubscribeArguments) -> Json:
-    """Follow topics, so that their events wake this session. Subscribe and end your turn instead
-    of polling. Only events from now on arrive. Your own inbox is always followed.
+    """Follow topics, so that their events wake this session: subscribe and end your turn instead
+    of polling. The result says how a pull request stands now; later events arrive.
 
-    A pull request, with its reviews, comments and checks:
-    notifications.github.<owner>.<repo>.pr.<n>.> Write a dot in an owner or repository as _. Other
-    GitHub kinds: issue.<n>.>, push.branch.<ref>, workflow.<file>.>, mention.
+    GitHub: a pull request's or issue's URL or number, or "this branch". As a topic:
+    github.<owner>.<repo>. then pr.<n>.>, issue.<n>.>, branch.<name>.>, workflow.<file>.>,
+    push.branch.<name> or mention, with _ for a dot in a name.
 
-    Slack: notifications.slack.<team>.<channel>.> Dispatch: notifications.dispatch.issue.<KEY>.>
-    Between agents: notifications.team.<name>
+    Slack: slack.<team id>.<channel id>.> Dispatch: dispatch.issue.<KEY>.> Between agents:
+    team.<name>
 
     A role is not followed: claim it with envoy_role_set.
     """
-    topics = subjects.expand(map(subjects.rooted, arguments.topics))
     connection = await session.receiving()
+    named = await following.topics_for(session, arguments.topics)
+    topics = subjects.expand(named)
     result = interest(await connection.topics.follow(topics))
     ours = [warning for topic in topics if (warning := _warning(topic, connection))]
     if ours:
         result["warnings"] = [*result.get("warnings", ()), *ours]
+    await following.add_state(session, named, result)
     return result
 
 
 @tool(UnsubscribeArguments)
 async def envoy_unsubscribe(session: Session, arguments: UnsubscribeArguments) -> Json:
     """Stop following topics. Mail to your own inbox and to your role still arrives."""
-    topics = subjects.expand(map(subjects.rooted, arguments.topics or ()))
+    topics = subjects.expand(await following.topics_for(session, arguments.topics or []))
     connection = await session.started()
     if connection is None:
         return {"removed": []}
