@@ -12,11 +12,11 @@ import pytest
 
 from envoy_channel.hub.asks import desktop
 from support.asks import api, ask, event
-from support.broker import Broker
-from support.hub import Client, Hub
+from support.hub import Hub
 from support.person import at_terminal
-from support.sandbox import eventually, free_port
+from support.sandbox import eventually
 from support.server import Server, ToolFailed
+from support.team import Cluster, Member
 
 GO = {"text": "go", "expected_edited_at": None}
 ASKS = "/api/v1/issues/INBOX-1/asks"
@@ -29,7 +29,7 @@ def test_only_the_person_token_answers_or_opens_the_page(hub):
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             assert httpx.post(hub.url + path, json=GO, headers=headers).status_code == 401
     assert hub.post(route.replace("/api/v1", "/page/api"), GO).status_code == 401
-    assert hub.get("/page/state").status_code == 401
+    assert hub.post("/page/read/news", {}).status_code == 401
     assert hub.person.post(route, GO).status_code == 200
 
 
@@ -179,24 +179,15 @@ def test_after_clear_the_new_session_gets_the_answer_and_may_reply(hub):
 
 
 def test_in_a_team_one_hub_keeps_the_asks_and_the_answer_arrives_through_any(sandbox):
-    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.folder("stream")}" }}')
-    tokens = {"ENVOY_API_TOKEN": "s" * 20, "ENVOY_PERSON_TOKEN": "p" * 20}
-
-    def serve(*options):
-        address = f"127.0.0.1:{free_port()}"
-        words = ("hub", "serve", "--nats", broker.url, "--listen", address, *options)
-        sandbox.start(sandbox.command("cli", *words), env=tokens)
-        client = Client(sandbox, f"http://{address}", "s" * 20, nats_url=broker.url)
-        eventually(lambda: Hub.healthy(client), 60)
-        return client
-
-    named, other = serve("--asks", sandbox.root / "asks"), serve()
+    cluster = Cluster(sandbox)
+    named = Member.enrol(sandbox, cluster.hub("--asks", sandbox.root / "asks").url, "ann")
+    other = named.at(cluster.hub().url)
     assert other.get("/api/v1/inbox").json()["code"] == "NOT_SERVED"
     session = other.receiver("asker")
-    route = f"/api/v1/asks/{ask(named, 'Ship?')}/answer"
-    body = {**GO, "actor": {"kind": "user", "id": "user@example.com"}}
-    Client(sandbox, named.url, "p" * 20).post(route, body)
-    assert event(session.wait_for("INBOX-1 ask answered: go"))["actor"] == body["actor"]
+    eventually(lambda: named.get("/v1/registry/asker").is_success)
+    named.person.post(f"/api/v1/asks/{ask(named, 'Ship?')}/answer", GO)
+    actor = event(session.wait_for("INBOX-1 ask answered: go"))["actor"]
+    assert actor == {"kind": "user", "id": "ann"}
     assert (sandbox.root / "asks" / "asks.db").exists()
 
 

@@ -10,7 +10,7 @@ import nats
 import pytest
 
 from envoy_channel.hub.app import Hub
-from envoy_channel.hub.auth import Access
+from envoy_channel.hub.auth import LocalAccess
 from envoy_channel.hub.local import disk
 from envoy_channel.hub.mail import sweeper
 from envoy_channel.hub.services import Principal, Site
@@ -28,7 +28,9 @@ AGENT = Principal("agent")
 async def hub(sandbox):
     broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.data}" }}')
     site = Site(url="", data_dir=str(sandbox.data), local=True, serves_asks=False, env={})
-    hub = Hub(site, Access((), ()), HubBus([broker.url]), disk=disk.LocalDisk(str(sandbox.data)))
+    hub = Hub(
+        site, LocalAccess("unused"), HubBus([broker.url]), disk=disk.LocalDisk(str(sandbox.data))
+    )
     hub.broker_url = broker.url
     async with hub.running():
         await hub.directory.register(AGENT, {"session_id": "a", "self_subscribed": True})

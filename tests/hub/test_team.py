@@ -1,11 +1,9 @@
 """`hub serve`: its options, TLS, and several hubs on a cluster."""
 
 import contextlib
-import json
 import os
 import signal
 import socket
-import ssl
 import time
 
 import httpx
@@ -15,75 +13,22 @@ import trustme
 
 from support.broker import Broker
 from support.hub import Client, Connection, Traffic, ok
-from support.sandbox import eventually, free_port
+from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server
+from support.team import Cluster, Member, cli, invite
 
 BACK_SECONDS = 15
 
 
-class Team:
-    """Secrets from `hub keys`, and brokers that include its users, as docs/team.md has it."""
-
-    def __init__(self, sandbox, nodes=1, config=""):
-        self.sandbox, self.keys = sandbox, sandbox.tmp / "keys"
-        assert sandbox.run(sandbox.command("cli", "hub", "keys", self.keys)).returncode == 0
-        self.token, self.seed = self.secret("token"), self.secret("session.nk")
-        ports = [free_port() for _ in range(nodes)]
-        routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])
-        self.brokers = {}
-        for port in ports:
-            name = f"node-{port}"
-            lines = [f"server_name: {name}", "include keys/users.conf", config]
-            lines.append(f'jetstream {{ store_dir: "{sandbox.folder(name)}" }}')
-            if nodes > 1:
-                lines.append(
-                    f"cluster {{ name: team, listen: 127.0.0.1:{port}, routes: {routes} }}"
-                )
-            self.brokers[name] = Broker(sandbox, "\n".join(lines))
-        self.nats_url = ",".join(broker.url for broker in self.brokers.values())
-
-    def secret(self, name):
-        return (self.keys / name).read_text().strip()
-
-    def hub(self, *options, env=None, verify=False, token=True):
-        port = free_port()
-        url = f"{'https' if verify else 'http'}://127.0.0.1:{port}"
-        hub = Client(
-            self.sandbox,
-            url,
-            self.token if token else None,
-            nats_url=self.nats_url,
-            nats_seed=self.seed,
-            verify=verify,
-        )
-        argv = ["--listen", f"127.0.0.1:{port}", "--nats", self.nats_url, *options]
-        argv += ["--nats-seed-file", self.keys / "hub.nk"]
-        if token:
-            argv += ["--token-file", self.keys / "token"]
-
-        def start():
-            command = self.sandbox.command("cli", "hub", "serve", *argv)
-            hub.process = self.sandbox.start(command, env=env)
-            eventually(lambda: hub.process.poll() is not None or hub.healthy(), timeout=60)
-            assert hub.process.poll() is None
-
-        hub.start = start
-        start()
-        return hub
-
-
 def test_bad_options_are_refused_before_anything_listens(sandbox):
     (sandbox.project / "token").write_text("0123456789abcdef\n")
-    (sandbox.project / "short").write_text("secret\n")
     beyond = ["--listen", "0.0.0.0:0"]
     # This is no NATS server, so a hub that a check let through would never serve a request.
     silent = sandbox.keep(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
     base = ["--listen", "127.0.0.1:0", "--nats", f"nats://127.0.0.1:{silent}"]
     for options, cause in [
-        (beyond, "without a credential"),
-        ([*beyond, "--token-file", "token"], "in the clear"),
-        (["--token-file", "short"], "at least 16 characters"),
-        (["--token-file", "token", "--person-token-file", "token"], "must differ"),
+        (beyond, "in the clear"),
+        (["--token-file", "token"], "no longer shares tokens"),
         (["--tls-cert", "token"], "cannot use the certificate"),
         (["--nats-seed-file", "token"], "not a user's nkey seed"),
     ]:
@@ -96,30 +41,25 @@ def test_two_machines_talk_over_tls(sandbox):
     authority, pem, ca = trustme.CA(), sandbox.tmp / "server.pem", sandbox.tmp / "ca.pem"
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     authority.cert_pem.write_to_path(ca)
-    team = Team(sandbox, config=f'tls {{ cert_file: "{pem}", key_file: "{pem}" }}')
+    team = Cluster(sandbox, config=f'tls {{ cert_file: "{pem}", key_file: "{pem}" }}')
     team.nats_url = team.nats_url.replace("nats:", "tls:")
-    # As an editor on Windows leaves a file to which a second token was added.
-    (team.keys / "token").write_text(f"\ufeff{'a' * 16}\r\n\r\n{team.token}\r\n")
     options = ["--tls-cert", pem, "--nats-ca", ca, "--asks", sandbox.folder("asks")]
-    hub = team.hub(*options, verify=ssl.create_default_context(cafile=ca))
-    env = {
-        "ENVOY_URL": hub.url,
-        "ENVOY_TOKEN": "a" * 16,
-        "ENVOY_NATS_URL": team.nats_url,
-        "NATS_NKEY_SEED": team.seed,
-        "SSL_CERT_FILE": ca,
-    }
-    one, other = (Server(sandbox, name, env={**env, "ENVOY_MACHINE_ID": name}) for name in "ab")
+    hub = team.hub(*options, secure=True)
+    machines = [sandbox.keep(Sandbox()) for _ in range(2)]
+    for machine in machines:
+        machine.env["SSL_CERT_FILE"] = str(ca)
+        cli(machine, "join", invite(sandbox, "ann"))
+    one, other = (Server(machine, name) for machine, name in zip(machines, "ab", strict=True))
     other.ready()
     one.call("envoy_send", session_id="b", message="across")
     other.wait_for("across")
-    assert hub.get("/api/v1/inbox").status_code == 200
+    assert "Nothing is waiting" in cli(machines[0], "asks").stdout
     hub.process.terminate()
     assert hub.process.wait(10) == 0
 
 
 def test_a_hub_with_no_token_answers_only_under_a_loopback_name_and_limits_the_rate(sandbox):
-    hub = Team(sandbox).hub(token=False, env={"ENVOY_HUB_SEND_RATE": 1})
+    hub = Cluster(sandbox).hub(env={"ENVOY_HUB_SEND_RATE": 1})
     assert hub.http.get("/v1/sessions", headers={"Host": "example.com"}).status_code == 421
     hub.register("a")
     body = {"target_session": "a", "message": "m"}
@@ -128,11 +68,14 @@ def test_a_hub_with_no_token_answers_only_under_a_loopback_name_and_limits_the_r
     refused = [answer for answer in answers if answer.status_code == 429]
     assert refused[0].json()["reason"] == "sender_rate_limited"
     assert hub.sessions()["a"]["pending"] == len(answers) - len(refused) >= 10
+    invite(sandbox, "ann")
+    assert hub.get("/v1/sessions").status_code == 401
 
 
 def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
-    team = Team(sandbox)
-    one, other = team.hub(), team.hub()
+    team = Cluster(sandbox)
+    one = Member.enrol(sandbox, team.hub().url, "ann")
+    other = one.at(team.hub().url)
     receiver = one.receiver(answers=("received",))
     ok(other.post("/v1/roles/set", {"session_id": receiver.id, "role": "reviewer"}))
     assert ok(one.get("/v1/roles/reviewer"))["holder"] == receiver.id
@@ -149,13 +92,13 @@ def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
 
 
 def test_another_programs_stream_is_left_alone(sandbox):
-    team = Team(sandbox)
-    admin = Connection(sandbox, team.nats_url, team.secret("hub.nk"))
+    team = Cluster(sandbox)
+    admin = Connection(sandbox, team.nats_url, team.hub_seed)
     theirs = {"name": "ENVOY_NOTIFICATIONS", "subjects": ["notifications.agent.>"]}
     config = admin.api("STREAM.CREATE.ENVOY_NOTIFICATIONS", theirs)["config"]
     options = ["--listen", "127.0.0.1:0", "--nats", team.nats_url]
     command = sandbox.command("cli", "hub", "serve", *options)
-    done = sandbox.run(command, env={"NATS_NKEY_SEED": team.secret("hub.nk")})
+    done = sandbox.run(command, env={"NATS_NKEY_SEED": team.hub_seed})
     assert (done.returncode, "belongs to another program" in done.stderr) == (1, True)
     assert admin.api("STREAM.INFO.ENVOY_NOTIFICATIONS")["config"] == config
 
@@ -199,10 +142,12 @@ def test_a_store_size_that_nats_cannot_give_is_refused_at_once(sandbox):
 
 @pytest.mark.timeout(240)
 def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox):
-    team = Team(sandbox, nodes=3)
-    hubs = [team.hub(), team.hub()]
+    team = Cluster(sandbox, nodes=3)
+    servers = [team.hub(), team.hub()]
+    ann = Member.enrol(sandbox, servers[0].url, "ann")
+    hubs = [ann.at(server.url) for server in servers]
     receivers = [hub.receiver() for hub in hubs]
-    admin = Connection(sandbox, team.nats_url, team.secret("hub.nk"))
+    admin = Connection(sandbox, team.nats_url, team.hub_seed)
 
     def arrived():
         return {frame.envelope["event_id"] for each in receivers for frame in list(each.frames)}
@@ -225,8 +170,8 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
 
     with Traffic(hubs, [receiver.id for receiver in receivers]) as traffic:
         traffic.wait_for_more(20)
-        kill_and_recover(hubs[0].process)
-        hubs[0].start()
+        kill_and_recover(servers[0].process)
+        servers[0].start()
         # Each node in turn, so every stream loses its leader at least once.
         for broker in team.brokers.values():
             eventually(all_copies_are_current, timeout=60)

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import pty
+import select
 import subprocess
+import termios
 from pathlib import Path
 
 from envoy_channel.net import local_hub
 from support.installed import SHIM
+from support.sandbox import eventually
 
 # A window's shell is no child of whatever runs the tests, which may be an agent. So the shell that
 # is started here leaves a second one behind, which waits for a line that says the first has gone.
@@ -15,8 +18,11 @@ _WINDOW = r'exec 3<&0; (read _; "$@"; printf "\nstatus %s" "$?" >&2) <&3 3<&- &'
 _FILES_OF_1_0 = {"person-token": "person-token", "broker-seed": "hub.nk"}
 
 
-def at_terminal(sandbox, *arguments, typed="", env=None, cwd=None, under=()):
-    """`claude-envoy` as a person runs it. `under` is a command that starts it in their place."""
+def at_terminal(sandbox, *arguments, typed="", password=None, env=None, cwd=None, under=()):
+    """`claude-envoy` as a person runs it. `under` is a command that starts it in their place.
+
+    The result's `screen` is what was written to the terminal itself.
+    """
     argv = [*under, SHIM, *map(str, arguments)]
     with contextlib.ExitStack() as stack:
         keyboard, terminal = pty.openpty()
@@ -33,9 +39,17 @@ def at_terminal(sandbox, *arguments, typed="", env=None, cwd=None, under=()):
         )
         window.wait()
         os.write(keyboard, f"\n{typed}".encode())
+        if password:  # A prompt for one drops what was typed ahead.
+            eventually(lambda: not termios.tcgetattr(terminal)[3] & termios.ECHO)
+            os.write(keyboard, f"{password}\n".encode())
         out, errors = window.communicate(timeout=60)
+        screen = b""
+        while select.select([keyboard], [], [], 0)[0]:
+            screen += os.read(keyboard, 4096)
     errors, _, status = errors.rpartition("\nstatus ")
-    return subprocess.CompletedProcess(argv, int(status), out, errors)
+    done = subprocess.CompletedProcess(argv, int(status), out, errors)
+    done.screen = screen.decode(errors="replace")
+    return done
 
 
 def hub_secret(sandbox, env, name):

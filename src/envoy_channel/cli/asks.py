@@ -186,8 +186,8 @@ def _server(*, as_person: bool) -> DispatchServer:
         return found
     if not (token := connect.person_token(env, local=found.local)):
         raise EnvoyError(
-            f"set {connect.PERSON_TOKEN_FILE} to a file that holds the person token of "
-            f"{found.url}. If that is Legion's Dispatch, use its dashboard"
+            f"to act as the person on {found.url}, run `claude-envoy team sign-in`, or set "
+            f"{connect.PERSON_TOKEN_FILE}. If that is Legion's Dispatch, use its dashboard"
         )
     return found._replace(token=token)
 

@@ -54,7 +54,7 @@ def examine(env: Mapping[str, str]) -> Iterator[Finding]:
             listener = HubApi(deployment.url, deployment.token)
             yield from _sessions(env, listener)
             yield from _sources(listener)
-            yield _round_trip(env, deployment, listener)
+            yield round_trip(env, deployment)
         yield from about_claude.result()
     yield _approvals(env)
     yield from _bash_sandbox(env)
@@ -116,7 +116,7 @@ def _server(
             settings = local_hub.ensure(env)
         listener = HubApi(settings.url, settings.token)
         health = run(listener.health())
-        run(listener.sessions(title=_probe_id()))  # /healthz asks for no token.
+        run(listener.sessions(title="doctor"))  # /healthz asks for no token.
     except EnvoyError as error:
         if isinstance(error, HubError) and error.status in (401, 403) and check != "Hub":
             fix = "Give its token in envoy.token, ENVOY_TOKEN_FILE or ENVOY_TOKEN."
@@ -180,14 +180,16 @@ def judge_session(row: Json) -> Finding:
     return Finding("Session", "note" if note else "ok", detail)
 
 
-def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: HubApi) -> Finding:
+def round_trip(env: Mapping[str, str], deployment: Deployment) -> Finding:
+    listener = HubApi(deployment.url, deployment.token)
+    probe = _probe_id(deployment)
     fix = "Check envoy.natsUrls or ENVOY_NATS_URL, and the NATS seed."
     if deployment.inbound_off:
         return Finding("Round trip", "fault", f"no mail can arrive: {deployment.inbound_off}", fix)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="envoy-doctor-") as scratch,
-            StdioSession(env, _probe_id(), "doctor", scratch, patience=PATIENCE) as session,
+            StdioSession(env, probe, "doctor", scratch, patience=PATIENCE) as session,
         ):
             session.wait_connected()
             began = time.perf_counter()
@@ -199,13 +201,15 @@ def _round_trip(env: Mapping[str, str], deployment: Deployment, listener: HubApi
         return Finding("Round trip", "fault", str(error), fix)
     finally:
         with suppress(EnvoyError):
-            run(listener.call("DELETE", f"/v1/interests/{_probe_id()}"))
+            run(listener.call("DELETE", f"/v1/interests/{probe}"))
     return Finding("Round trip", "ok", f"a real server showed a test message in {elapsed:.0f} ms")
 
 
-def _probe_id() -> str:
+def _probe_id(deployment: Deployment) -> str:
     """The same on every run, so that a listener keeps one consumer for it and not many."""
     place = f"{socket.gethostname()} {os.getuid()}"
+    if deployment.has_gate:  # Two members may have the same host name, as containers do.
+        place += f" {deployment.token}"
     return "doctor-" + hashlib.sha256(place.encode()).hexdigest()[:8]
 
 

@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 
 from envoy_channel.net import local_hub, servers
-from envoy_channel.person import presence, secret_socket
+from envoy_channel.person import holder, presence, secret_socket
+from envoy_channel.protocol import team
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi
 from envoy_channel.settings import credentials
@@ -53,4 +54,7 @@ def person_token(env: Mapping[str, str], *, local: bool) -> str | None:
     presence.require_person(os.getpid(), presence.own_terminal())
     # A file only: a token in a variable would be inherited by every agent started from this shell.
     named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
-    return credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE"))
+    if token := credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE")):
+        return token
+    # The key that `join` left must not go to a server that was chosen since.
+    return holder.key(env) if team.is_members(deployment().token) else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -88,17 +89,18 @@ def keys(folder: str) -> None:
     Secrets that are there already stay as they are.
     """
     from envoy_channel.hub import keys
+    from envoy_channel.hub.team import certificate
 
     try:
-        users = json.dumps(keys.make(folder), indent=2)
+        seed = keys.provide_seed(os.path.join(folder, keys.HUB_SEED))
+        users = json.dumps(keys.team_users(seed), indent=2)
         files.replace_file(os.path.join(folder, "users.conf"), f"authorization: {users}\n".encode())
+        certificate.provide(os.path.join(folder, certificate.FILE))
     except OSError as error:
         raise EnvoyError(f"cannot write to {folder}: {error.strerror}") from error
     rows = [
-        (local_hub.TOKEN, "hubs, and every machine that runs sessions"),
-        (local_hub.SESSION_SEED, "every machine that runs sessions"),
-        (keys.PERSON_TOKEN, "hubs, and people who answer asks; never an agent"),
         (keys.HUB_SEED, "hubs only"),
+        (certificate.FILE, "hubs only, if you have no certificate of your own"),
         ("users.conf", "each nats-server, to include; it holds no secret"),
     ]
     table(("File", "Goes to"), ((os.path.join(folder, name), use) for name, use in rows))
@@ -106,6 +108,17 @@ def keys(folder: str) -> None:
 
 def _file(name: str, text: str, variable: str | None = None) -> Callable[[F], F]:
     return click.option(name, metavar="FILE", envvar=variable, show_envvar=True, help=text)
+
+
+def web_options(command: F) -> F:
+    """How a team's hub encrypts."""
+    for add in (
+        click.option("--no-tls", is_flag=True, help="Serve plain HTTP, behind a proxy."),
+        _file("--tls-key", "Its private key."),
+        _file("--tls-cert", "The certificate chain to serve HTTPS with."),
+    ):
+        command = add(command)
+    return command
 
 
 @hub.command()
@@ -119,13 +132,11 @@ def _file(name: str, text: str, variable: str | None = None) -> Callable[[F], F]
     help="The NATS servers, with commas between them.",
 )
 @click.option("--url", metavar="URL", help="The address at which people reach this hub.")
-@_file("--token-file", "The sessions' tokens, one a line.", "ENVOY_API_TOKEN_FILE")
-@_file("--person-token-file", "People's tokens, one a line.", "ENVOY_PERSON_TOKEN_FILE")
+@click.option("--token-file", envvar=["ENVOY_API_TOKEN_FILE", "ENVOY_API_TOKEN"], hidden=True)
+@click.option("--person-token-file", hidden=True)
 @_file("--nats-seed-file", "The nkey seed of the hub's NATS user.", "NATS_NKEY_SEED_FILE")
 @_file("--nats-ca", "The authority that signed the NATS servers' certificates.")
-@_file("--tls-cert", "The certificate chain to serve HTTPS with.")
-@_file("--tls-key", "Its private key.")
-@click.option("--no-tls", is_flag=True, help="Serve plain HTTP beyond loopback, behind a proxy.")
+@web_options
 @click.option(
     "--replicas",
     type=click.IntRange(1, 5),
@@ -134,9 +145,17 @@ def _file(name: str, text: str, variable: str | None = None) -> Callable[[F], F]
 @click.option("--asks", metavar="FOLDER", help="Keep the team's asks here. For one hub only.")
 def serve(**options: Any) -> None:
     """Run a team's hub in the foreground, on an existing NATS server or cluster."""
-    from envoy_channel.hub import team
+    from envoy_channel.hub.team import serve
 
-    team.serve(team.ServeOptions(**options), os.environ)
+    if any([options.pop("token_file"), options.pop("person_token_file")]):
+        raise EnvoyError(
+            "a team no longer shares tokens. Run `claude-envoy hub keys` again and reload NATS; "
+            "start the hub without --token-file, --person-token-file and ENVOY_API_TOKEN; then run "
+            "`team invite` for each machine and `team assign` for its sessions. See docs/team.md"
+        )
+    web = serve.WebOptions(**{name: options.pop(name) for name in serve.WebOptions.__annotations__})
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    serve.serve(web, serve.ClusterOptions(**options), os.environ)
 
 
 def _running_sessions() -> int:

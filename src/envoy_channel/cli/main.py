@@ -27,6 +27,8 @@ COMMANDS = {
     "chat": ("driver:chat", "Talk to a headless Claude Code."),
     "seat": ("driver:seat", "Keep a headless Claude Code waiting for mail."),
     "hub": ("hub:hub", "Start, stop or inspect the local hub."),
+    "team": ("team:team", "Run a team's hub, and invite or remove its members."),
+    "join": ("join:join", "Join a team's hub with an invitation."),
     "webhooks": ("webhooks:webhooks", "Receive GitHub and Slack events on the local hub."),
     "legion": ("legion:legion", "Prepare the plugin for Legion's panes."),
 }

@@ -109,7 +109,7 @@ class Hub:
 
     def _build_intake(self) -> None:
         feed = self.store.feed
-        self._writer = Writer(feed, self.tracker.pending, self.counts)
+        self._writer = Writer(feed, self.tracker.pending, self.addresses.member_of, self.counts)
         self.receipts = Receipts(self.store, self.tracker, self.addresses)
         self.senders = Senders(
             self.registry, self.addresses, self.resolver, self.roles, self.limits
@@ -215,6 +215,9 @@ class Hub:
 
     def caller(self, request: HTTPConnection) -> Principal:
         return self.access.require(request)
+
+    def is_revoked(self, principal: Principal) -> bool:
+        return self.access.is_revoked(principal)
 
     def bucket(self, name: str) -> Bucket:
         return self.store.bucket(name)

@@ -87,6 +87,8 @@ class Approvals:
         prompt = self._by_key.get(listing.key)
         if prompt is None:
             return Listed(id=self._open(caller, listing).id, decision=None)
+        if prompt.member != caller.member:
+            raise Refusal(403, "that session is not yours")
         prompt.lapses_at = anyio.current_time() + rules.WAIT_SECONDS + GRACE_SECONDS
 
         async def withdraw_on_hang_up() -> None:

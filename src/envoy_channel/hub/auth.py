@@ -1,16 +1,57 @@
-"""Who is calling: a session or a person."""
+"""Who is calling. `LocalAccess` decides that on one person's hub, and `TeamAccess` on a team's."""
 
 import hmac
 import ipaddress
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from starlette.requests import HTTPConnection
 
 from envoy_channel.hub.issued import IssuedSecrets
 from envoy_channel.hub.services import Principal
 from envoy_channel.util.errors import Refusal
+
+
+class Access(Protocol):
+    def require(self, request: HTTPConnection) -> Principal:
+        """Whose bearer token the request carries. Raises `Refusal` for a wrong or missing one."""
+
+    def is_revoked(self, principal: Principal) -> bool:
+        """Whether a caller who was once accepted no longer is."""
+
+
+@dataclass(frozen=True, repr=False)
+class LocalAccess:
+    """Only `session_token` is on disk. The person's socket gives out the others."""
+
+    session_token: str
+    command_token: str = ""
+    send_token: str = ""
+    """Speaks for the person in sending a message, and nowhere else."""
+    script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
+
+    def require(self, request: HTTPConnection) -> Principal:
+        token = bearer_token(request)
+        if _is(token, self.session_token):
+            return Principal("agent")
+        only_sends = _is(token, self.send_token) and request.scope["path"] == "/v1/messages/send"
+        if (
+            only_sends
+            or _is(token, self.command_token)
+            or self.script_tokens.find(token, time.time())
+        ):
+            return Principal("person")
+        raise Refusal(401, "unauthorized")
+
+    def is_revoked(self, principal: Principal) -> bool:
+        return False
+
+
+def bearer_token(request: HTTPConnection) -> str:
+    """Empty if there is none."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def is_loopback(host: str) -> bool:
@@ -20,40 +61,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-@dataclass(frozen=True)
-class Access:
-    """Several tokens of a kind let a team replace one without a pause."""
+def names_loopback(request: HTTPConnection) -> bool:
+    host = request.headers.get("host", "")
+    name, _, port = host.rpartition(":")
+    return is_loopback(name if port.isdigit() else host)
 
-    session_tokens: Sequence[str] = field(repr=False)
-    person_tokens: Sequence[str] = field(repr=False)
-    script_tokens: IssuedSecrets = field(default_factory=IssuedSecrets)
-    send_token: str = field(default="", repr=False)
-    """Speaks for the person in sending a message, and nowhere else."""
 
-    def identify(self, request: HTTPConnection) -> Principal | None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            given = token.strip().encode()
-            if any(hmac.compare_digest(given, known.encode()) for known in self.session_tokens):
-                return Principal("agent")
-            if any(hmac.compare_digest(given, known.encode()) for known in self.person_tokens):
-                return Principal("person")
-            if self.script_tokens.find(token.strip(), time.time()):
-                return Principal("person")
-            sends = self.send_token and request.scope["path"] == "/v1/messages/send"
-            if sends and hmac.compare_digest(given, self.send_token.encode()):
-                return Principal("person")
-        # With no token to ask for, the Host header is what keeps a web page's requests out.
-        host = request.headers.get("host", "")
-        name, _, port = host.rpartition(":")
-        if not self.session_tokens and is_loopback(name if port.isdigit() else host):
-            return Principal("agent")
-        return None
-
-    def require(self, request: HTTPConnection) -> Principal:
-        if caller := self.identify(request):
-            return caller
-        if self.session_tokens:
-            code = "UNAUTHORIZED" if "authorization" in request.headers else "NO_IDENTITY"
-            raise Refusal(401, "unauthorized", code=code)
-        raise Refusal(421, "this hub has no token, so it answers only at a loopback address")
+def _is(given: str, token: str) -> bool:
+    return bool(token) and hmac.compare_digest(given.encode(), token.encode())

@@ -1,11 +1,11 @@
 """Secrets that the hub has given to people. It keeps only their hashes, which open nothing."""
 
-import hashlib
 import logging
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from envoy_channel.protocol.team import digest
 from envoy_channel.util import files
 
 _MOST = 1000
@@ -28,11 +28,6 @@ class Grant(BaseModel, frozen=True):
 class _File(BaseModel):
     format: Literal[1] = 1
     grants: dict[str, Grant]
-
-
-def digest(secret: str) -> str:
-    """A secret is looked up by this, so the time that takes says nothing about it."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 class IssuedSecrets:

@@ -1,5 +1,6 @@
 """The hub's tokens and NATS users, and what each user may do."""
 
+import hmac
 import os
 import re
 import secrets
@@ -7,32 +8,36 @@ import secrets
 import nkeys
 
 from envoy_channel.hub.limits import ANSWERS
-from envoy_channel.net.local_hub import SESSION_SEED, TOKEN
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import files
 
 HUB_SEED = "hub.nk"
-PERSON_TOKEN = "person-token"
 
 
-def make(folder: str) -> Json:
-    """Write the secrets that a team's `folder` lacks, and return the broker's `authorization`."""
-    provide_token(os.path.join(folder, TOKEN))
-    provide_token(os.path.join(folder, PERSON_TOKEN))
-    hub_seed = provide_seed(os.path.join(folder, HUB_SEED))
-    session_seed = provide_seed(os.path.join(folder, SESSION_SEED))
-    return authorization(public_key(hub_seed), public_key(session_seed))
+def local_users(hub_key: str, session_key: str) -> Json:
+    """The broker's `authorization` on a local hub, whose sessions connect by themselves."""
+    return {"timeout": 10, "users": [{"nkey": hub_key}, _listening_user(session_key)]}
 
 
-def authorization(hub_key: str, session_key: str) -> Json:
+def team_users(hub_seed: str) -> Json:
+    """The broker's `authorization` on a team, where only hubs connect.
+
+    The gate's two users limit a session a second time, should its filter let something through.
+    """
+    gate = _listening_user(public_key(derived_seed(hub_seed, "gate")))
+    watch = _listening_user(public_key(derived_seed(hub_seed, "watch")))
+    watch["permissions"]["subscribe"]["deny"] = list(subjects.NOT_TOPICS)
+    return {"timeout": 10, "users": [{"nkey": public_key(hub_seed)}, gate, watch]}
+
+
+def _listening_user(key: str) -> Json:
     """Sessions may listen and answer, and no more, so all mail goes through the hub's checks."""
     permissions = {
         "subscribe": {"allow": [subjects.ROOT + ">"]},
         "publish": {"allow": [ANSWERS + ">"]},
     }
-    users = [{"nkey": hub_key}, {"nkey": session_key, "permissions": permissions}]
-    return {"timeout": 10, "users": users}
+    return {"nkey": key, "permissions": permissions}
 
 
 def provide_token(path: str) -> None:
@@ -51,7 +56,20 @@ def provide_seed(path: str) -> str:
 
 
 def new_seed() -> str:
-    return str(nkeys.encode_seed(os.urandom(32), nkeys.PREFIX_BYTE_USER).decode())
+    return _as_seed(os.urandom(32))
+
+
+def derived_seed(hub_seed: str, purpose: str) -> str:
+    """Every hub works it out from its own seed, so there is no second file to hand round."""
+    return _as_seed(hmac.digest(hub_seed.encode(), purpose.encode(), "sha256"))
+
+
+def sign(seed: str, data: bytes) -> bytes:
+    return bytes(nkeys.from_seed(seed.encode()).sign(data))
+
+
+def _as_seed(secret: bytes) -> str:
+    return str(nkeys.encode_seed(secret, nkeys.PREFIX_BYTE_USER).decode())
 
 
 def is_seed(text: str) -> bool:

@@ -19,6 +19,8 @@ TOPICS = 2048
 SESSIONS = 50_000
 ROLES = 50_000
 NAMES = 50_000
+MEMBER_ENTRIES = 5000
+"""Of each of those three, how many one member of a team may have."""
 RECIPIENTS = 100
 RECEIPTS = 250_000
 WAIT_SECONDS = 30
@@ -32,6 +34,7 @@ CROWDED = 0.75
 EVENT_SHARE = 0.85
 MAIL_SHARE = 0.95
 HOARD = 0.25
+MEMBER_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Limits:
     event_seconds: int = 72 * 3600
     idle_seconds: int = 12 * 3600
     send_rate: int = 10_000
+    member_rate: int = 500
     store_bytes: int = 1024**3
     history_days: int = 30
     """0 keeps no history."""

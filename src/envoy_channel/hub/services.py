@@ -110,6 +110,9 @@ class Services(Protocol):
     def caller(self, request: HTTPConnection) -> Principal:
         """Whose bearer token the request carries. Raises `Refusal` for a wrong or missing one."""
 
+    def is_revoked(self, principal: Principal) -> bool:
+        """Whether the machine of a caller who was once accepted has been cut off since."""
+
     def bucket(self, name: str) -> Bucket:
         """The keys under `name`, a lower-case word."""
 

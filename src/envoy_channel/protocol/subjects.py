@@ -13,6 +13,8 @@ RELAYS = "notifications.envoy.deliver."
 EXCEPTIONS = "notifications.envoy.exceptions."
 
 PRIVATE_FAMILIES = (INBOXES, "notifications.legion.", EXCEPTIONS + INBOXES)
+NOT_TOPICS = tuple(f"{ROOT}{family}.>" for family in ("agent", "legion", "role", "envoy"))
+"""On a team, what only its recipient may hear. Every other subject under the root is shared."""
 STORED_FAMILIES = (
     *PRIVATE_FAMILIES,
     "notifications.dispatch.",

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -16,12 +17,16 @@ from envoy_channel.hub.asks.desktop import Desktop
 from envoy_channel.hub.asks.records import stamp
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
 from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.pace import Pace
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 FILE = "asks.db"
+_MEMBER_BYTES = 64 << 20
+_ROW_BYTES = 2000
+"""What the smallest write takes, with its event."""
 
 
 class AsksDatabase:
@@ -39,6 +44,7 @@ class AsksDatabase:
         self._thread = ThreadPoolExecutor(1, "asks")
         self._tables: Tables | None = None
         self._written = asyncio.Event()
+        self._written_today = Pace(_MEMBER_BYTES / 86400, burst=_MEMBER_BYTES)
 
     @property
     def exists(self) -> bool:
@@ -64,6 +70,8 @@ class AsksDatabase:
         return await self.work(as_principal)
 
     async def serve(self, request: ApiRequest) -> ApiReply:
+        self._charge(request)
+
         def job(tables: Tables) -> ApiReply:
             roster = self._roster(request.principal)
             reply = requests.carry_out(tables, request, datetime.now(UTC), roster)
@@ -76,6 +84,17 @@ class AsksDatabase:
     async def close(self) -> None:
         await self._loop.run_in_executor(self._thread, self._close)
         self._thread.shutdown()
+
+    def _charge(self, request: ApiRequest) -> None:
+        """Nothing here expires, so one member's agents must not be able to fill the disk."""
+        member = request.principal.member
+        if not member or request.principal.kind == "person" or request.endpoint.method == "GET":
+            return
+        if self._written_today.delay(member, time.monotonic()):
+            raise Refusal(
+                429, f"one member's agents can write {_MEMBER_BYTES >> 20} MiB a day here"
+            )
+        self._written_today.spend(member, _ROW_BYTES + len(request.body), time.monotonic())
 
     def _close(self) -> None:
         if self._tables:

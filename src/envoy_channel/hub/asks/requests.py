@@ -38,7 +38,7 @@ class ApiReply(NamedTuple):
 
 def refused(refusal: Refusal) -> ApiReply:
     """Dispatch's clients expect a code, which the rest of the hub does not give."""
-    codes = {400: "INVALID_JSON", 413: "CAP_EXCEEDED", 429: "RATE_LIMITED"}
+    codes = {400: "INVALID_JSON", 401: "UNAUTHORIZED", 413: "CAP_EXCEEDED", 429: "RATE_LIMITED"}
     code = codes.get(refusal.status, "INTERNAL")
     body = {"error": str(refusal), "code": code, **refusal.details}
     return ApiReply(refusal.status, jsontext.encode(body))

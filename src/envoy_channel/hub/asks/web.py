@@ -57,7 +57,12 @@ async def open_database(hub: Services) -> AsyncIterator[AsksDatabase | None]:
 
 def api_routes(hub: Services, database: AsksDatabase | None) -> list[BaseRoute]:
     async def by_bearer_token(request: Request) -> Principal:
-        return hub.caller(request)
+        try:
+            return hub.caller(request)
+        except Refusal as refusal:
+            if "authorization" not in request.headers:
+                refusal.details["code"] = "NO_IDENTITY"
+            raise
 
     return routes("/api/v1", database, by_bearer_token)
 

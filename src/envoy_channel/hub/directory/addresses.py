@@ -16,7 +16,7 @@ from envoy_channel.hub.directory import names
 from envoy_channel.hub.directory.names import NAME, PERSON, ROLE, Name
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
-from envoy_channel.hub.limits import NAMES
+from envoy_channel.hub.limits import MEMBER_ENTRIES, NAMES
 from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.tasks import Signal, each, persist, wait_set
 from envoy_channel.protocol.http import Json
@@ -141,7 +141,7 @@ class Addresses:
         """Give a running session the name that it asks for, unless a running one has it."""
         inbox = _wanted_inbox(record)
         seen = self._claims.get(inbox)
-        if not inbox or (not seen and len(self._claims) >= NAMES):
+        if not inbox or (not seen and not self._has_room_for_name(record.member)):
             return
         holder = self.reader(inbox)
         if holder and holder.id != record.id and await self._registry.keeps_claims(holder):
@@ -156,6 +156,11 @@ class Addresses:
         # Of two that found the name free, the second finds it changed.
         key = f"name.{inbox.removeprefix(NAME)}"
         await self._state.update(key, lambda stored: dict(claim) if stored == seen else stored)
+
+    def _has_room_for_name(self, member: str) -> bool:
+        if member and sum(c["member"] == member for c in self._claims.values()) >= MEMBER_ENTRIES:
+            return False
+        return len(self._claims) < NAMES
 
     async def forget_name(self, inbox: str) -> None:
         def unless_taken(stored: Json | None) -> Json | None:

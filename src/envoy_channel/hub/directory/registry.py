@@ -150,8 +150,13 @@ class Registry:
 
 def require_own(principal: Principal, record: SessionRecord) -> None:
     """The one check that a caller may act as a session."""
-    if not principal.acts_for(record.member):
-        raise Refusal(403, f"session {record.id} is not one of {principal.member}'s")
+    if principal.acts_for(record.member):
+        return
+    if record.last_seen and not record.member:
+        raise Refusal(
+            403, f"run `claude-envoy team assign {principal.member} {record.id}` on the server"
+        )
+    raise Refusal(403, f"session {record.id} is not one of {principal.member}'s")
 
 
 def _can_probe(record: SessionRecord) -> bool:

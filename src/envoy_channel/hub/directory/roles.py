@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
-from envoy_channel.hub.limits import ROLES
+from envoy_channel.hub.limits import MEMBER_ENTRIES, ROLES
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.tasks import Changes
@@ -67,6 +67,13 @@ class Roles:
             raise Refusal(404, "session is not registered")
         if len(self._holders) >= ROLES and role not in self._holders:
             raise Refusal(429, f"this hub has {ROLES} roles, which is its limit")
+        if principal.member and role not in self._holders:
+            holders = map(self.claimant, self._holders)
+            if (
+                sum(bool(each and each.member == principal.member) for each in holders)
+                >= MEMBER_ENTRIES
+            ):
+                raise Refusal(429, f"one member can hold {MEMBER_ENTRIES} roles")
         rival = self.claimant(role)
         yielding = {claimant.id, self._holders.get(role)}
         soft = request.get("soft", False)

@@ -8,7 +8,7 @@ from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.record import CheckedRegistration, SessionRecord
 from envoy_channel.hub.directory.registry import Registry, require_own
 from envoy_channel.hub.directory.roles import Roles
-from envoy_channel.hub.limits import SESSIONS, Limits
+from envoy_channel.hub.limits import MEMBER_ENTRIES, SESSIONS, Limits
 from envoy_channel.hub.mail.peers import Peers
 from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.services import Follow, Principal
@@ -56,7 +56,7 @@ class Sessions:
         asked = CheckedRegistration(request)
         known = await self._registry.own(principal, asked.id)
         if not known:
-            self._check_room()
+            self._check_room(principal.member)
         stream = await self._store.feed.sync()
         known = known or SessionRecord(id=asked.id, stream_id=stream.id)
         start = asked.start(known, stream.last_seq)
@@ -86,6 +86,8 @@ class Sessions:
         answer["delivery"] = self._grant(asked, known, stream, start)
         answer["name"] = self._addresses.own_name(record).text
         answer["hub"] = ADDITIONS
+        if record.member:
+            answer["member"] = record.member
         if asked.warnings:
             answer["warnings"] = asked.warnings
         return answer
@@ -100,7 +102,7 @@ class Sessions:
             return replace(old, member=principal.member, has_interests=False, updated_at=now_ms())
 
         if not await self._registry.own(principal, session_id):
-            self._check_room()
+            self._check_room(principal.member)
             await self._registry.upsert(session_id, change)
 
     async def assign(self, session_id: str, member: str) -> None:
@@ -239,7 +241,12 @@ class Sessions:
         present = {name: value for name, value in known.items() if value != ""}
         return cast(SessionRow, always | present)
 
-    def _check_room(self) -> None:
+    def _check_room(self, member: str) -> None:
+        records = self._registry.records.values()
+        if member and sum(record.member == member for record in records) >= MEMBER_ENTRIES:
+            raise Refusal(
+                429, f"this hub knows {MEMBER_ENTRIES} of {member}'s sessions, which is the limit"
+            )
         if len(self._registry.records) >= SESSIONS:
             raise Refusal(429, f"this hub knows {SESSIONS} sessions, which is its limit")
 

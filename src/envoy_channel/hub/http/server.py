@@ -6,10 +6,12 @@ import gc
 import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
 import uvicorn
+from starlette.routing import BaseRoute
+from starlette.types import ASGIApp
 
 from envoy_channel.hub import approvals, webhooks
 from envoy_channel.hub.app import Hub
@@ -42,8 +44,17 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterator[Api]:
-    """Entered once requests are answered. `tls` are uvicorn's `ssl_` options."""
+async def serving(
+    hub: Hub,
+    listener: socket.socket,
+    team_routes: Sequence[BaseRoute] = (),
+    guard: Callable[[ASGIApp], ASGIApp] = lambda app: app,
+    **tls: Any,
+) -> AsyncIterator[Api]:
+    """Entered once requests are answered. `tls` are uvicorn's `ssl_` options.
+
+    A team's hub has more routes, one of them a WebSocket, and a `guard` in front of them all.
+    """
     _allow_many_connections()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(hub.running())
@@ -55,9 +66,11 @@ async def serving(hub: Hub, listener: socket.socket, **tls: Any) -> AsyncIterato
         routes += page.routes(hub, hub.history, database, prompts)
         api = Api(hub)
         config = uvicorn.Config(
-            api.application(routes),
+            guard(api.application([*routes, *team_routes])),
             http="httptools",
-            ws="none",
+            ws="websockets-sansio" if team_routes else "none",
+            ws_max_size=1 << 16,
+            ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,
             log_level="warning",

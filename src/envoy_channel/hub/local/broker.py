@@ -1,4 +1,4 @@
-"""The local hub's nats-server.
+"""The nats-server that a hub runs for itself, in its folder.
 
 It inherits a lock on a file that names its process id. A broker that outlived its keeper is
 ended by that id, once the process has shown that it holds the file.
@@ -11,8 +11,7 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 
-from envoy_channel.hub.local.setup import BROKER_CONFIG, HUB_KEY_VARIABLE
-from envoy_channel.net import local_hub
+from envoy_channel.hub.local.setup import BROKER_CONFIG
 from envoy_channel.util import files, locks, pids
 from envoy_channel.util.errors import EnvoyError
 
@@ -21,16 +20,16 @@ STOP_SIGNAL = signal.SIGINT
 """The one on which every release of nats-server closes its files and exits."""
 
 
-def start(env: Mapping[str, str], program: str, hub_key: str) -> "subprocess.Popen[bytes]":
-    end(env)
-    drop_old_logs(env)
-    with open(local_hub.path(env, LOCK), "r+b", buffering=0) as lock:
+def start(env: Mapping[str, str], folder: str, program: str) -> "subprocess.Popen[bytes]":
+    end(folder)
+    drop_old_logs(folder)
+    with open(os.path.join(folder, LOCK), "r+b", buffering=0) as lock:
         locks.lock_within(lock, 3)
         os.pwrite(lock.fileno(), b"%10d" % 0, 0)
         process = subprocess.Popen(
             [program, "-c", BROKER_CONFIG],
-            env={**env, HUB_KEY_VARIABLE: hub_key},
-            cwd=local_hub.path(env),
+            env=dict(env),
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -40,18 +39,18 @@ def start(env: Mapping[str, str], program: str, hub_key: str) -> "subprocess.Pop
     return process
 
 
-def end(env: Mapping[str, str]) -> None:
+def end(folder: str) -> None:
     """Return once no broker runs on this folder."""
     for number in (STOP_SIGNAL, signal.SIGKILL):
-        send_signal(env, number)
-        with open(local_hub.path(env, LOCK), "rb") as lock:
+        send_signal(folder, number)
+        with open(os.path.join(folder, LOCK), "rb") as lock:
             if locks.lock_within(lock, 3):
                 return
-    raise EnvoyError(f"an earlier nats-server still uses {local_hub.path(env)}")
+    raise EnvoyError(f"an earlier nats-server still uses {folder}")
 
 
-def send_signal(env: Mapping[str, str], number: int) -> None:
-    path = local_hub.path(env, LOCK)
+def send_signal(folder: str, number: int) -> None:
+    path = os.path.join(folder, LOCK)
     with open(path, "a+b", opener=files.open_private) as lock:
         if locks.try_lock(lock):
             return
@@ -62,16 +61,16 @@ def send_signal(env: Mapping[str, str], number: int) -> None:
             os.kill(pid, number)
 
 
-def last_words(env: Mapping[str, str]) -> str:
+def last_words(folder: str) -> str:
     try:
-        with open(local_hub.path(env, "nats.log"), errors="replace") as log:
+        with open(os.path.join(folder, "nats.log"), errors="replace") as log:
             faults = [line for line in log if "[FTL]" in line]
     except OSError:
         faults = []
     return faults[-1].partition("[FTL]")[2].strip() if faults else "it logged no cause"
 
 
-def drop_old_logs(env: Mapping[str, str]) -> None:
+def drop_old_logs(folder: str) -> None:
     """The broker rotates its log and deletes none."""
-    for name in sorted(glob.glob("nats.log.*", root_dir=local_hub.path(env)))[:-1]:
-        files.remove_file(local_hub.path(env, name))
+    for name in sorted(glob.glob("nats.log.*", root_dir=folder))[:-1]:
+        files.remove_file(os.path.join(folder, name))

@@ -56,12 +56,13 @@ class Keeper:
 
     def __init__(self, env: Mapping[str, str], lock: IO[bytes]) -> None:
         self._env = env
+        self._folder = local_hub.path(env)
         self._lock = lock
         self._program = broker_program.ensure(env, log.info)
         self._http, port = setup.open_ports(env)
-        setup.write_broker_config(env, port)
         # Whoever has this seed can store a message from a person, so it is never on disk.
         self._hub_seed = keys.new_seed()
+        self._broker_env = setup.prepare_broker(env, port, self._hub_seed)
         self._nats_url = f"nats://{setup.HOST}:{port}"
         self._notice_path = local_hub.path(env, local_hub.NOTICE)
         self._notice: IO[bytes] | None = None
@@ -89,7 +90,7 @@ class Keeper:
         if self._broker.poll() is not None:
             lasted = time.monotonic() - self._broker_started > 5
             killed = self._broker.returncode < 0
-            self._count("broker", broker.last_words(self._env), failed=not (lasted or killed))
+            self._count("broker", broker.last_words(self._folder), failed=not (lasted or killed))
             self._start_broker()
             self._announce()
             return
@@ -150,7 +151,7 @@ class Keeper:
         log.warning("the %s ended (%s); starting it again", name, cause)
 
     def _start_broker(self) -> None:
-        self._broker = broker.start(self._env, self._program, keys.public_key(self._hub_seed))
+        self._broker = broker.start(self._broker_env, self._folder, self._program)
         self._broker_started = time.monotonic()
 
     def _start_listener(self) -> None:

@@ -32,7 +32,7 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
         return 1
     finally:
         if _is_orphan():
-            broker.end(env)
+            broker.end(local_hub.path(env))
     return 0
 
 
@@ -41,7 +41,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     import anyio
 
     from envoy_channel.hub.app import Hub
-    from envoy_channel.hub.auth import Access
+    from envoy_channel.hub.auth import LocalAccess
     from envoy_channel.hub.http.server import serving, stop_on_signals
     from envoy_channel.hub.local import disk, watch
     from envoy_channel.hub.local.person_socket import PersonSocket
@@ -54,7 +54,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     session_token = local_hub.read_secret(env, local_hub.TOKEN)
     hub = Hub(
         Site(url=url, data_dir=local_hub.path(env), local=True, serves_asks=True, env=env),
-        Access((session_token,), (person.command_token,), person.script_tokens, person.send_token),
+        LocalAccess(session_token, person.command_token, person.send_token, person.script_tokens),
         HubBus([nats_url], nkeys_seed_str=seed),
         disk=disk.LocalDisk(local_hub.path(env)),
     )
@@ -65,8 +65,8 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
         await tasks.first_to_end(
             stop.wait,
             partial(anyio.wait_readable, 0),  # The keeper has died.
-            partial(watch.wait_unneeded, hub, env),
-            partial(watch.end_hung_broker, hub, env),
+            partial(watch.wait_unneeded, hub),
+            partial(watch.end_hung_broker, hub),
         )
     log.info("stopped")
 

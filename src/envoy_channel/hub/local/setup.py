@@ -12,7 +12,7 @@ from envoy_channel.net import local_hub
 from envoy_channel.util import files
 
 BROKER_CONFIG = "nats.conf"
-HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"
+_HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"
 HOST = "127.0.0.1"
 
 
@@ -37,27 +37,33 @@ def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
     return http, nats_port
 
 
-def write_broker_config(env: Mapping[str, str], port: int) -> None:
-    """With the secrets that it names. Those are kept, so running sessions outlast a restart.
+def prepare_broker(env: Mapping[str, str], port: int, hub_seed: str) -> dict[str, str]:
+    """Write its configuration and the sessions' secrets, and return the variables to run it with.
 
-    The hub's own user is new at each start, so the broker takes its key from a variable.
+    Those secrets are kept, so running sessions outlast a restart. The hub's own user is new at each
+    start, so the broker takes its key from a variable.
     """
     os.chmod(files.state_home(env), 0o700)
     os.chmod(local_hub.path(env), 0o700)
     keys.provide_token(local_hub.path(env, local_hub.TOKEN))
     session_key = keys.public_key(keys.provide_seed(local_hub.path(env, local_hub.SESSION_SEED)))
+    write_broker_config(local_hub.path(env), port, keys.local_users(_HUB_KEY_VARIABLE, session_key))
+    return {**env, _HUB_KEY_VARIABLE: keys.public_key(hub_seed)}
+
+
+def write_broker_config(folder: str, port: int, users: Mapping[str, object]) -> None:
     config = {
         "listen": f"{HOST}:{port}",
         # The broker runs in the hub's folder. Each stream has a limit of its own.
         "jetstream": {"store_dir": ".", "max_file_store": 2**50, "max_memory_store": 2**20},
-        "authorization": keys.authorization(HUB_KEY_VARIABLE, session_key),
+        "authorization": users,
         "max_control_line": 16384,
         "log_file": "nats.log",
         "logfile_size_limit": 2**20,
     }
     text = json.dumps(config, indent=2)
-    data = text.replace(f'"{HUB_KEY_VARIABLE}"', f"${HUB_KEY_VARIABLE}").encode()
-    path = local_hub.path(env, BROKER_CONFIG)
+    data = text.replace(f'"{_HUB_KEY_VARIABLE}"', f"${_HUB_KEY_VARIABLE}").encode()
+    path = os.path.join(folder, BROKER_CONFIG)
     try:
         with open(path, "rb") as file:
             if file.read() == data:  # A full disk must not keep stored mail from being read.

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import signal
-from collections.abc import Mapping
 
 import anyio
 
@@ -20,12 +19,12 @@ UNREACHABLE_LOOKS = 60
 log = logging.getLogger(__name__)
 
 
-async def end_hung_broker(hub: Hub, env: Mapping[str, str]) -> None:
+async def end_hung_broker(hub: Hub) -> None:
     """Kill the broker whenever it hangs. The keeper starts another, and nothing is lost."""
 
     def restart(cause: str) -> None:
         log.warning("restarting the broker: %s", cause)
-        broker.send_signal(env, signal.SIGKILL)
+        broker.send_signal(hub.site.data_dir, signal.SIGKILL)
 
     failed = 0
     while True:
@@ -49,14 +48,14 @@ async def end_hung_broker(hub: Hub, env: Mapping[str, str]) -> None:
             failed = 0
 
 
-async def wait_unneeded(hub: Hub, env: Mapping[str, str]) -> None:
+async def wait_unneeded(hub: Hub) -> None:
     """Return once no session has run for long. It counts looks, so a machine's sleep is none."""
     pause = min(10, hub.limits.idle_seconds / 4)
     quiet_looks = 0
     changes = 0
     while True:
         await anyio.sleep(pause)
-        broker.drop_old_logs(env)
+        broker.drop_old_logs(hub.site.data_dir)
         changes_before = changes
         changes = await hub.wait_for_change(0)
         quiet_looks = quiet_looks + 1 if changes == changes_before else 0

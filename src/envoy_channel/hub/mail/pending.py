@@ -70,6 +70,7 @@ class PendingIndex:
         self._inboxes: dict[str, dict[int, Waiting]] = {}
         self._by_short_id: dict[str, list[Waiting]] = {}
         self._sizes: Counter[str] = Counter()
+        self._sent: Counter[str] = Counter()
         self._loaded: set[str] = set()
         self._all_loaded = False
         self._loading = asyncio.Lock()
@@ -88,6 +89,10 @@ class PendingIndex:
     def size(self, inbox: str) -> int:
         """The bytes that wait there."""
         return self._sizes[inbox]
+
+    def sizes_by_sender(self) -> Mapping[str, int]:
+        """The bytes of waiting direct mail, by the inbox at which its sender is answered."""
+        return self._sent
 
     def direct(self) -> list[Waiting]:
         return [mail for same in self._by_short_id.values() for mail in same]
@@ -136,6 +141,9 @@ class PendingIndex:
         if not waiting:
             return None
         self._sizes[inbox] -= waiting.size
+        self._sent[waiting.reply_to] -= waiting.size
+        if not self._sent[waiting.reply_to]:
+            del self._sent[waiting.reply_to]
         if not self._inboxes[inbox]:
             del self._inboxes[inbox]
             del self._sizes[inbox]
@@ -157,6 +165,7 @@ class PendingIndex:
             return
         self._inboxes.setdefault(inbox, {})[waiting.seq] = waiting
         self._sizes[inbox] += waiting.size
+        self._sent[waiting.reply_to] += waiting.size
         if waiting.event_id:
             self._by_short_id.setdefault(short_id(waiting.event_id), []).append(waiting)
 
@@ -165,5 +174,6 @@ class PendingIndex:
         self._by_short_id = {}
         self._loaded = set()
         self._sizes.clear()
+        self._sent.clear()
         self._fed_from = self._feed.seq
         self._all_loaded = not self._fed_from

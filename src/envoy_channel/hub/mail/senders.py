@@ -20,7 +20,8 @@ from envoy_channel.util.errors import Refusal
 
 # A card from either reads as a person's word, so an agent could approve its own work with one.
 PERSONS_SOURCES = ("human", "dispatch")
-WEBHOOK_SOURCES = ("github", "slack", "whatsapp", "ghostwispr")
+SERVICES = ("github", "slack", "whatsapp", "ghostwispr", "dispatch")
+"""On a team no member may use one as a source, or publish under its topics."""
 
 
 class Author(NamedTuple):
@@ -58,8 +59,8 @@ class Senders:
             raise Refusal(
                 403, f"the sessions' token cannot send as {source}; that takes a person's"
             )
-        if source in WEBHOOK_SOURCES and principal.member:
-            raise Refusal(403, f"only a webhook can send as {source}")
+        if source in SERVICES and principal.member:
+            raise Refusal(403, f"only the hub's own receiver for {source} can send as that")
         project_id = origin["project"]["id"] if "project" in origin else ""
         inbox = names.person_inbox(principal.member)
         session_id = origin.get("source_session")
@@ -80,6 +81,9 @@ class Senders:
         """Name the author on a message for someone at `reader`. Refuses one that sends too fast."""
         member = author.viewpoint.member
         payer = author.session.id if author.session else f"<{author.source}>"
+        family = envelope["topic"].split(".")[1]
+        if member and family in (*SERVICES, "legion"):
+            raise Refusal(403, f"only the hub's own receiver for {family} can publish there")
         self._rate.admit(member or payer, time.monotonic())
         envelope["source"] = author.source
         envelope["reply_to"] = author.inbox

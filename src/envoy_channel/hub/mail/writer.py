@@ -1,11 +1,14 @@
 """Puts envelopes on the bus."""
 
 import asyncio
+import time
 from collections import Counter
+from collections.abc import Callable
 
-from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE
+from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHARE
 from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.pending import PendingIndex, plain_id
+from envoy_channel.hub.pace import Pace
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.layout import AD_HOC
@@ -20,13 +23,21 @@ from envoy_channel.util.errors import Refusal
 class Writer:
     """The only way into the mail stream. It decides who may use what is left of the room."""
 
-    def __init__(self, feed: Feed, pending: PendingIndex, counts: Counter[str]) -> None:
+    def __init__(
+        self,
+        feed: Feed,
+        pending: PendingIndex,
+        member_of: Callable[[str], str],
+        counts: Counter[str],
+    ) -> None:
         self.refused = asyncio.Event()
         """Set when a message finds no room."""
         self._feed = feed
         self._bus = feed.stream.bus
         self._pending = pending
+        self._member_of = member_of
         self._counts = counts
+        self._events_today = Pace(MEMBER_SHARE / 86400, burst=MEMBER_SHARE)
 
     async def store(
         self,
@@ -47,6 +58,13 @@ class Writer:
             headers["Nats-Msg-Id"] = messages.new_id()
         data = self._encode(envelope)
         try:
+            # The hub stores an answer to an ask as a member's, and must not be held up by a quota.
+            if (
+                "member" in envelope
+                and envelope.get("source") != "dispatch"
+                and not (makes_room or again)
+            ):
+                await self._check_member(envelope["member"], len(data), direct=EVENT_ID in headers)
             if not makes_room:
                 await self._check_share(subject, len(data), direct=EVENT_ID in headers)
             stored = await self._feed.append(subject, data, headers, receipt)
@@ -59,6 +77,22 @@ class Writer:
     async def broadcast(self, envelope: Envelope) -> None:
         """To whoever is subscribed at this moment, and nowhere else."""
         await self._bus.publish(envelope["topic"], self._encode(envelope))
+
+    async def _check_member(self, member: str, size: int, *, direct: bool) -> None:
+        """No one member of a team may take the room that the others need."""
+        room = self._feed.stream.capacity
+        if not direct:
+            if self._events_today.delay(member, time.monotonic()):
+                text = f"one member can publish {int(MEMBER_SHARE * room)} bytes a day"
+                raise Refusal(429, f"{text}; nothing was stored")
+            self._events_today.spend(member, size / room, time.monotonic())
+        elif self._feed.size > room / 2:
+            await self._pending.load_all()
+            senders = self._pending.sizes_by_sender().items()
+            unread = sum(sent for inbox, sent in senders if self._member_of(inbox) == member)
+            if unread > MEMBER_SHARE * room:
+                text = f"{unread} bytes that {member} sent are unread, and the store is half full"
+                raise Refusal(429, f"{text}; nothing was stored")
 
     async def _check_share(self, subject: str, size: int, *, direct: bool) -> None:
         room = self._feed.stream.capacity

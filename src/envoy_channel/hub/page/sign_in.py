@@ -24,6 +24,7 @@ from starlette.responses import JSONResponse, Response
 
 from envoy_channel.hub.asks import web
 from envoy_channel.hub.asks.inputs import Fields, OptionalText, limit, parse_body
+from envoy_channel.hub.auth import bearer_token
 from envoy_channel.hub.issued import Grant, IssuedSecrets
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.util.errors import Refusal
@@ -94,13 +95,16 @@ class SignIn:
 
     async def sign_out(self, request: Request) -> Response:
         """`DELETE /page/key`."""
-        self._keys.revoke(_key(request))
+        self._keys.revoke(bearer_token(request))
         return JSONResponse({})
 
     def reader(self, request: Request) -> Principal:
         """The person whose key the request carries."""
         grant = self._grant(request)
-        return Principal("person", grant.member, grant.machine, grant.name)
+        person = Principal("person", grant.member, grant.machine, grant.name)
+        if self._hub.is_revoked(person):
+            raise Refusal(401, "The machine that signed this browser in was revoked.")
+        return person
 
     async def writer(self, request: Request) -> Principal:
         """As `reader`, for a request that acts as that person."""
@@ -110,7 +114,7 @@ class SignIn:
         return self.reader(request)
 
     def _grant(self, request: Request) -> Grant:
-        grant = self._keys.find(_key(request), time.time())
+        grant = self._keys.find(bearer_token(request), time.time())
         if grant is None:
             raise Refusal(401, "This browser is not signed in.", code="UNAUTHORIZED")
         return grant
@@ -120,10 +124,6 @@ class SignIn:
             return None
         hub_port = request.scope["server"][1]
         return await anyio.to_thread.run_sync(_program_at, request.client.port, hub_port)
-
-
-def _key(request: Request) -> str:
-    return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 def _program_at(port: int, hub_port: int) -> str | None:

@@ -13,7 +13,7 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 import nats.errors
@@ -48,6 +48,16 @@ def unheard(message: Msg) -> bool:
     return bool(message.headers and message.headers.get("Status") == "503")
 
 
+class BrokerLink(NamedTuple):
+    """The server that the hub is connected to."""
+
+    url: str
+    tls_name: str | None
+    """The name that its certificate must have, if that is not the one in `url`."""
+    lost: asyncio.Event
+    """Set when the hub leaves it."""
+
+
 class HubBus:
     """Owns the connection, and the subjects on which replies are expected."""
 
@@ -68,6 +78,7 @@ class HubBus:
         self._jetstream = self._client.jetstream()
         self._up = asyncio.Event()
         self._lost = asyncio.Event()
+        self._left = asyncio.Event()
         self._logged: list[str] = []
         self._numbers = itertools.count()
         self._expected: dict[str, Handler] = {}
@@ -82,6 +93,12 @@ class HubBus:
     @property
     def message_bytes(self) -> int:
         return min(MESSAGE_BYTES, self._client.max_payload - HEADER_ROOM)
+
+    def link(self) -> BrokerLink:
+        address = self._client.connected_url
+        if not (self.connected and address):
+            raise Unavailable(self.trouble)
+        return BrokerLink(address.geturl(), self._client.options.get("tls_hostname"), self._left)
 
     def subscribe(
         self, subject: str, handler: Callable[[Msg], Awaitable[None]], queue: str = ""
@@ -102,6 +119,8 @@ class HubBus:
                 self._note(client.last_error or error)
             finally:
                 self._up.clear()
+                self._left.set()
+                self._left = asyncio.Event()
                 for give_up in list(self._requests):
                     give_up(None)
                 # Closing writes out what is buffered, which never ends on a frozen link.

@@ -1,0 +1,232 @@
+"""`claude-envoy join`: moving this machine from its local hub to a team's, and back."""
+
+import contextlib
+import hashlib
+import json
+import os
+import socket
+import ssl
+import sys
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from envoy_channel.cli import checkup, output
+from envoy_channel.net import blocking, local_hub, pins, servers, tunnel
+from envoy_channel.person import holder, presence
+from envoy_channel.protocol import team
+from envoy_channel.protocol.hub_api import HubApi
+from envoy_channel.settings import schema
+from envoy_channel.settings.addresses import http_url
+from envoy_channel.settings.location import chosen_path, read_small_file
+from envoy_channel.settings.outcomes import gate_url
+from envoy_channel.settings.sources import USE_LOCAL_HUB
+from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import counted
+
+_BEFORE = ".before-join"
+_OVERRIDING = ("ENVOY_URL", "ENVOY_NATS_URL", "ENVOY_TOKEN", "DISPATCH_URL", "DISPATCH_TOKEN")
+
+
+@click.command()
+@click.argument("invitation", required=False)
+@click.option(
+    "--machine", metavar="NAME", help="What to call this machine. [default: its host name]"
+)
+@click.option("--undo", is_flag=True, help="Leave the team, and put the earlier settings back.")
+def join(invitation: str | None, machine: str | None, undo: bool) -> None:
+    """Join a team's hub. With no INVITATION, or with -, it is read from stdin."""
+    env = os.environ
+    if undo:
+        _leave(env)
+        return
+    invited = team.Invitation.read(_invitation_text(invitation))
+    url = http_url(invited.url, "the invitation's address")
+    # Whatever can fail here does so before the invitation is spent.
+    _refuse_overrides(env)
+    documents = {path: _read_settings(path) for path in _settings_paths(env)}
+    _pin(env, url, invited.pin)
+
+    token = team.new_secret(team.AGENT_TOKEN)
+    terminal = _persons_terminal()
+    key = team.new_secret(team.PERSON_KEY)
+    request = {
+        "machine": machine or socket.gethostname(),
+        "agent_token_hash": team.digest(token),
+        "person_key_hash": None if terminal is None else team.digest(key),
+    }
+    asking = HubApi(url, invited.code).call("POST", "/v1/team/machine", request, attempts=4)
+    joined = blocking.run(asking)
+    sections = {
+        "envoy": {"url": url, "natsUrls": [gate_url(url)], "token": token},
+        "dispatch": {"serverUrl": joined["asks_url"] or url, "token": token},
+    }
+    if invited.pin and joined["asks_url"]:  # Hubs that pin share one certificate.
+        _copy_pin(env, url, joined["asks_url"])
+    for path, document in documents.items():
+        _save_settings(path, document, sections)
+    output.say(f"Joined {url} as {joined['member']}, machine {joined['machine']}.")
+    output.say(f"Saved in {' and '.join(documents)}; `claude-envoy join --undo` takes it back.")
+
+    holder.forget(env)
+    if joined["acts_as_person"] and terminal is not None:
+        _show_key(terminal, key)
+        holder.keep(env, key)
+    else:
+        output.say("Agents can work here. To answer asks here too: claude-envoy team sign-in")
+    output.say(f"Sessions that are running move over when you restart them. {_local_mail(env)}")
+    finding = checkup.round_trip(env, servers.for_mail(env))
+    if finding.level != "ok":
+        raise EnvoyError(f"joined, but a test message did not come back: {finding.detail}")
+    output.say("A test message made the round trip.")
+
+
+def _invitation_text(given: str | None) -> str:
+    if given not in (None, "-"):
+        return given or ""
+    if sys.stdin.isatty():
+        return str(click.prompt("Invitation", err=True))
+    return sys.stdin.buffer.read(8192).decode(errors="replace")
+
+
+def _refuse_overrides(env: Mapping[str, str]) -> None:
+    names = [name + suffix for name in _OVERRIDING for suffix in ("", "_FILE")]
+    if in_the_way := [name for name in names if env.get(name)]:
+        raise EnvoyError(
+            f"{', '.join(in_the_way)} would override the team's settings: unset that, here and in "
+            "your shell's profile, and join again. The invitation is unused"
+        )
+
+
+def _persons_terminal() -> int | None:
+    """None if a script or an agent is joining. It is then given nothing that acts as the person."""
+    try:
+        terminal = presence.own_terminal()
+        presence.require_person(os.getpid(), terminal)
+    except presence.NotThePerson:
+        return None
+    return terminal
+
+
+def _show_key(terminal: int, key: str) -> None:
+    """On the terminal itself, so that redirecting the output does not put it in a file."""
+    sys.stdout.flush()
+    text = (
+        f"\nYour person key: {key}\n"
+        "It answers asks as you, and is not saved on disk, where agents could read it. Put it in\n"
+        "your password manager: `claude-envoy team sign-in` asks for it after a restart.\n\n"
+    )
+    os.write(terminal, text.encode())
+
+
+def _pin(env: Mapping[str, str], url: str, pin: str) -> None:
+    """Save the hub's certificate if it is the one that the invitation names. Nothing is sent."""
+    host, port = _host_and_port(url)
+    if not pin:
+        files.remove_file(pins.path(env, host, port))
+        return
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unchecked.check_hostname = False
+    unchecked.verify_mode = ssl.CERT_NONE
+    try:
+        with contextlib.closing(tunnel.connection(host, port, unchecked)) as connection:
+            connection.timeout = 10
+            connection.connect()
+            shown = connection.sock.getpeercert(binary_form=True) or b""
+    except (OSError, ValueError) as error:
+        raise EnvoyError(f"cannot reach {url}: {error}. The invitation is unused") from error
+    if hashlib.sha256(shown).hexdigest() != pin:
+        raise EnvoyError(
+            f"the server at {url} is not the one that made the invitation, so nothing was sent. "
+            "If a proxy there adds TLS, start the hub with --no-tls"
+        )
+    pem = ssl.DER_cert_to_PEM_cert(shown).encode()
+    files.replace_file(pins.path(env, host, port), pem, durable=True)
+
+
+def _copy_pin(env: Mapping[str, str], url: str, other_url: str) -> None:
+    pem = read_small_file(pins.path(env, *_host_and_port(url)))
+    files.replace_file(pins.path(env, *_host_and_port(other_url)), pem, durable=True)
+
+
+def _host_and_port(url: str) -> tuple[str, int]:
+    address = urlsplit(url)
+    return address.hostname or "", address.port or 443
+
+
+def _settings_paths(env: Mapping[str, str]) -> list[str]:
+    """Sessions and commands read different files if `CLAUDE_CONFIG_DIR` is set."""
+    return list(dict.fromkeys([chosen_path(env, "claude"), chosen_path(env, "command")]))
+
+
+def _read_settings(path: str) -> dict[str, Any]:
+    try:
+        if not os.access(files.private_dir(os.path.dirname(path)), os.W_OK):
+            raise EnvoyError("its folder cannot be written")
+        return schema.parse(read_small_file(path))
+    except FileNotFoundError:
+        return {}
+    except (OSError, EnvoyError) as error:
+        raise EnvoyError(f"{path}: {error}. Mend that; the invitation is unused") from error
+
+
+def _has_joined(document: Mapping[str, Any]) -> bool:
+    envoy = document.get("envoy")
+    return isinstance(envoy, dict) and team.is_members(str(envoy.get("token")))
+
+
+def _save_settings(path: str, document: dict[str, Any], sections: Mapping[str, object]) -> None:
+    """The old file is renamed, not changed: it may be a link into a repository of dotfiles."""
+    if os.path.lexists(path) and not _has_joined(document):
+        os.replace(path, path + _BEFORE)
+    text = json.dumps({**document, **sections}, indent=2) + "\n"
+    files.replace_file(path, text.encode(), durable=True)
+
+
+def _local_mail(env: Mapping[str, str]) -> str:
+    waiting: list[Any] = []
+    if os.path.isdir(local_hub.path(env, "jetstream")):
+        try:
+            hub = local_hub.ensure(env)
+            rows = blocking.run(HubApi(hub.url, hub.token).sessions(include="stopped"))
+        except EnvoyError as error:
+            return f"Any mail on the local hub stays there; it could not be counted: {error}"
+        waiting = [row for row in rows if row.get("pending")]
+    if not waiting:
+        return "No mail is pending on the local hub."
+    count = counted(sum(row["pending"] for row in waiting), "message")
+    names = ", ".join(row.get("name") or row["session_id"] for row in waiting[:5])
+    return (
+        f"The local hub keeps {count} for {names}{' and others' if waiting[5:] else ''}, for 30 "
+        f"days. To read that mail, start the session with {USE_LOCAL_HUB}=1."
+    )
+
+
+def _leave(env: Mapping[str, str]) -> None:
+    documents = {path: _read_settings(path) for path in _settings_paths(env)}
+    joined = {
+        path: document["envoy"] for path, document in documents.items() if _has_joined(document)
+    }
+    if not joined:
+        raise EnvoyError("this machine has not joined a team")
+    settings = next(iter(joined.values()))
+    try:
+        blocking.run(HubApi(settings["url"], settings["token"]).call("DELETE", "/v1/team/machine"))
+    except EnvoyError as error:
+        output.note(f"The hub did not revoke this machine's token: {error}")
+    holder.forget(env)
+    files.remove_file(pins.path(env, *_host_and_port(settings["url"])))
+    for path in joined:
+        kept = {
+            key: value for key, value in documents[path].items() if key not in ("envoy", "dispatch")
+        }
+        if os.path.lexists(path + _BEFORE):
+            os.replace(path + _BEFORE, path)
+        elif kept:
+            files.replace_file(path, json.dumps(kept, indent=2).encode() + b"\n")
+        else:
+            files.remove_file(path)
+    output.say(f"Left {settings['url']}. Mail there waits for you, should you join again.")

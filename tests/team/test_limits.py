@@ -1,0 +1,113 @@
+"""Revocation, and the limits that keep one member or one guesser from starving the rest."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envoy_channel.hub.pace import Pace
+from support.asks import ask
+from support.hub import Client, ok
+from support.sandbox import eventually
+from support.team import Cluster, Member, cli, code_of, digest, invite, status_of
+
+
+def test_a_revoked_machine_is_cut_off_on_every_hub_and_its_sibling_is_not(sandbox):
+    cluster = Cluster(sandbox)
+    one = cluster.hub("--asks", sandbox.folder("asks"))
+    other = cluster.hub()
+    laptop = Member.enrol(sandbox, one.url, "ann", "laptop")
+    desk = Member.enrol(sandbox, other.url, "ann", "desk")
+    cut_off = [laptop.at(hub.url).receiver() for hub in (one, other)]
+    kept = desk.receiver()
+    question = ask(laptop, "Wait?", session=cut_off[0].id)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(status_of, laptop.get, f"/api/v1/asks/{question}", wait=30)
+        cli(sandbox, "team", "revoke", "ann", "laptop")
+        began = time.monotonic()
+        assert waiting.result(5) == 401
+    eventually(lambda: not any(each.connection.client.is_connected for each in cut_off), 5)
+    for hub in (one, other):
+        eventually(lambda hub=hub: laptop.at(hub.url).get("/v1/sessions").status_code == 401, 5)
+    assert time.monotonic() - began < 5
+    desk.send(cut_off[0].id, "too late")
+    assert kept.settled() == cut_off[0].texts == []
+
+    # A hub that cannot learn of revocations does not go on trusting what it remembers.
+    next(iter(cluster.brokers.values())).kill()
+    eventually(lambda: desk.at(one.url).get("/api/v1/inbox").status_code == 503, 8)
+
+
+def test_of_several_joins_at_once_one_spends_the_invitation_and_may_repeat_itself(team):
+    joining = Client(team.sandbox, team.url, code_of(invite(team.sandbox, "ann")))
+
+    def join(token):
+        return joining.post("/v1/team/machine", {"machine": "x", "agent_token_hash": digest(token)})
+
+    with ThreadPoolExecutor(4) as pool:
+        statuses = {
+            token: answer.status_code
+            for token, answer in zip("abcd", pool.map(join, "abcd"), strict=True)
+        }
+    assert sorted(statuses.values()) == [200, 401, 401, 401]
+    assert ok(join(min(statuses, key=statuses.get)))["machine"] == "x"
+
+
+def test_a_guesser_is_stopped_and_members_at_the_same_address_are_not(own_team):
+    team = own_team()
+    ann = team.enrol("ann")
+    ok(ann.get("/v1/sessions"))
+    unused = code_of(invite(team.sandbox, "bob"))
+    body = {"machine": "x", "agent_token_hash": digest("x")}
+
+    def attempt(secret, path="/v1/team/machine"):
+        return ann.http.post(
+            path, json=body, headers={"Authorization": f"Bearer {secret}"}
+        ).status_code
+
+    assert {attempt("a-stale-shared-token", "/v1/replay") for _ in range(40)} == {401}
+    guesses = [attempt(f"envoy-code-{number}") for number in range(40)]
+    assert 15 <= guesses.count(401) <= 22
+    assert attempt(unused) == attempt("envoy-agent-0", "/v1/replay") == 429
+    ok(ann.get("/v1/sessions"))
+
+
+def test_one_members_mail_and_events_leave_room_for_the_others(own_team):
+    team = own_team(ENVOY_HUB_STORE_BYTES=4_000_000)
+    ann, bob = team.enrol("ann"), team.enrol("bob")
+    ann.register("away")
+
+    def statuses(member, verb, count):
+        body = {"message": "x" * 50_000, "target_session": "away", "topic": "notifications.team.ci"}
+        return [member.post(f"/v1/messages/{verb}", body).status_code for _ in range(count)]
+
+    for verb, count in (("publish", 12), ("send", 45)):
+        flood = statuses(ann, verb, count)
+        assert (flood[0], flood[-1]) == (200, 429)
+        assert statuses(bob, verb, 2) == [200, 200]
+
+
+def test_a_member_who_calls_too_fast_is_slowed_and_then_refused_and_no_other_is(own_team):
+    team = own_team(ENVOY_HUB_MEMBER_RATE=2)
+    ann, bob = team.enrol("ann"), team.enrol("bob")
+    with ThreadPoolExecutor(20) as pool:
+        flood = list(pool.map(lambda _: ann.get("/v1/sessions").status_code, range(80)))
+    assert 20 <= flood.count(200) == 80 - flood.count(429) < 60
+    assert [bob.get("/v1/sessions").status_code for _ in range(10)] == [200] * 10
+
+
+@given(st.lists(st.tuples(st.floats(0, 2), st.sampled_from("ab")), max_size=200))
+def test_no_key_gets_more_than_its_burst_and_its_rate_whatever_the_others_do(steps):
+    shared, alone = Pace(2, burst=5), Pace(2, burst=5)
+    now = admitted = 0
+    for pause, key in steps:
+        now += pause / 10
+        if key == "a":
+            assert shared.delay("a", now) == alone.delay("a", now)
+        if not shared.delay(key, now):
+            shared.spend(key, 1, now)
+            if key == "a":
+                alone.spend(key, 1, now)
+                admitted += 1
+    assert admitted <= 5 + 2 * now + 1.001
