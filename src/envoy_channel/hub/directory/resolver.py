@@ -1,5 +1,6 @@
 """Reads and writes addresses. This is the only place where either is done."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -18,7 +19,7 @@ MOST_LISTED = 10
 
 
 class Resolver:
-    """It keeps no state: `Addresses` knows what points where."""
+    """`Addresses` knows what points where. This only remembers its last spellings."""
 
     def __init__(
         self, registry: Registry, addresses: Addresses, roles: Roles, limits: Limits
@@ -27,6 +28,9 @@ class Resolver:
         self._addresses = addresses
         self._roles = roles
         self._limits = limits
+        self.spell = functools.lru_cache(1024)(self._spell)
+        """The shortest address by which someone at a viewpoint reaches an inbox's reader."""
+        addresses.changed.listen(lambda _: self.spell.cache_clear())
 
     async def resolve(self, address: str, viewpoint: Viewpoint) -> str:
         """The inbox of `address`. A refusal lists what its writer may have meant."""
@@ -52,8 +56,7 @@ class Resolver:
         records = (await self._registry.current()).values()
         return sorted(await self._registry.live(r for r in records if r.viewpoint == viewpoint))
 
-    def spell(self, inbox: str, viewpoint: Viewpoint, *, person: str = "person") -> str:
-        """The shortest address by which someone at `viewpoint` reaches whoever reads `inbox`."""
+    def _spell(self, inbox: str, viewpoint: Viewpoint, *, person: str = "person") -> str:
         if inbox.startswith(PERSON):
             member = self._addresses.member_of(inbox)
             return person if member == viewpoint.member else f"{member}:{person}"

@@ -231,7 +231,7 @@ class DeliveryTracker:
             snapshots = {inbox: self._snapshot(inbox) for inbox in self._dirty}
             self._dirty = set()
             try:
-                await each(self._save_receipts, receipts, width=256)
+                await each(self._save_receipts, receipts, width=16)
                 await each(lambda item: self._save_position(*item, stream_id), [*snapshots.items()])
             except BaseException:
                 for inbox, snapshot in snapshots.items():
