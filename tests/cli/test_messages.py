@@ -56,7 +56,7 @@ def test_mail_to_a_stopped_session_waits_where_both_sides_see_it(desk):
 
     timed_out = desk.run("send", "away", "first", "--timeout", "0.1")
     assert timed_out.returncode == 3
-    assert "stopped; the message waits for up to 30 days" in timed_out.stdout
+    assert "closed; the message waits for up to 30 days" in timed_out.stdout
     assert "Waiting: the session is stopped" in timed_out.stderr
     rows = {row["session_id"]: row for row in desk.json("sessions")}
     assert (rows["away-1"]["activity"], rows["away-1"]["pending"]) == ("stopped", 1)
@@ -123,14 +123,14 @@ def test_stdin_saved_on_windows_gives_the_same_message(desk):
     ("arguments", "stdin", "cause"),
     [
         (("send", "nobody", "hi"), b"", "no session is called 'nobody'"),
-        (("send", str(uuid.UUID(int=1)), "hi"), b"", "no live session"),
+        (("send", str(uuid.UUID(int=1)), "hi"), b"", "no session is called"),
         (("send", "rev-1"), b" \n", "The message is empty"),
         (("send", "rev-1"), b"x" * 2**21, "bytes"),
         (("send", "rev-1"), b"x" * (2**24 + 1), "more than 16 MiB"),
         (("send", "rev-1", "hi", "--timeout", "nan"), b"", "--timeout"),
         (("publish", "team.*", "hi"), b"", "no wildcard"),
         (("publish", "team.ci", "hi", "--wait"), b"", "only a role"),
-        (("send", "role.qa", "hi"), b"", "claude-envoy publish role.qa"),
+        (("send", "role.qa", "hi"), b"", "write role:qa"),
         (("tail", "a..b"), b"", "not a valid topic"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -196,3 +196,34 @@ def test_who_may_give_work(fields, kind):
 def test_a_seats_own_last_word_is_never_answered_by_another():
     refusal = {"source_session": "seat-a", "in_reply_to": "1", "expects_reply": "none"}
     assert not task_messages.is_told(refusal, MailKind.STRANGER)
+
+
+def test_workers_run_side_by_side_and_a_task_is_steered_stopped_or_dropped_by_its_id(desk):
+    gates = {name: Gate(desk.sandbox, name) for name in ("ONE!", "TWO!")}
+    for name, gate in gates.items():
+        desk.model.on(name, write(name), gate.call, Text(f"Did {name}"))
+    worker = seat(desk, "--from", "person", "--workers", "2", "--allow", "Bash")
+
+    def ask(text):
+        asking = desk.start("send", "role:builder", text, "--reply")
+        asking.id = asking.wait_for(r"Sent (\S+)")
+        return asking
+
+    one, two, queued = map(ask, (*gates, "THREE!"))
+    for gate in gates.values():
+        gate.wait()
+    assert "ONE!; TWO!" in desk.cli("sessions").stdout
+    assert "several tasks" in desk.cli("send", worker.id, "which?", "--wait").stderr
+    desk.cli("send", worker.id, "STEER", "--in-reply-to", two.id).check_returncode()
+    desk.wait_queued(3)
+
+    assert "in time" in desk.cli("cancel", queued.id).stdout
+    assert "stops it" in desk.cli("cancel", one.id).stdout
+    assert (queued.finish(), one.finish()) == (1, 0)
+    assert "It was cancelled." in one.out and "A ONE!" in one.out
+    assert desk.cli("wait", "role:builder", "--timeout", "0.5").returncode == 3
+    gates["TWO!"].open()
+    assert two.finish() == 0 and two.out.startswith("Did TWO!")
+    assert desk.cli("wait", "role:builder", "--timeout", "30").returncode == 0
+    assert desk.heard("STEER") == 1
+    assert not any("THREE!" in request.new_text for request in desk.model.requests)

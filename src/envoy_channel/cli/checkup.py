@@ -25,7 +25,7 @@ from envoy_channel.net.blocking import run
 from envoy_channel.protocol import sources
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import Damage
+from envoy_channel.protocol.records import Damage, SendRequest, SessionRow
 from envoy_channel.settings import dispatch, envoy
 from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.notice import start_notice
@@ -160,7 +160,7 @@ def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:
     yield from map(judge_session, live)
 
 
-def judge_session(row: Json) -> Finding:
+def judge_session(row: SessionRow) -> Finding:
     name, note = targets.name(row), row.get("note")
     if "route" not in row:
         modes = ", ".join(row.get("capabilities") or ()) or "no delivery mode"
@@ -193,9 +193,12 @@ def round_trip(env: Mapping[str, str], deployment: Deployment) -> Finding:
         ):
             session.wait_connected()
             began = time.perf_counter()
-            message = {"target_session": session.id, "message": "A test from claude-envoy doctor."}
-            expiry = {"expires_at": int((time.time() + 3 * PATIENCE) * 1000)}
-            session.card(run(listener.send(message | expiry))["event_id"])
+            message = SendRequest(
+                target_session=session.id,
+                message="A test from claude-envoy doctor.",
+                expires_at=int((time.time() + 3 * PATIENCE) * 1000),
+            )
+            session.card(run(listener.send(message))["event_id"])
             elapsed = (time.perf_counter() - began) * 1000
     except EnvoyError as error:
         return Finding("Round trip", "fault", str(error), fix)

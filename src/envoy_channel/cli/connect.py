@@ -3,17 +3,21 @@
 import contextlib
 import os
 from collections.abc import Mapping
+from functools import cached_property
 
 from envoy_channel.net import local_hub, servers
+from envoy_channel.net.blocking import run
 from envoy_channel.person import holder, presence, secret_socket
 from envoy_channel.protocol import team
-from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.hub_api import HubApi
+from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.projects import checkout_of
+from envoy_channel.protocol.records import Origin
 from envoy_channel.settings import credentials
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 
 PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
+_SESSION_VARIABLES = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
 
 
 def deployment(*, inbound: bool = False) -> Deployment:
@@ -27,16 +31,59 @@ def listener() -> HubApi:
     return HubApi(found.url, found.token)
 
 
-def speaker() -> tuple[HubApi, Json]:
-    """The listener to send through, and the fields that say who sends."""
-    env, found = os.environ, deployment()
+class Speaker:
+    """A connection to the hub, and who this command says that it is."""
+
+    def __init__(self, server: Deployment, token: str | None, origin: Origin) -> None:
+        self.hub = HubApi(server.url, token)
+        self.origin = origin
+        self._local = server.local
+
+    @cached_property
+    def has_names(self) -> bool:
+        """Whether the server resolves addresses, and keeps receipts and replies."""
+        if self._local:
+            return True
+        try:
+            health = run(self.hub.health())
+        except HubError as error:
+            if not error.status:
+                raise
+            health = error.body  # One that is unwell still says what it is.
+        return bool(health.get("hub", {}).get("version", 0) >= 2)
+
+    def require_names(self, purpose: str) -> None:
+        if not self.has_names:
+            raise EnvoyError(
+                f"{self.hub.url} cannot {purpose}: it keeps no receipts or names, which need a "
+                "claude-envoy hub of 1.1 or later. Nothing was done"
+            )
+
+
+def speaker() -> Speaker:
+    """The person at their own terminal; else the session whose shell this is; else a script."""
+    server = deployment()
     with contextlib.suppress(presence.NotThePerson):
-        if token := person_token(env, local=found.local):
-            return HubApi(found.url, token), {"source": "human"}
-    fields = {"source": "agent"}
-    if session_id := env.get("ENVOY_SESSION_ID") or env.get("CLAUDE_CODE_SESSION_ID"):
+        token = person_token(os.environ, local=server.local)
+        if token:
+            return Speaker(server, token, {**origin(None), "source": "human"})
+    return Speaker(server, server.token, origin(own_session()))
+
+
+def own_session() -> str | None:
+    """The session whose shell this is."""
+    ids = (os.environ.get(name, "").strip() for name in _SESSION_VARIABLES)
+    return next(filter(None, ids), None)
+
+
+def origin(session_id: str | None) -> Origin:
+    """The fields of a request that say who sends it, and in which project names are meant."""
+    fields = Origin(source="agent")
+    if session_id:
         fields["source_session"] = session_id
-    return HubApi(found.url, found.token), fields
+    with contextlib.suppress(FileNotFoundError):  # The shell's folder may have been deleted.
+        fields["project"] = checkout_of(os.getcwd()).project
+    return fields
 
 
 def local_secret(env: Mapping[str, str], word: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from envoy_channel.cli import output
+from envoy_channel.cli import completion, output
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -123,6 +123,7 @@ def chat(resume: str | None, latest: bool, **given: Any) -> None:
     multiple=True,
     required=True,
     metavar="SENDER",
+    shell_complete=completion.session_names,
     help="Who may give it work: a session's name or id, role:NAME, human, or person for your "
     "scripts too. May be repeated.",
 )

@@ -37,15 +37,19 @@ def main(argv: list[str]) -> int:
 
 
 def _send(target: str, message: str, options: dict[str, str]) -> None:
+    from typing import cast
+
     from envoy_channel.cli import connect
     from envoy_channel.net import blocking
     from envoy_channel.protocol.hub_api import HubError
+    from envoy_channel.protocol.records import SendRequest
 
     key = _wire_key(options.get("--idempotency-key"))
-    body = {"target_session": target, "message": message, "idempotency_key": key}
+    sender = _sender(connect.own_session(), options.get("--from"))
     # A background job that reports to its own session is not that session speaking.
-    if (sender := _sender(options.get("--from")) or target) != target:
-        body["source_session"] = sender
+    origin = connect.origin(None if sender == target else sender)
+    body = cast(SendRequest, {**origin, "target_session": target, "message": message})
+    body["idempotency_key"] = key
     try:
         answer = blocking.run(connect.listener().send(body))
     except HubError as error:
@@ -62,12 +66,10 @@ def _send(target: str, message: str, options: dict[str, str]) -> None:
         print("That session is not running. The message waits for it.", file=sys.stderr)
 
 
-def _sender(named: str | None) -> str | None:
+def _sender(own: str | None, named: str | None) -> str | None:
     """A script may name the session that it works for. An agent may not name another."""
     from envoy_channel.person.presence import in_agent_shell
 
-    variables = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
-    own = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
     if named not in (None, own) and (own or in_agent_shell(os.environ)):
         raise EnvoyError("a session's shell sends as that session only; leave --from out")
     return named or own

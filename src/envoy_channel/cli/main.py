@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,13 +11,18 @@ from envoy_channel import __version__
 from envoy_channel.cli import output
 from envoy_channel.util.errors import EnvoyError
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 # A command's module is imported only when it runs, so the list in --help has its own summaries.
 COMMANDS = {
     "demo": ("demo:demo", "Show two sessions exchanging mail, on a scratch hub."),
     "setup": ("setup:setup", "Install the libraries and the broker."),
     "doctor": ("doctor:doctor", "Check the installation and say how to fix each fault."),
     "sessions": ("sessions:sessions", "List sessions and their pending mail."),
-    "send": ("messages:send", "Send a message to a session."),
+    "send": ("messages:send", "Send a message to one session or several."),
+    "wait": ("sessions:wait", "Wait until a session is idle with nothing pending."),
+    "cancel": ("messages:cancel", "Withdraw a message, or stop a seat's task."),
     "publish": ("messages:publish", "Publish a message on a topic or to a role."),
     "tail": ("tail:tail", "Print messages as they pass."),
     "asks": ("asks:asks", "List the questions that sessions have asked you."),
@@ -30,6 +36,7 @@ COMMANDS = {
     "team": ("team:team", "Run a team's hub, and invite or remove its members."),
     "join": ("join:join", "Join a team's hub with an invitation."),
     "webhooks": ("webhooks:webhooks", "Receive GitHub and Slack events on the local hub."),
+    "completion": ("completion:completion", "Print shell completion, which knows session names."),
     "legion": ("legion:legion", "Prepare the plugin for Legion's panes."),
 }
 DRIVER_COMMANDS = ("run", "chat", "seat")
@@ -46,6 +53,13 @@ class Commands(click.Group):
         module, _, name = COMMANDS[cmd_name][0].partition(":")
         command: click.Command = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=COMMANDS[name][1]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -1,127 +1,146 @@
-"""`claude-envoy send` and `claude-envoy publish`."""
+"""`claude-envoy send`, `publish` and `cancel`."""
 
 import math
 import os
 import sys
 import uuid
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import click
 
-from envoy_channel.cli import connect, output, sessions, targets, waiting
+from envoy_channel.cli import completion, connect, output, targets, waiting
+from envoy_channel.cli.connect import Speaker
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol import envelope, subjects
-from envoy_channel.protocol.http import Exchange, Json
-from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.http import Exchange, T
+from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.protocol.records import (
+    MessageRequest,
+    Published,
+    PublishRequest,
+    Receipt,
+    SendRequest,
+    Sent,
+)
 from envoy_channel.util.errors import EnvoyError
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 MOST_READ = 16 * 2**20
-"""Bytes of stdin. The listener states its own, lower limit."""
-STILL_PENDING = 3
-"""The exit status of a wait that ran out."""
+"""Bytes of stdin. The hub states its own, lower limit."""
+
+_OUTCOMES = {
+    "woken": "woken",
+    "busy": "busy; it gets the message after its current step",
+    "dialog": "stuck on a dialog; it gets the message once that is answered",
+    "quiet": "not woken; it gets the message with its next turn",
+    "unwakeable": "cannot be woken",
+}
+_CANCELLED = {
+    "in_time": "Cancelled in time: no model was given it.",
+    "maybe_seen": "Cancelled, but its session was cut off while it had it, and may have shown it.",
+    "stopped": "Cancelled. The seat had begun the task, and stops it.",
+}
 
 
 def _message_options(command: Command) -> Command:
     for add in (
         output.json_option,
-        click.option(
-            "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Wait so long."
-        ),
+        waiting.timeout_option,
         click.option("--wait", is_flag=True, help="Wait until the message has reached the model."),
         click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
         click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
         click.option("--expects-reply", type=click.Choice(envelope.REPLY_WISHES)),
         click.option("--urgency", type=click.Choice(envelope.URGENCIES), help="low wakes nobody."),
-        click.argument("text", nargs=-1),
     ):
         command = add(command)
     return command
 
 
-@click.command()
-@click.argument("session")
+@click.command(options_metavar="[OPTIONS] TO")
+@click.argument("to", required=False, metavar="", shell_complete=completion.session_names)
+@click.argument("text", nargs=-1)
+@click.option("--all", "everyone", is_flag=True, help="To all running in this project; give no TO.")
+@click.option("--reply", is_flag=True, help="Wait for the answer, and print only that.")
 @_message_options
-def send(session: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> None:
-    """Send TEXT to SESSION: an id, the start of one, or a title.
+def send(to: str | None, text: tuple[str, ...], everyone: bool, reply: bool, **given: Any) -> None:
+    """Send TEXT to TO: a name, name@project, role:NAME or an id, or several with commas.
 
-    With no TEXT, or with -, the message is read from stdin. A wait that runs out exits with 3,
-    and the message stays pending.
+    With no TEXT, or with -, the message is read from stdin. With --in-reply-to, TO may be left
+    out. A wait that runs out exits with 3, and the message stays pending.
     """
-    patience = _patience(fields.pop("wait"), fields.pop("timeout"))
-    message = _message(text, fields)
-    listener, speaker = _connect(patience)
-    target = _target(listener, session)
-    body = {**speaker, **message, "target_session": target["session_id"]}
-    sent = _post(listener.send(body), body)
-    _report(listener, sent, _describe_sent(sent, _row_of(listener, target)), patience, as_json)
+    as_json = given.pop("as_json")
+    patience = _patience(given.pop("wait") or reply, given.pop("timeout"))
+    if reply:
+        given["expects_reply"] = given["expects_reply"] or "required"
+    words = () if to is None else (to, *text)
+    addresses, body = _split(words, everyone=everyone, is_reply=bool(given["in_reply_to"]))
+    speaker = connect.speaker()
+    if patience is not None:
+        speaker.require_names("wait for a message")
+    copies = _send(speaker, addresses, _request(speaker, body, given))
+    several = everyone or len(addresses) > 1
+    if not as_json:
+        for copy in copies:
+            (output.note if reply else output.say)(_describe_sent(speaker, copy))
+    if patience is not None:
+        waiter = waiting.Waiter(speaker.hub, patience)
+        _follow(waiter, copies, several=several, reply=reply, as_json=as_json)
+    elif as_json:
+        output.show_json(copies if several else copies[0])
 
 
 @click.command()
 @click.argument("topic")
+@click.argument("text", nargs=-1)
 @_message_options
-def publish(topic: str, text: tuple[str, ...], as_json: bool, **fields: Any) -> None:
+def publish(topic: str, text: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Publish TEXT on TOPIC, such as team.builds or role.reviewer.
 
     The leading `notifications.` may be left out. With no TEXT, or with -, the message is read
     from stdin. Only mail to a role can be waited for.
     """
-    patience = _patience(fields.pop("wait"), fields.pop("timeout"))
+    patience = _patience(given.pop("wait"), given.pop("timeout"))
     topic = subjects.rooted(topic)
     subjects.check_subject(topic)
     if patience is not None and not topic.startswith(subjects.ROLES):
         raise click.UsageError("A topic has no one recipient to wait for; only a role has.")
-    message = _message(text, fields)
-    listener, speaker = _connect(patience)
-    body = {**speaker, **message, "topic": topic}
-    published = _post(listener.publish(body), body)
-    line = f"Published {published['event_id']} on {topic}{_audience(published)}."
-    _report(listener, published, line, patience, as_json)
-
-
-def _patience(wait: bool, timeout: float | None) -> float | None:
-    """For how many seconds to wait for delivery, if at all."""
-    if timeout is not None and math.isnan(timeout):
-        raise click.BadParameter("give a number of seconds", param_hint="--timeout")
-    return math.inf if wait and timeout is None else timeout
-
-
-def _connect(patience: float | None) -> tuple[HubApi, Json]:
-    listener, speaker = connect.speaker()
-    if patience is not None and "hub" not in run(listener.health()):
-        raise EnvoyError(f"{listener.url} keeps no receipts to wait for; nothing was sent")
-    return listener, speaker
-
-
-def _report(listener: HubApi, sent: Json, line: str, patience: float | None, as_json: bool) -> None:
+    body = _text(text)
+    speaker = connect.speaker()
+    if patience is not None:
+        speaker.require_names("wait for a message")
+    request = _request(speaker, body, given)
+    published = _post(
+        speaker.hub.publish(cast(PublishRequest, {**request, "topic": topic})), request
+    )
     if not as_json:
-        output.say(line)
-    receipt = None if patience is None else waiting.for_receipt(listener, sent, patience)
+        output.say(f"Published {published['event_id']} on {topic}{_audience(published)}.")
+    if patience is not None:
+        waiter = waiting.Waiter(speaker.hub, patience)
+        _follow(waiter, [cast(Sent, published)], several=False, reply=False, as_json=as_json)
+    elif as_json:
+        output.show_json(published)
+
+
+@click.command()
+@click.argument("event_id", metavar="ID")
+@output.json_option
+def cancel(event_id: str, as_json: bool) -> None:
+    """Withdraw a message that no model has been given, or stop a seat's task.
+
+    ID is the message's id, or its first 8 characters. It exits with 1 if it is too late.
+    """
+    speaker = connect.speaker()
+    speaker.require_names("cancel a message")
+    answer = run(speaker.hub.cancel(event_id.strip(), speaker.origin))
     if as_json:
-        output.show_json({**sent, "receipt": receipt} if receipt else sent)
-    if receipt is None:
-        return
-    if receipt["state"] == "expired":
-        raise EnvoyError("the message expired before the session took it")
-    if receipt["state"] == "refused":
-        raise EnvoyError(f"the message was refused: {receipt.get('reason')}")
-    if receipt["state"] == "stored":
-        output.note(f"Not delivered after {patience:g} s. The message stays pending.")
-        click.get_current_context().exit(STILL_PENDING)
+        output.show_json(answer)
+    if answer["result"] == "too_late":
+        why = waiting.failure(answer["receipt"]) or "the model has been given it"
+        raise EnvoyError(f"too late to cancel: {why}")
     if not as_json:
-        output.say("Delivered.")
-
-
-def _message(words: tuple[str, ...], fields: dict[str, Any]) -> Json:
-    if not words and sys.stdin.isatty():
-        raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
-    text = read_stdin() if words in ((), ("-",)) else _decoded(os.fsencode(" ".join(words)))
-    if not text.strip():
-        raise click.UsageError("The message is empty.")
-    given = {name: str(value) for name, value in fields.items() if value}
-    return {"message": text, "idempotency_key": str(uuid.uuid4()), **given}
+        output.say(_CANCELLED[answer["result"]])
 
 
 def read_stdin() -> str:
@@ -135,54 +154,167 @@ def _decoded(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="replace")
 
 
-def _target(listener: HubApi, given: str) -> Json:
-    if targets.is_uuid(given):  # The listener knows best, and a long list takes time.
-        return {"session_id": given}
-    return targets.choose(given, sessions.fetch(listener))
+def _patience(wait: bool, timeout: float | None) -> float | None:
+    """For how many seconds to wait, if at all."""
+    return math.inf if wait and timeout is None else timeout
 
 
-def _row_of(listener: HubApi, target: Json) -> Json:
-    """What is known of a recipient that was named by its whole id, and so not looked up."""
-    if target.keys() != {"session_id"}:
-        return target
-    try:
-        rows = sessions.fetch(listener)
-    except HubError:  # The message is stored all the same.
-        return target
-    return next((row for row in rows if row["session_id"] == target["session_id"]), target)
+def _split(words: tuple[str, ...], *, everyone: bool, is_reply: bool) -> tuple[list[str], str]:
+    """The addresses and the message. With no address, it goes to whom it answers."""
+    if everyone:
+        return ["all"], _text(words)
+    if is_reply and words in ((), ("-",)):
+        return [], _text(words)
+    if not words:
+        raise click.UsageError("Say whom it is for, or give --all.")
+    addresses = [address.strip() for address in words[0].split(",")]
+    if is_reply and len(words) == 1:  # That word is the message, unless one is piped in.
+        piped = "" if sys.stdin.isatty() else read_stdin()
+        return (addresses, piped) if piped.strip() else ([], _text(words))
+    if not all(addresses):
+        raise click.UsageError(f"{words[0]!r} has an empty address; write several as a,b.")
+    return addresses, _text(words[1:])
 
 
-def _post(exchange: Exchange[Json], body: Json) -> Json:
+def _text(words: tuple[str, ...]) -> str:
+    if not words and sys.stdin.isatty():
+        raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
+    text = read_stdin() if words in ((), ("-",)) else _decoded(os.fsencode(" ".join(words)))
+    if not text.strip():
+        raise click.UsageError("The message is empty.")
+    return text
+
+
+def _request(speaker: Speaker, text: str, given: dict[str, Any]) -> MessageRequest:
+    chosen = {name: str(value) for name, value in given.items() if value}
+    fields = {**speaker.origin, "message": text, "idempotency_key": str(uuid.uuid4()), **chosen}
+    return cast(MessageRequest, fields)
+
+
+def _send(speaker: Speaker, addresses: list[str], request: MessageRequest) -> list[Sent]:
+    hub = speaker.hub
+    body = cast(SendRequest, dict(request))
+    if len(addresses) > 1 or addresses == ["all"]:
+        speaker.require_names("send to several sessions at once")
+        body["to"] = addresses
+        return _post(hub.send_to_several(body), request)
+    if not addresses:
+        speaker.require_names("find whom a message was from")
+    elif targets.is_uuid(addresses[0]) or speaker.has_names:
+        body["target_session"] = addresses[0]
+    else:
+        body["target_session"] = targets.choose(addresses[0], targets.fetch(hub))["session_id"]
+    sent = _post(hub.send(body), request)
+    sent.setdefault("recipient", body.get("target_session", ""))
+    return [sent]
+
+
+def _post(exchange: Exchange[T], request: MessageRequest) -> T:
     try:
         answer = run(exchange)
-        if "event_id" not in answer:
+        if isinstance(answer, dict) and "event_id" not in answer:
             raise HubError("the listener's answer names no message", uncertain=True)
     except HubError as error:
         if not error.uncertain:
             raise
-        again = f"to repeat it without a second copy, add --key {body['idempotency_key']}"
+        again = f"to repeat it without a second copy, add --key {request['idempotency_key']}"
         raise EnvoyError(f"{error}. The message may have been stored; {again}") from error
     return answer
 
 
-def _describe_sent(sent: Json, target: Json) -> str:
+def _follow(
+    waiter: waiting.Waiter, copies: Sequence[Sent], *, several: bool, reply: bool, as_json: bool
+) -> None:
+    """Wait for each copy's receipt or reply. The worst outcome sets the exit status."""
+    results = []
+    statuses = set()
+    for copy in copies:
+        label = f"{_recipient(copy)}: " if several else ""
+        result: dict[str, object] = {**copy}
+        results.append(result)
+        try:
+            if reply:
+                done = _take_reply(waiter, copy, result, None if as_json else label)
+            else:
+                done = _take_receipt(waiter, copy, result, None if as_json else label)
+        except EnvoyError as error:
+            output.note(f"claude-envoy: {label}{error}")
+            statuses.add(1)
+            continue
+        if not done:
+            late = "No reply yet." if reply else "Not delivered yet. The message stays pending."
+            output.note(label + late)
+            statuses.add(waiting.TIMED_OUT)
+    if as_json:
+        output.show_json(results if several else results[0])
+    click.get_current_context().exit(min(statuses, default=0))
+
+
+def _take_reply(
+    waiter: waiting.Waiter, copy: Sent, result: dict[str, object], label: str | None
+) -> bool:
+    """Add the reply to `result` and, given a `label`, print it. False if the time ran out."""
+    answer = waiter.for_reply(copy)
+    if answer:
+        result["reply"] = answer
+        if label is not None:
+            output.say(label + envelope.whole_text(answer))
+    return answer is not None
+
+
+def _take_receipt(
+    waiter: waiting.Waiter, copy: Sent, result: dict[str, object], label: str | None
+) -> bool:
+    """As `_take_reply`, for the receipt. Raises `EnvoyError` if no model will get the message."""
+    receipt = waiter.for_receipt(copy)
+    result["receipt"] = receipt or {"event_id": copy["event_id"], "state": "stored"}
+    if receipt is None:
+        return False
+    why = waiting.failure(receipt)
+    if why:
+        raise EnvoyError(why)
+    if label is not None:
+        output.say(label + _describe_delivery(receipt))
+    return True
+
+
+def _describe_delivery(receipt: Receipt) -> str:
+    if receipt["state"] == "cut":
+        return "Shown only in part. The model has been told how to read the rest."
+    return "Delivered."
+
+
+def _recipient(sent: Sent) -> str:
+    return sent.get("to") or sent.get("recipient", "")
+
+
+def _describe_sent(speaker: Speaker, sent: Sent) -> str:
     if sent.get("duplicate"):
-        return f"Already sent to {targets.name(target)} under that key."
-    line = f"Sent {sent['event_id']} to {targets.name(target)}."
+        return f"Already sent to {_recipient(sent)} under that key."
+    line = f"Sent {sent['event_id']} to {_recipient(sent)}"
     if sent.get("state") == "stopped" or sent.get("recipient_state") == "unresponsive":
         kept = f"{sent['kept_days']} days" if "kept_days" in sent else "72 hours"
-        line += f" The session is stopped; the message waits for up to {kept}."
-        return line + targets.how_to_resume(target)
-    if target.get("wakeable") is False:
-        return f"{line} The session cannot be woken: {target.get('note') or 'no route works'}"
-    return line
+        line += f": closed; the message waits for up to {kept}"
+        if sent.get("by_name"):
+            return f"{line}, for the next session of that name."
+        return f"{line}.{_how_to_resume(speaker, sent)}"
+    outcome = _OUTCOMES.get(sent.get("outcome", ""))
+    return ": ".join(filter(None, (line, outcome, sent.get("note")))).rstrip(".") + "."
 
 
-def _audience(published: Json) -> str:
+def _how_to_resume(speaker: Speaker, sent: Sent) -> str:
+    try:
+        session = targets.find(speaker.hub, sent.get("recipient", ""))
+    except HubError:  # The message is stored all the same.
+        return ""
+    return targets.how_to_resume(session) if session else ""
+
+
+def _audience(published: Published) -> str:
     if published.get("kept"):
         return "; nobody holds the role, so it is kept for the next holder"
-    if holder := published.get("holder"):
-        return f", held by {holder}"
+    if "holder" in published:
+        return f", held by {published['holder']}"
     if "recipients" in published:
         return f"; followers: {published['recipients']}"
     return ""

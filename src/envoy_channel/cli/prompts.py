@@ -60,5 +60,5 @@ def _hub() -> HubApi:
     found = connect.deployment()
     token = connect.person_token(os.environ, local=found.local)
     if not token:
-        raise EnvoyError(f"you are not signed in as a person at {found.url}")
+        raise EnvoyError(f"run `claude-envoy team sign-in` to act as yourself at {found.url}")
     return HubApi(found.url, token)

@@ -1,17 +1,19 @@
-"""`claude-envoy sessions`."""
+"""`claude-envoy sessions` and `claude-envoy wait`."""
 
+import math
 import sys
-import time
 
 import click
 
-from envoy_channel.cli import connect, output, targets
-from envoy_channel.net.blocking import run
-from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.cli import completion, connect, output, prompts, targets, waiting
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.util.clock import SECOND_MS, now_ms
 from envoy_channel.util.text import age, counted
 
-HEADINGS = ("SESSION", "TITLE", "STATE", "WAKEABLE", "PENDING", "ROLES", "FOLDER")
+HEADINGS = (
+    *("SESSION", "NAME", "STATE", "WAKEABLE", "PENDING", "ROLES"),
+    *("PROJECT", "BRANCH", "FOLDER", "WORKING ON"),
+)
 
 
 @click.command()
@@ -19,7 +21,7 @@ HEADINGS = ("SESSION", "TITLE", "STATE", "WAKEABLE", "PENDING", "ROLES", "FOLDER
 @output.json_option
 def sessions(everything: bool, as_json: bool) -> None:
     """List running sessions, and the stopped ones that have mail waiting."""
-    known = fetch(connect.listener())
+    known = targets.fetch(connect.listener())
     listed = [row for row in known if everything or row.get("pending") or not targets.stopped(row)]
     listed.sort(key=targets.order)
     if as_json:
@@ -28,39 +30,54 @@ def sessions(everything: bool, as_json: bool) -> None:
     if listed:
         short = targets.short_ids(known) if sys.stdout.isatty() else {}
         rows = [(short.get(row["session_id"], row["session_id"]), *_cells(row)) for row in listed]
-        output.table(HEADINGS, rows, cut=("TITLE", "ROLES"))
+        output.table(HEADINGS, rows, cut=("NAME", "ROLES", "PROJECT", "BRANCH"))
     else:
         output.note("No session is running.")
+    if any(row.get("activity") in ("dialog", "busy") for row in listed):
+        for prompt in prompts.waiting():
+            output.note(f"{prompts.summary(prompt)} ({prompt['id']}; see `claude-envoy asks`)")
     if any(row.get("pending") and targets.stopped(row) for row in listed):
-        output.note("A stopped session gets its mail once resumed, as by `claude --resume`.")
-    if hidden := len(known) - len(listed):
+        output.note("Mail to a name goes to its next session; mail to an id waits for --resume.")
+    hidden = len(known) - len(listed)
+    if hidden:
         output.note(f"--all adds {counted(hidden, 'stopped session')}.")
 
 
-def fetch(listener: HubApi) -> list[Json]:
-    """Stopped sessions too, where the listener keeps them."""
-    try:
-        rows = run(listener.sessions(include="stopped"))
-    except HubError as error:
-        if error.status != 400:  # Legion's listener has no such filter, and may say so.
-            raise
-        rows = run(listener.sessions())
-    return [row for row in rows if isinstance(row, dict) and isinstance(row.get("session_id"), str)]
+@click.command()
+@click.argument("session", shell_complete=completion.session_names)
+@waiting.timeout_option
+def wait(session: str, timeout: float | None) -> None:
+    """Wait until SESSION is idle with nothing pending.
+
+    It exits with 3 if the time runs out, and with 1 if the session has closed.
+    """
+    speaker = connect.speaker()
+    speaker.require_names("wait for a session")
+    waiter = waiting.Waiter(speaker.hub, math.inf if timeout is None else timeout)
+    if waiter.for_idle(session, speaker.origin) is None:
+        output.note(f"{session} still has work after {timeout:g} s.")
+        click.get_current_context().exit(waiting.TIMED_OUT)
 
 
-def state(row: Json) -> str:
+def state(row: SessionRow) -> str:
     word = str(row.get("activity") or row.get("state") or "live")
-    if targets.stopped(row) and isinstance(seen := row.get("last_seen"), int):
-        return f"{word} {age(time.time() - seen / 1000)}"
+    if targets.stopped(row) and "last_seen" in row:
+        return f"{word} {age((now_ms() - row['last_seen']) / SECOND_MS)}"
     return "waiting on a dialog" if word == "dialog" else word
 
 
-def _cells(row: Json) -> tuple[object, ...]:
-    return (
-        row.get("title") or "-",
+def _cells(row: SessionRow) -> tuple[object, ...]:
+    title = row.get("title", "")
+    name = row.get("name") or title
+    cells = (
+        name,
         state(row),
-        "-" if "wakeable" not in row else "yes" if row["wakeable"] else "no",
-        row.get("pending", "-"),
-        ",".join(map(str, row.get("roles") or ())) or "-",
-        row.get("dir") or "-",
+        {True: "yes", False: "no", None: ""}[row.get("wakeable")],
+        str(row.get("pending", "")),
+        ",".join(map(str, row.get("roles") or ())),
+        row.get("project"),
+        row.get("branch"),
+        row.get("dir"),
+        "; ".join(row.get("tasks", ())) or (title != name and title),
     )
+    return tuple(cell or "-" for cell in cells)

@@ -1,21 +1,37 @@
-"""Which session a person means by an id, the start of one, or a title."""
+"""Session rows as the commands read them, and which one a person means on Legion's listener.
+
+Our hub resolves an address itself. The listener takes only an id, so `choose` looks titles up.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from envoy_channel.protocol.http import Json
+from envoy_channel.net.blocking import run
+from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line
 
 MOST_LISTED = 10
 
 
-class NoSuchSession(EnvoyError):
-    """Nothing matches."""
+def fetch(hub: HubApi) -> list[SessionRow]:
+    """Stopped sessions too, where the server keeps them."""
+    try:
+        rows = run(hub.sessions(include="stopped"))
+    except HubError as error:
+        if error.status != 400:  # Legion's listener has no such filter, and may say so.
+            raise
+        rows = run(hub.sessions())
+    return [row for row in rows if isinstance(row, dict) and isinstance(row.get("session_id"), str)]
 
 
-def choose(target: str, sessions: Sequence[Json]) -> Json:
+def find(hub: HubApi, session_id: str) -> SessionRow | None:
+    return next((row for row in fetch(hub) if row["session_id"] == session_id), None)
+
+
+def choose(target: str, sessions: Sequence[SessionRow]) -> SessionRow:
     """A whole id wins. Otherwise a live session beats a stopped one, and a tie is an error."""
     for session in sessions:
         if session["session_id"] == target:
@@ -33,15 +49,15 @@ def choose(target: str, sessions: Sequence[Json]) -> Json:
         raise EnvoyError(f"{target!r} could be any of these; use an id:{_listing(best)}")
     role = target.removeprefix("role.")
     if role != target or any(role in (session.get("roles") or ()) for session in sessions):
-        raise NoSuchSession(
+        raise EnvoyError(
             f"no session is called {target!r}; for the role, use `claude-envoy publish role.{role}`"
         )
     if near := [session for session in sessions if wanted in _title(session)]:
-        raise NoSuchSession(f"no session is called {target!r}; the nearest are:{_listing(near)}")
-    raise NoSuchSession(f"no session is called {target!r}; `claude-envoy sessions` lists them")
+        raise EnvoyError(f"no session is called {target!r}; the nearest are:{_listing(near)}")
+    raise EnvoyError(f"no session is called {target!r}; `claude-envoy sessions` lists them")
 
 
-def short_ids(sessions: Sequence[Json]) -> dict[str, str]:
+def short_ids(sessions: Sequence[SessionRow]) -> dict[str, str]:
     """For each UUID, its first part, where no other session's id or title has that too."""
     taken = Counter(session["session_id"][:8] for session in sessions)
     taken.update(map(_title, sessions))
@@ -53,22 +69,25 @@ def is_uuid(text: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text) is not None
 
 
-def stopped(session: Json) -> bool:
+def stopped(session: SessionRow) -> bool:
     return session.get("activity") == "stopped" or session.get("state") in ("unresponsive", "gone")
 
 
-def order(session: Json) -> tuple[bool, str, str]:
+def order(session: SessionRow) -> tuple[bool, str, str]:
     """Running sessions first, and then one that holds from call to call."""
-    return stopped(session), _title(session), session["session_id"]
+    return (
+        stopped(session),
+        _fold(session.get("name", "")) or _title(session),
+        session["session_id"],
+    )
 
 
-def name(session: Json) -> str:
+def name(session: SessionRow) -> str:
     title = head(one_line(session.get("title") or ""), 80)
     return f"{session['session_id']} ({title})" if title else str(session["session_id"])
 
 
-def how_to_resume(session: Json) -> str:
-    """A new session under the same name has another inbox, and /clear leaves two with one name."""
+def how_to_resume(session: SessionRow) -> str:
     if not is_uuid(session["session_id"]):
         return ""
     folder = one_line(session.get("dir") or "its folder")
@@ -81,7 +100,7 @@ def how_to_resume(session: Json) -> str:
     return f"\n{advice}"
 
 
-def _title(session: Json) -> str:
+def _title(session: SessionRow) -> str:
     return _fold(session.get("title") or "")
 
 
@@ -89,7 +108,7 @@ def _fold(text: str) -> str:
     return one_line(text).casefold()
 
 
-def _listing(sessions: Sequence[Json]) -> str:
+def _listing(sessions: Sequence[SessionRow]) -> str:
     lines = [
         f"{name(session)} in {one_line(session.get('dir') or '?')}"
         + (", stopped" if stopped(session) else "")

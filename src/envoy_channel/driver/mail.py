@@ -95,6 +95,7 @@ class Courier(Route):
         self._deliver = deliver
         self._busy = False
         self._changed = Flag()
+        self._settled = Flag()
         self._out: list[Batch] = []
         """Handed to Claude Code and not confirmed, oldest first."""
         self._untaken: set[Batch] = set()
@@ -105,7 +106,7 @@ class Courier(Route):
     async def __aenter__(self) -> Self:
         tasks = await self._resources.enter_async_context(background())
         tasks.start_soon(self.run)
-        self._resources.push_async_callback(self._wait_settled)
+        self._resources.push_async_callback(self._close)
         return self
 
     async def __aexit__(
@@ -122,6 +123,11 @@ class Courier(Route):
     def person_spoke(self) -> None:
         """The person has typed, which releases the brakes on agents that wake each other."""
         self._mailbox.person_spoke()
+
+    async def end_turn(self, last_words: str | None) -> None:
+        """A sender who required a reply, and got none in this turn, is sent its `last_words`."""
+        await self._wait_settled()
+        self._session.turn_ended(last_words)
 
     def set_busy(self, busy: bool) -> None:
         """Quiet mail starts no turn, but joins one that is running."""
@@ -162,11 +168,15 @@ class Courier(Route):
             self._out.remove(batch)
         else:
             self._untaken.add(batch)
+        self._settled.set()
         self._changed.set()
 
-    async def _wait_settled(self) -> None:
+    async def _close(self) -> None:
         self._closing = True
+        await self._wait_settled()
+
+    async def _wait_settled(self) -> None:
         with anyio.move_on_after(SETTLE_SECONDS):
             while len(self._untaken) < len(self._out):
-                self._changed.clear()
-                await self._changed.wait()
+                self._settled.clear()
+                await self._settled.wait()

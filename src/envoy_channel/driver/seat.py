@@ -283,6 +283,8 @@ class SeatRoute(Route):
     async def _answer(self, job: Job) -> None:
         await self._senders.reply(job.envelope, job.answer or "", job.task_id)
         self._journal.close(job)
+        if not self._running:  # Whoever steered the task, and required a reply, hears this.
+            self.session.turn_ended(job.answer)
 
 
 def _wording(result: TaskResult, *, resumed: bool) -> str:

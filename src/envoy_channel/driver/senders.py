@@ -1,6 +1,8 @@
 """A seat's dealings with those who write to it: whether they may, and what they are told."""
 
+import uuid
 from collections.abc import Callable, Collection
+from typing import cast
 
 import anyio
 
@@ -10,7 +12,13 @@ from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import ReportRequest, Resolved, ResolveRequest
+from envoy_channel.protocol.records import (
+    PublishRequest,
+    ReportRequest,
+    Resolved,
+    ResolveRequest,
+    SendRequest,
+)
 from envoy_channel.session.session import Session
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
@@ -46,23 +54,25 @@ class Senders:
         await self._call(lambda hub: hub.report(self._session.id, report))
 
     async def reply(self, to: Envelope, text: str, key: str) -> None:
-        """`key` makes a repeat harmless."""
-        message = {
+        """`key`, a UUID, makes a repeat harmless."""
+        message: SendRequest = {
             "source": "agent",
             "source_session": self._session.id,
             "message": text,
-            "in_reply_to": to.get("event_id"),
+            "in_reply_to": to.get("event_id", ""),
             "expects_reply": "none",
             "idempotency_key": key,
         }
         sender = to.get("source_session")
         if not sender:
-            topic = f"{subjects.ROOT}seat.{self._role}"
-            await self._call(lambda hub: hub.publish({**message, "topic": topic}))
+            notice = cast(PublishRequest, {**message, "topic": f"{subjects.ROOT}seat.{self._role}"})
+            await self._call(lambda hub: hub.publish(notice))
+            message["idempotency_key"] = str(uuid.uuid5(uuid.UUID(key), "the direct copy"))
         address = to["reply_to"] if "from_address" in to else sender
         if not address:
             return
-        sent = await self._call(lambda hub: hub.send({**message, "target_session": address}))
+        message["target_session"] = address
+        sent = await self._call(lambda hub: hub.send(message))
         if sent is None:
             self._say(f"The answer to {cards.sender_name(to)} was refused by the hub.")
 

@@ -11,6 +11,9 @@ from envoy_channel.protocol.records import (
     Cancelled,
     Interests,
     Origin,
+    Published,
+    PublishRequest,
+    Receipt,
     Registered,
     RegisterRequest,
     Replies,
@@ -22,6 +25,7 @@ from envoy_channel.protocol.records import (
     SendRequest,
     Sent,
     SentToSeveral,
+    SessionRow,
 )
 from envoy_channel.util.errors import EnvoyError
 
@@ -73,14 +77,14 @@ class HubApi:
         path += _query({"client_instance_id": instance_id})
         yield from self.call("DELETE", path, answer=object)
 
-    def sessions(self, **filters: str | None) -> Exchange[list[Json]]:
+    def sessions(self, **filters: str | None) -> Exchange[list[SessionRow]]:
         """Filters are `dir`, `title` and `include`."""
         return self.call("GET", "/v1/sessions" + _query(filters), answer=list)
 
-    def send(self, message: Json) -> Exchange[Json]:
+    def send(self, message: SendRequest) -> Exchange[Sent]:
         return self.call("POST", "/v1/messages/send", message)
 
-    def publish(self, message: Json) -> Exchange[Json]:
+    def publish(self, message: PublishRequest) -> Exchange[Published]:
         return self.call("POST", "/v1/messages/publish", message)
 
     def claim_role(self, claim: RoleRequest) -> Exchange[Interests]:
@@ -96,7 +100,7 @@ class HubApi:
     def health(self) -> Exchange[Json]:
         return self.call("GET", "/healthz", attempts=1)
 
-    def receipt(self, event_id: str, *, wait: float = 0) -> Exchange[Json]:
+    def receipt(self, event_id: str, *, wait: float = 0) -> Exchange[Receipt]:
         """Our hub only: what became of a message, waiting up to `wait` seconds while stored."""
         path = f"/v1/receipts/{_segment(event_id)}?wait={wait:g}"
         return self.call("GET", path, timeout=wait + ATTEMPT_SECONDS)

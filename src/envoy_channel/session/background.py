@@ -10,6 +10,7 @@ from typing import NoReturn
 from envoy_channel.cards import notices
 from envoy_channel.cards.dispatch_events import Rejection
 from envoy_channel.dispatch.client import Dispatch
+from envoy_channel.protocol.records import SendRequest
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.mailbox.brakes import LoopBrake
 from envoy_channel.session.profile import Profile
@@ -66,7 +67,7 @@ class BackgroundRequests:
         await self._link.http.run(client.write("POST", rejection.path, body))
 
     async def _tell(self, peer: str) -> None:
-        message = {
+        message: SendRequest = {
             "source": "envoy",
             "target_session": peer,
             "message": notices.loop_detail(self._id, LoopBrake.ROUNDS),

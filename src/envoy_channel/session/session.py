@@ -12,9 +12,9 @@ import anyio.to_thread
 
 from envoy_channel.net.servers import EnvoyOff
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.http import Exchange, Json
+from envoy_channel.protocol.http import Exchange
 from envoy_channel.protocol.hub_api import NO_ID, HubApi, HubError
-from envoy_channel.protocol.records import Sent
+from envoy_channel.protocol.records import Published, Sent
 from envoy_channel.session.connection import Connection
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.mailbox.mailbox import Mailbox
@@ -200,14 +200,14 @@ class Session:
 
     # Sending. The `fields` are those of a `MessageRequest`; any that is None is left out.
 
-    async def send(self, target: str | None, message: str, **fields: object) -> Json:
+    async def send(self, target: str | None, message: str, **fields: object) -> Sent:
         """With no `target`, our hub sends it to the sender of `in_reply_to`."""
         return await self._post(HubApi.send, target_session=target, message=message, **fields)
 
     async def send_to_several(self, to: list[str], message: str, **fields: object) -> list[Sent]:
         return await self._post(HubApi.send_to_several, to=to, message=message, **fields)
 
-    async def publish(self, topic: str, message: str, **fields: object) -> Json:
+    async def publish(self, topic: str, message: str, **fields: object) -> Published:
         subjects.check_subject(topic)
         return await self._post(HubApi.publish, topic=topic, message=message, **fields)
 

@@ -181,6 +181,9 @@ class Chat:
         else:
             self._last = answer if answer.context_tokens else self._last
             self._show(answer)
+            self._tasks.start_soon(
+                self._courier.end_turn, answer.text if answer.ending == "answered" else None
+            )
         finally:
             self._courier.set_busy(False)
 

@@ -67,7 +67,9 @@ async def _run_with_mail(task: Task, flags: common.Flags, asker: str) -> TaskRes
         options = replace(task.options, approve=flags.approver(session, asker))
         task.configure(mail.with_tools(options, session))
         courier.set_busy(True)
-        return await task.run(common.show)
+        result = await task.run(common.show)
+        await courier.end_turn(result.answer or None)
+    return result
 
 
 async def answer_only(prompt: str, flags: common.Flags) -> int:

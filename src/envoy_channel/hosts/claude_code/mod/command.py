@@ -2,7 +2,6 @@
 
 import socket
 import uuid
-from typing import cast
 
 import anyio
 import anyio.to_thread
@@ -14,7 +13,7 @@ from envoy_channel.net import servers
 from envoy_channel.person import typed
 from envoy_channel.protocol import projects
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import SessionRow
+from envoy_channel.protocol.records import SendRequest
 from envoy_channel.session.session import Session
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted, head
@@ -55,7 +54,7 @@ async def _sessions(session: Session) -> list[str]:
         if not error.refused:  # Legion's listener may refuse the filter.
             raise
         found = await session.link.call(lambda hub: hub.sessions())
-    rows = one_for_each_name(cast(list[SessionRow], found))
+    rows = one_for_each_name(found)
     rows = [row for row in rows if row.get("activity") != "stopped" or row.get("pending")]
     lines = ["Sessions"]
     for row in rows[:MOST_SESSIONS]:
@@ -90,7 +89,7 @@ async def _send(session: Session, name: str, text: str, typed_on: socket.socket)
     token = await anyio.to_thread.run_sync(
         typed.send_token, session.profile.env, typed_on, abandon_on_cancel=True
     )
-    message = {
+    message: SendRequest = {
         "source": "human",
         "target_session": name,
         "message": text,

@@ -4,7 +4,6 @@ Whenever there is doubt, the call is left to Claude Code, which then delivers, h
 as it always has.
 """
 
-from typing import cast
 
 import anyio
 
@@ -125,8 +124,7 @@ class NativeMessaging:
         return not any(self._runs_here(row) and _is_named(row, name) for row in await self._rows())
 
     async def _rows(self) -> list[SessionRow]:
-        rows = await self._session.link.call(lambda hub: hub.sessions(include="stopped"))
-        return cast(list[SessionRow], rows)
+        return await self._session.link.call(lambda hub: hub.sessions(include="stopped"))
 
     def _runs_here(self, row: SessionRow) -> bool:
         """Whether it is a Claude Code that is running on this machine."""
@@ -162,8 +160,7 @@ def _is_named(row: SessionRow, name: str) -> bool:
     return row.get("name", "").casefold() == name.casefold()
 
 
-def _describe(answer: object) -> str:
-    sent = cast(Sent, answer)
+def _describe(sent: Sent) -> str:
     outcome = _OUTCOMES.get(sent.get("outcome", ""), "it has not been read yet")
     why = f" ({note})" if (note := sent.get("note")) else ""
     recipient = sent.get("to") or sent.get("recipient")
