@@ -41,6 +41,13 @@ tell_server() {
     read -r server <"$folder/v1.server" && kill -s URG "$server"
 }
 
+# Inside a JSON string every quote is escaped, so no prompt can pass for one of the fields in $2.
+# Of the prompt itself only an opening tag is kept: it tells a notification from a person.
+record() {
+    LC_ALL=C grep -oE '"('"$2"')": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?' >"$folder/v1.$1" &&
+        tell_server
+}
+
 call_server_if() {
     [ ! -e "$folder/v1.$1" ] || exec "${0%/*}/../bin/claude-envoy" hook deliver "$folder"
 }
@@ -62,6 +69,12 @@ show_trouble() {
         printf '{"systemMessage":"Envoy is receiving no mail: %s"}\n' "$trouble"
 }
 
+tell_name() {
+    [ -e "$folder/v1.name" ] && line=$(cat "$folder/v1.name") && rm "$folder/v1.name" &&
+        printf '{"hookSpecificOutput":{"hookEventName":"%s","additionalContext":%s}}\n' \
+            UserPromptSubmit "$line"
+}
+
 case ${1-} in
 start)
     watch_bells SessionStart &&
@@ -76,17 +89,14 @@ start)
     ;;
 cwd) # What the hooks of this event return replaces every watched path.
     watch_bells CwdChanged
+    record cwd 'session_id|new_cwd'
     ;;
 prompt)
     notice_dead_server
     [ ! -e "$folder/v1.mod" ] || { show_trouble; exit 0; } # The mod tells the server the rest.
     call_server_if mail
-    # Inside a JSON string every quote is escaped, so no prompt can pass for one of these fields.
-    # Of the prompt itself only an opening tag is kept: it tells a notification from a person.
-    names='session_id|session_title|transcript_path|prompt_id|cwd|permission_mode'
-    fields='"('$names')": *"([^"\\]|\\.)*|"prompt": *"(<[a-z-]*)?'
-    LC_ALL=C grep -oE "$fields" >"$folder/v1.prompt" && tell_server
-    show_trouble
+    record prompt 'session_id|session_title|transcript_path|prompt_id|cwd|permission_mode'
+    show_trouble || tell_name
     ;;
 tools)
     call_server_if mail

@@ -65,3 +65,13 @@ need_javascript_tools() {
         (cd "$tools" && npm ci --silent --no-audit --no-fund) || fail "npm ci failed in $tools"
     PATH=$tools/node_modules/.bin:$PATH
 }
+
+# The releases that tests/support/claude.py names, on which the hooks must stand in for the mod.
+need_older_claude_code() {
+    for version in 2.1.240 2.1.290; do
+        folder=.cache/claude-code-$version
+        [ -f $folder/node_modules/.package-lock.json ] ||
+            npm install --silent --no-audit --no-fund --ignore-scripts --prefix $folder \
+                @anthropic-ai/claude-code@$version || fail "could not install Claude Code $version"
+    done
+}

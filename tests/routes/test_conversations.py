@@ -1,6 +1,7 @@
 """Mail follows the real Claude Code from one conversation to the next."""
 
 import json
+import re
 from subprocess import PIPE
 
 import pytest
@@ -9,6 +10,7 @@ from envoy_channel.dispatch.state import SessionFolder
 from support.claude import TOOL
 from support.model_standin import Call, Text
 from support.sandbox import ROOT, eventually
+from support.server import Server
 
 
 @pytest.mark.parametrize("route", ["mod", "hooks"])
@@ -66,6 +68,25 @@ def test_the_title_follows_name_and_rename(sandbox, post, open_session):
     terminal.submit("/rename second name")
     post.wait_for_session(title="second name")
     eventually(lambda: SessionFolder(sandbox.env, session).title() == "second name")
+
+
+@pytest.mark.parametrize("route", ["mod", "hooks"])
+def test_the_host_tells_its_name_and_its_folder(sandbox, claude, post, open_session):
+    (sandbox.project / "sub").mkdir()
+    asker = Server(sandbox, "asker").ready()
+    open_session("--name", "reviewer")
+    terminal, session = open_session("--name", "reviewer", "--allowedTools", "Bash")
+    renamed = re.search(r"reviewer-[a-z-]+", terminal.wait_for_screen("reviewer-"))[0]
+    post.wait_for_session(session_id=session, name=renamed)
+    claude.model.on("which way", Call("Bash", {"command": "cd sub && true"}), Text("Go left."))
+    asker.call("envoy_send", session_id=session, message="which way", expects_reply="required")
+    assert f"Your Envoy name is {renamed}." in claude.model.wait_for("which way").new_text
+    post.wait_for_session(session_id=session, name=renamed, dir=str(sandbox.project / "sub"))
+    post.wait_for_session(session_id=session, activity="idle")
+    terminal.submit("/rename critic")
+    eventually(lambda: list(claude.data.glob(f"sessions/{terminal.pid}*/v1.name")))
+    terminal.submit("who are you")
+    assert "Your Envoy name is critic." in claude.model.wait_for("who are you").new_text
 
 
 @pytest.mark.parametrize("env", [{}, {"ENVOY_SESSION_ID": "pinned"}])

@@ -9,7 +9,7 @@ import pytest
 from support.claude import OLDER, Claude, PluginCopy, older_binary
 from support.driving import Gate
 from support.model_standin import Call, Text
-from support.sandbox import eventually
+from support.sandbox import ROOT, eventually, program
 
 
 def test_mail_is_a_note_from_the_plugin_and_no_hook_does_any_work(
@@ -98,6 +98,16 @@ def test_hooks_settle_what_a_dead_mod_had_out_and_give_way_to_a_new_one(sandbox,
     post.wait_delivered(post.send(session, "news by the mod"))
     for text in ("unlucky news", "news by hooks", "news by the mod"):
         assert claude.context(session).count(text) == 1
+
+
+def test_the_mod_fits_the_types_that_claude_code_writes(sandbox):
+    plugin = PluginCopy(sandbox).path
+    terminal = Claude(sandbox, plugin=plugin).open()
+    eventually((plugin / ".claude-plugin" / "types" / "tsconfig.json").exists)
+    terminal.exit()
+    tsc = ROOT / "scripts" / "javascript" / "node_modules" / ".bin" / "tsc"
+    checked = sandbox.run([program("node"), tsc, "-p", plugin / "hooks"])
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("version", OLDER)

@@ -4,6 +4,7 @@ to do offline: load a channel, start things in a chosen order, or write another 
 
 import itertools
 import json
+import re
 import shlex
 import time
 import uuid
@@ -62,14 +63,13 @@ class ClaudeStandin:
         self.folder = hook_folder(sandbox.data, self.pid)
 
     def hook(self, event, **fields):
-        """What the hook adds to the model's context."""
+        """What the hook adds to the model's context, but for the session's own name."""
         fields = {"session_id": self.id, "transcript_path": str(self.transcript), **fields}
         env = {**self._env, "CLAUDE_PID": self.pid}
         done = run_hook(self._sandbox, self.pid, event, fields, env)
         assert (done.returncode, done.stderr) == (0, "")
-        return (
-            json.loads(done.stdout or "{}").get("hookSpecificOutput", {}).get("additionalContext")
-        )
+        output = json.loads(done.stdout or "{}").get("hookSpecificOutput", {})
+        return re.sub(r"Your Envoy name is .*\n?", "", output.get("additionalContext", "")) or None
 
     def start(self, session_id=None, source="startup", **fields):
         self.id = session_id or self.id

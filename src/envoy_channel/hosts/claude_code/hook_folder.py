@@ -6,6 +6,7 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 |---------------|------------|-----------------------------------------------------------|
 | `v1.start`    | hook       | The input of the latest SessionStart                      |
 | `v1.prompt`   | hook       | Some fields of the latest UserPromptSubmit, one to a line |
+| `v1.cwd`      | hook       | The same of the latest CwdChanged                         |
 | `v1.stop`     | hook       | A turn ended when this was last written                   |
 | `v1.pinned`   | hook       | The `ENVOY_SESSION_ID` that this Claude Code has          |
 | `v1.server`   | server     | The pid to which hooks send SIGURG after they write       |
@@ -15,6 +16,7 @@ The other side is `hooks/envoy-hook.sh`. No file here holds a message or a promp
 | `v1.mod`      | server     | The mod carries the mail, so hooks have nothing to do     |
 | `v1.address`  | server     | The path of the socket on which the mod calls the server  |
 | `v1.wake`     | server     | Wake the session. The hook that does so removes it        |
+| `v1.name`     | server     | Tells the model its name. Whoever passes it on removes it |
 | `v1.trouble`  | server     | A line for the person. The hook that shows it removes it  |
 | `bells/`      | both       | Claude Code runs the wake hook when a file here changes   |
 """
@@ -48,6 +50,7 @@ class HookInput(NamedTuple):
     agent_id: str = ""
     """Set inside a subagent."""
     cwd: str = ""
+    new_cwd: str = ""
     permission_mode: str = ""
     last_assistant_message: str = ""
     automatic: bool = False
@@ -72,21 +75,24 @@ class HookInput(NamedTuple):
 class HookFolder:
     def __init__(self, data_dir: str, pid: int, not_before: float = 0.0) -> None:
         self.path = files.hook_folder(data_dir, pid)
-        self._start, self._prompt, self._stop, self._pinned = (
-            WatchedFile(self.file(name), not_before)
-            for name in ("start", "prompt", "stop", "pinned")
-        )
+        self._start = WatchedFile(self.file("start"), not_before)
+        self._prompt = WatchedFile(self.file("prompt"), not_before)
+        self._cwd = WatchedFile(self.file("cwd"), not_before)
+        self._stop = WatchedFile(self.file("stop"), not_before)
+        self._pinned = WatchedFile(self.file("pinned"), not_before)
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, f"v1.{name}")
 
     def news(self) -> list[HookInput]:
-        """The session start and the prompt that were recorded since the last call, oldest first."""
+        """The hooks' inputs that were recorded since the last call, oldest first."""
         found = []
         if start := self._start.news():
             found.append((self._start.modified, HookInput.of(parse_object(start))))
         if lines := self._prompt.news():
-            found.append((self._prompt.modified, _read_prompt(lines)))
+            found.append((self._prompt.modified, _read_members(lines, "UserPromptSubmit")))
+        if lines := self._cwd.news():
+            found.append((self._cwd.modified, _read_members(lines, "CwdChanged")))
         found.sort(key=lambda pair: pair[0])
         return [heard for _, heard in found if heard.session_id]
 
@@ -139,10 +145,10 @@ class HookFolder:
             files.remove_file(os.path.join(bells, names[0]))
 
 
-def _read_prompt(lines: bytes) -> HookInput:
+def _read_members(lines: bytes, event: str) -> HookInput:
     # Each line is a JSON member whose string lacks its closing quote.
     members = b",".join(line + b'"' for line in lines.splitlines())
-    return HookInput.of(parse_object(b"{%s}" % members))._replace(event="UserPromptSubmit")
+    return HookInput.of(parse_object(b"{%s}" % members))._replace(event=event)
 
 
 def prune(data_dir: str) -> None:

@@ -45,8 +45,10 @@ class ClaudeHost(Host):
             directory=project,
             data_dir=data_dir,
             paced=not trusted,
+            given=identity.named,
         )
         self._watcher = SessionWatcher(identity, session)
+        await self._watcher.follow()
         self.route = (TrustedChannel if trusted else RouteSelector)(self._watcher, stdout)
         self._watcher.report(self.route.presence())
         return session

@@ -58,13 +58,14 @@ class Identity:
         self.typed_ahead = False
         """The latest prompt was typed during a turn, whose id it then bears."""
         self._prompt_id = ""
-        self._stored = False
+        self.begun = False
+        """The conversation has had a prompt."""
         self._place = titles.place_name(env, project)
         self._names = titles.GivenNames(data_dir)
         self._given = self._names.get(self.conversation)
         self.refresh()
         # This server may be a later one, in a conversation that is under way.
-        self._stored |= bool(self.transcript_path and os.path.exists(self.transcript_path))
+        self.begun |= bool(self.transcript_path and os.path.exists(self.transcript_path))
 
     @property
     def session_id(self) -> str:
@@ -73,6 +74,11 @@ class Identity:
     @property
     def title(self) -> str:
         return titles.choose(self.env, self._given, self._place, self.session_id)
+
+    @property
+    def named(self) -> bool:
+        """Whether a person chose the title."""
+        return bool(titles.clean(self.env.get("ENVOY_SESSION_TITLE")) or titles.clean(self._given))
 
     @property
     def certain(self) -> bool:
@@ -94,7 +100,7 @@ class Identity:
         if self.arguments.has("--no-session-persistence"):
             return False
         # With no hooks to go by, the hint that usually works is the better one.
-        return self._stored or not self.has_hooks or self.arguments.one_shot
+        return self.begun or not self.has_hooks or self.arguments.one_shot
 
     def refresh(self) -> list[HookInput]:
         """Take in what the hooks and Claude Code have written. Returns the hooks' part."""
@@ -117,13 +123,16 @@ class Identity:
             return False
         self.started |= heard.event == "SessionStart"
         self.has_hooks = True
-        self._stored |= heard.event == "UserPromptSubmit" or heard.source in _REOPENED
+        self.begun |= heard.event == "UserPromptSubmit" or heard.source in _REOPENED
         self.transcript_path = heard.transcript_path or self.transcript_path
         if heard.event in ("SessionStart", "UserPromptSubmit"):
-            self._name(heard.session_title)
+            # A hook may still have the name that was asked for, after a duplicate was renamed.
+            asked = heard.session_title
+            renamed = asked and (self.status.name or "").startswith(f"{asked}-")
+            self._name(self.status.name if renamed else asked)
         if heard.event == "UserPromptSubmit":
             self.typed_ahead = bool(heard.prompt_id) and heard.prompt_id == self._prompt_id
-        self.cwd = heard.cwd or self.cwd
+        self.cwd = heard.new_cwd or heard.cwd or self.cwd
         self.permission_mode = heard.permission_mode or self.permission_mode
         self._prompt_id = heard.prompt_id or self._prompt_id
         return True
@@ -138,7 +147,7 @@ class Identity:
             self.conversation = conversation
             self.cleared = cleared
             self.transcript_path = None
-            self._stored = False
+            self.begun = False
             self._given = self._names.get(conversation)
 
     def _name(self, given: str | None) -> None:

@@ -26,10 +26,12 @@ ACTIVITIES: dict[str, Activity] = {
 class Status(NamedTuple):
     session_id: str | None = None
     name: str | None = None
-    """From `--name` or `/rename`."""
+    """From `--name` or `/rename`, or what Claude Code made of one that was taken."""
     activity: Activity | None = None
     since: float = 0.0
     """When the activity began, in seconds since the epoch."""
+    own_name: str = ""
+    """What Claude Code calls a session that was given no name."""
 
     @property
     def occupied(self) -> bool:
@@ -54,12 +56,14 @@ class StatusFile:
             if _from_another_container(text.get("pidDomain", "")):
                 self._status = Status()
                 return self._status
+            given = text.get("nameSource") in ("user", "collision")
             since = fields.get("statusUpdatedAt")
             self._status = Status(
                 text.get("sessionId"),
-                text.get("name") if text.get("nameSource") == "user" else None,
+                text.get("name") if given else None,
                 ACTIVITIES.get(text.get("status", "")),
                 since / 1000 if isinstance(since, int) else 0.0,
+                "" if given else text.get("name", ""),
             )
         return self._status
 

@@ -10,6 +10,7 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
+from envoy_channel.cards.framing import defuse
 from envoy_channel.dispatch.state import SessionFolder
 from envoy_channel.hosts.claude_code.hook_folder import HookInput
 from envoy_channel.hosts.claude_code.identity import Identity
@@ -19,6 +20,7 @@ from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
 from envoy_channel.settings import dispatch as dispatch_settings
 from envoy_channel.settings.outcomes import Off
+from envoy_channel.util import files, jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background
 
@@ -29,7 +31,7 @@ RESTING_SECONDS = 1.0
 
 
 class SessionWatcher:
-    """Tells the session of each change of id, title and presence, and the person of an outage.
+    """Tells the session of each change of id, name, folder and presence, and the person of outages.
 
     It paces a route's loop too: `follow`, do what is due, `report`, `wait`.
     """
@@ -45,6 +47,8 @@ class SessionWatcher:
         self._warning = SessionWarning(identity.folder.path)
         self._tells_dispatch = False
         self._told_dispatch = ("", "")
+        self._introduced = ("", "")
+        """The conversation and the name that its model was last told."""
 
     async def run(self, task_status: TaskStatus[None]) -> None:
         """Listen for what ends a `wait` early."""
@@ -89,6 +93,11 @@ class SessionWatcher:
             return False
         return True
 
+    def introduction(self) -> str:
+        """The line that tells the model its name, if it is due. The caller must pass it on."""
+        due = self.identity.folder.lower_flag("name")
+        return f"{_own_name(self._introduced[1])}\n" if due and self._introduced[1] else ""
+
     def report(self, presence: Presence) -> None:
         """Pass on a route's presence, with what holds on every route."""
         if self.identity.suspended:
@@ -109,8 +118,20 @@ class SessionWatcher:
         if identity.session_id != session.id:
             await self.handovers.settle()  # After /resume the mailbox forgets what is out.
             await session.switch(identity.session_id, cleared=identity.cleared)
-        session.set_title(identity.title)
+        session.set_title(identity.title, given=identity.named, host_name=identity.status.own_name)
+        session.set_folder(identity.cwd)
         self._tell_dispatch(session.id, identity.title)
+        if any(heard.source == "compact" for heard in news):
+            self._introduced = ("", "")
+        if session.name and self._introduced != (identity.conversation, session.name):
+            self._introduce(session.name)
+
+    def _introduce(self, name: str) -> None:
+        """Leave the line for the next prompt's hook, which then needs no Python."""
+        line = jsontext.compact_ascii(_own_name(name))
+        with contextlib.suppress(OSError):  # The next poll tries again.
+            files.replace_file(self.identity.folder.file("name"), line.encode())
+            self._introduced = (self.identity.conversation, name)
 
     def _tell_dispatch(self, session_id: str, title: str) -> None:
         """The `dispatch` command reads the session's title from a file."""
@@ -129,3 +150,7 @@ class SessionWatcher:
             self._tells_dispatch = not isinstance(found, Off) or bool(found.awaiting_token)
             self.look_again()
         await anyio.to_thread.run_sync(identity.prune, abandon_on_cancel=True)
+
+
+def _own_name(name: str) -> str:
+    return defuse(f"Your Envoy name is {name}.")

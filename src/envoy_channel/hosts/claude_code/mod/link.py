@@ -200,6 +200,8 @@ class ModLink:
         answered = event.reason == "answer"
         await self.route.settle(event.found or {}, answered=answered)
         self.route.turn_ended(event.reason)
+        if self.route.carrying:
+            self._watcher.session.turn_ended(event.text if answered else None)
         return {}
 
     async def _command(self, event: ModEvent) -> Orders:

@@ -54,8 +54,6 @@ class ModRoute:
         self.vanished = 0
         self._out: list[_Note] = []
         self._conversation = watcher.identity.conversation
-        self._introduced = False
-        """The model has been told what Envoy is, as it is with the person's first prompt."""
         self._first_error_at: float | None = None
         self._retry_at: float | None = 0.0
 
@@ -124,6 +122,8 @@ class ModRoute:
         if not (self.carrying and self.turn.may_wake(now) and now >= self._retries.until):
             return {}
         orders = self._note_orders() if self._mailbox.has_waking_mail else {}
+        if orders and not self._watcher.identity.begun:
+            orders["note"] = hooks.PREFACE + orders["note"]
         retry_due = self._retry_at is not None and now >= self._retry_at
         if not (orders or (retry_due and self._unanswered())):
             return {}
@@ -134,11 +134,12 @@ class ModRoute:
     def prompt_submitted(self, *, by_person: bool, during_turn: bool) -> Orders:
         self._follow_conversation()
         self.turn.submitted(wake_up=False)
-        self._introduced = True
         if by_person:
             self.turn.person_acted()
             self._mailbox.person_spoke()
-        return {} if during_turn else self._note_orders()
+        if during_turn or not self.carrying:
+            return {}
+        return self._note_orders() or {"note": self._watcher.introduction().strip()}
 
     def tools_finished(self) -> Orders:
         orders = self._note_orders()
@@ -158,9 +159,7 @@ class ModRoute:
             return {}
         handover = self._watcher.handovers.prepare(batch, RouteName.MOD)
         self._out.append(_Note(handover, NoteEvidence()))
-        preface = "" if self._introduced else hooks.PREFACE
-        self._introduced = True
-        return {"note": preface + handover.text, "line": headline(batch)}
+        return {"note": self._watcher.introduction() + handover.text, "line": headline(batch)}
 
     # Evidence.
 
@@ -229,6 +228,5 @@ class ModRoute:
         if identity.conversation != self._conversation:
             self._conversation = identity.conversation
             self._give_back(list(self._out))
-            self._introduced = False
             self._first_error_at = None
             self._retry_at = 0.0

@@ -107,11 +107,6 @@ class PendingHandovers:
         for handover in self.out:
             handover.evidence.turn_answered(prompt_id)
 
-    @property
-    def unrecorded(self) -> bool:
-        """Something is out that no transcript will speak for, unless one appears."""
-        return any(not handover.transcript.recorded for handover in self.out)
-
     def take_back(self, *handovers: Handover) -> None:
         for handover in reversed(handovers):
             if handover in self.out:

@@ -65,6 +65,10 @@ class HookRoute:
         self._waker = Waker(self._identity, self._retries)
         self._channel = Channel(self._handovers, stdout, may_be_loaded=policy.channel_may_load())
         self._began = time.time()
+        self._turn_has_mail = False
+        self._turn_seen = False
+        self._last_words: str | None = None
+        """Of a turn that has ended, until the evidence about its mail is in."""
         self._flags: set[str] = set()
         self._socket: socket.socket | None = None
         self._socket_changed = Flag()
@@ -144,7 +148,7 @@ class HookRoute:
         allowed = not self._policy.refusal
         news = has_mail or wake or self._waker.ringing or self._testing_channel()
         self._set_flag("mail", allowed and bool(news))
-        self._set_flag("turn", self._handovers.unrecorded)
+        self._follow_turn(now)
         self._waker.step(now, wanted=wake and allowed)
 
     def can_stand_by(self) -> bool:
@@ -162,6 +166,7 @@ class HookRoute:
         """Where no hook runs, the call of `envoy_read` is how a wake-up is known to have come."""
         if not self._identity.has_hooks:
             self._waker.arrived()
+        self._follow_turn(time.time())
 
     def lower_flags(self) -> None:
         """Those too that a server before this one has left up."""
@@ -232,6 +237,7 @@ class HookRoute:
             return HookAnswer()
         else:
             await self._handovers.settle()
+        self._follow_turn(time.time())
         # The person may yet edit a prompt that they typed ahead, which drops what hooks attached.
         editable = heard.from_person and self._identity.typed_ahead
         standing_by = "mod" in self._flags
@@ -246,8 +252,9 @@ class HookRoute:
         reminder = RETRY if stalled else ""
         if batch := self._take():
             handover = self._handovers.expect(batch, RouteName.HOOK, heard.prompt_id)
-            self._set_flag("turn", self._handovers.unrecorded)
-            return HookAnswer(reminder + PREFACE + handover.text, handover)
+            self._follow_turn(time.time())
+            name = self._watcher.introduction()
+            return HookAnswer(reminder + name + PREFACE + handover.text, handover)
         if not heard.is_wake_up:
             return HookAnswer()
         if self._mailbox.has_waking_mail:  # Each wake-up costs a turn.
@@ -257,7 +264,23 @@ class HookRoute:
     async def _end_turn(self, heard: HookInput) -> None:
         if heard.event == "Stop":
             self._handovers.turn_answered(heard.prompt_id)
+            self._last_words = heard.last_assistant_message
         await self._handovers.settle()
+        self._follow_turn(time.time())
+
+    def _follow_turn(self, now: float) -> None:
+        """Tell the session when a turn has ended. One that had mail is asked for its last words."""
+        status = self._identity.status
+        self._turn_has_mail |= any(not handover.aside for handover in self._handovers.out)
+        self._turn_seen |= status.occupied
+        at_prompt = status.idle_since is not None and now - status.idle_since >= FLUSH_SECONDS
+        ended = self._last_words is not None or (self._turn_seen and at_prompt)
+        if ended and not self._handovers.in_doubt():
+            self._watcher.session.turn_ended(self._last_words)
+            self._last_words = None
+            self._turn_seen = False
+            self._turn_has_mail = any(not handover.aside for handover in self._handovers.out)
+        self._set_flag("turn", self._turn_has_mail)
 
     async def _wait_for_evidence(self) -> None:
         deadline = time.monotonic() + FLUSH_SECONDS
