@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 
-from support.claude import TOOL, Claude
+from support.claude import TOOL, Claude, PluginCopy
 from support.faults.default_run import DefaultRun
 from support.faults.mailer import role_of, topic_of
 from support.faults.scripted import server_of
@@ -14,7 +14,8 @@ from support.model_standin import Call, Text
 from support.sandbox import eventually
 
 ROUTES = {
-    "default": {},
+    "mod": {},
+    "hooks": {"env": {"ENVOY_MOD": "0"}},
     "envoy_read": {"disableAllHooks": True},
 }
 """The settings with which a start of Claude Code gets each route."""
@@ -24,6 +25,7 @@ class ClaudeSession:
     """One person's session, through however many processes and conversations."""
 
     name = "builder"
+    shares_name = False
 
     def __init__(self, claude):
         self.id = str(uuid.uuid4())
@@ -36,7 +38,7 @@ class ClaudeSession:
         self.terminal = self._claude.open(
             *(flag, self.id, "--name", self.name, "--allowedTools", allowed),
             *("--settings", json.dumps(ROUTES[route])),
-            env={"CLAUDE_CODE_MAX_RETRIES": "0"},
+            env={"CLAUDE_CODE_MAX_RETRIES": "0", **ROUTES[route].get("env", {})},
         )
 
     def submit(self, words):
@@ -92,6 +94,7 @@ class ClaudeRun(DefaultRun):
         "exit_and_resume",
         "kill_claude",
         "kill_server",
+        "kill_mod",
         "kill_hub",
         "kill_broker",
         "kill_keeper",
@@ -99,11 +102,12 @@ class ClaudeRun(DefaultRun):
 
     def __init__(self, sandbox, seed, routes=tuple(ROUTES)):
         super().__init__(sandbox, seed)
-        claude = Claude(sandbox)
+        self._plugin = PluginCopy(sandbox)
+        claude = Claude(sandbox, plugin=self._plugin.path)
         session = ClaudeSession(claude)
         self.sessions = [session]
         self._routes = routes
-        self.model = sandbox.keep(WatchedModel(session.name))
+        self.model = sandbox.keep(WatchedModel(session.name, self.diary))
         sandbox.env["ANTHROPIC_BASE_URL"] = self.model.url
         nap = Call("Bash", {"command": "sleep 0.4"})
         self.model.on("Use the tools", nap, nap, Text("Used."))
@@ -160,7 +164,7 @@ class ClaudeRun(DefaultRun):
     def clear(self, session):
         if session.route == "envoy_read":  # With no hooks, nothing tells /clear from /resume.
             session.terminal.exit()
-            self._start(session, "--resume", "default")
+            self._start(session, "--resume", "mod")
         session.enter("/clear")
         eventually(lambda: session.status().get("sessionId", session.id) != session.id, 90)
         new_id = eventually(lambda: session.status().get("sessionId"))
@@ -201,10 +205,19 @@ class ClaudeRun(DefaultRun):
         self.speak(session)
         self.exit_and_resume(session)
 
+    def kill_mod(self, session):
+        """Claude Code loads a changed mod again, and this one does nothing."""
+        self._plugin.kill_mod()
+        self.pause(2)
+        self.speak(session)
+        self._plugin.restore_mod()
+
     def _start(self, session, flag, route):
+        self.diary.append((time.time(), f"a start on the route {route}"))
         session.start(flag, route)
         eventually(lambda: server_of(session.terminal.pid), 90)
         self.wait_until_running(session.id)
+        eventually(lambda: self.hub.sessions()[session.id].get("route") == route, 60)
 
     def _resume(self, session):
         self._start(session, "--resume", self.chance.choice(self._routes))

@@ -33,9 +33,11 @@ class InsistentClient:
                 last = response.read()
                 if response.status in (200, 202):
                     return json.loads(last)
+                if response.status < 500:  # A restarted hub may not know a session for a moment.
+                    deadline = min(deadline, time.monotonic() + 10)
             self._http.close()
             time.sleep(0.05)
-        raise TimeoutError(f"not stored in {self.PATIENCE} s; the last answer was {last}")
+        raise TimeoutError(f"never stored; the last answer was {last}")
 
     def close(self):
         self._closed = True

@@ -26,6 +26,8 @@ class DefaultRun:
         self.hub = Hub(sandbox)
         self.mailer = Mailer(sandbox, self.hub, seed)
         self.sessions = []
+        self.diary = []
+        """When each thing happened, to print beside a message that breaks the promise."""
 
     def plan(self, count):
         """`count` faults, with every kind as often as any other, in a random order."""
@@ -35,7 +37,9 @@ class DefaultRun:
         """Send that many more, and cause the fault while they flow."""
         sending = self.mailer.start_sending(self.sessions, messages, seconds=1)
         self.pause(0.6)
-        getattr(self, kind)(self.chance.choice(self.sessions))
+        session = self.chance.choice(self.sessions)
+        self.diary.append((time.time(), f"{kind} on {session.name}, route {session.route}"))
+        getattr(self, kind)(session)
         sending.result()
         self.faults[kind] += 1
 
@@ -74,9 +78,15 @@ class DefaultRun:
             if not check([message], own, delivered_at).kept_the_promise:
                 receipt = message.event_id and self.hub.receipt(message.event_id)
                 lines.append(f"{message}\n  receipt: {receipt}\n  given: {own}")
-            if len(lines) == 5:
+                if receipt:
+                    lines += self._around(receipt.get("settled_at", receipt["stored_at"]) / 1000)
+            if len(lines) > 100:
                 break
         return lines
+
+    def _around(self, moment):
+        near = sorted((at, what) for at, what in list(self.diary) if abs(at - moment) < 3)
+        return [f"  {at - moment:+.3f} s  {what}" for at, what in near]
 
     def logs(self):
         hub_log = (self.hub.sandbox.state / "hub" / "hub.log").read_text()[-4000:]

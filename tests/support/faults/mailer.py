@@ -25,6 +25,8 @@ def role_of(session):
 
 
 class Mailer:
+    """Writes to a session by id, name, role and topic; if it `shares_name`, by that name only."""
+
     def __init__(self, sandbox, hub, seed):
         self.stored = []
         self._hub = hub
@@ -55,11 +57,13 @@ class Mailer:
         elif kind == "urgent":
             fields["urgency"] = self._chance.choice(["high", "blocking"])
         topics = {"event": topic_of(session), "role": f"notifications.role.{role_of(session)}"}
-        if kind in topics:
+        if kind in topics and not session.shares_name:
             answer = self._client.post("publish", {**fields, "topic": topics[kind]})
         else:
-            answer = self._client.post("send", {**fields, "target_session": session.id})
-        event_id = None if kind == "event" else answer["event_id"]
+            by_name = session.shares_name or self._chance.random() < 0.5
+            target = session.name if by_name else session.id
+            answer = self._client.post("send", {**fields, "target_session": target})
+        event_id = None if kind == "event" and not session.shares_name else answer["event_id"]
         self.stored.append(Stored(number, frozenset([session.name]), event_id, kind))
         return self.stored[-1]
 

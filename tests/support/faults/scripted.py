@@ -19,6 +19,9 @@ PROGRAM = Path(__file__).with_name("scripted_host.py")
 class ScriptedSession:
     """One person's session, through however many processes and conversations."""
 
+    route = "hooks"
+    shares_name = False
+
     def __init__(self, sandbox, *, name=None, session_id=None, plugin=ROOT):
         self.id = session_id or str(uuid.uuid4())
         self.name = name

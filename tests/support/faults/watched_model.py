@@ -24,7 +24,7 @@ class Hold:
 
 
 class WatchedModel(ModelStandin):
-    def __init__(self, reader):
+    def __init__(self, reader, diary):
         super().__init__()
         self.readings = []
         self.answered = ""
@@ -32,6 +32,7 @@ class WatchedModel(ModelStandin):
         self.failures = 0
         self.summaries = 0
         self._reader = reader
+        self._diary = diary
         self._holds = queue.SimpleQueue()
         self._seen = {}
         """By conversation, how often each message was in its latest answered request."""
@@ -49,8 +50,11 @@ class WatchedModel(ModelStandin):
 
     def record(self, request):
         """Keeps no request, since each holds a whole conversation."""
-        if self.fail_on and request.body.get("tools") and self.fail_on in request.new_text:
-            self.failures += 1
+        text = request.new_text
+        fails = bool(self.fail_on and request.body.get("tools") and self.fail_on in text)
+        self.failures += fails
+        what = "a failing request" if fails else "a summary" if SUMMARISER in text else "a request"
+        self._diary.append((request.time, f"{what} with {sorted(marks(text))}"))
 
     def answer(self, request):
         if SUMMARISER in request.new_text:
