@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import httpx
+import psutil
 import pytest
 
 from support import webhook_payloads as made
@@ -84,6 +85,7 @@ def play_history(repo):
     repo.review(7, "PENDING", "A draft", "maintainer")
     repo.comment_on_line(7, "Off by one")
     repo.force_push(7)
+    repo.end_check(repo.start_check(7, "lint"), "failure")
     repo.rename(7, "Stream it")
     repo.review(7, "APPROVED", "Good")
     repo.merge(7)
@@ -114,13 +116,16 @@ def test_polling_and_webhooks_give_the_same_cards_and_together_nothing_twice(san
     with Sandbox() as other:
         hooked, hooked_session = Hub(other, WEBHOOK), open_session(other)
         follow(hooked_session, *topics)
-        deliver(hooked, repo.webhooks)
+        checked = [name for name, _ in repo.webhooks].index("check_suite") + 1
+        deliver(hooked, repo.webhooks[:checked])
+        hooked_session.wait_for("(lint failed)")
+        deliver(hooked, repo.webhooks[checked:])
         expected = cards(hooked, hooked_session)
-    assert len(expected) == len(repo.webhooks) == 17
+    assert len(expected) == 18
     assert cards(hub, session) == expected
 
 
-def test_what_was_missed_comes_once_and_in_order_after_a_restart(sandbox, github):
+def test_what_was_missed_comes_once_and_in_order_after_a_sleep(sandbox, github):
     repo = github.repo
     repo.open(7, branch="fix/v1.2")
     for number in range(100):  # A full page, which the next comment leaves as it is.
@@ -148,12 +153,13 @@ def test_what_was_missed_comes_once_and_in_order_after_a_restart(sandbox, github
     follow(other, TOPICS + "pr.7.>")
     session.wait_for("On page two")
 
-    with github.paused:  # As while a laptop sleeps.
-        repo.end_check(repo.start_check(7, "lint"), "success")
-        repo.comment(7, "After the rerun")
-        repo.merge(7)
-        hub.kill()
-    session.wait_for("pr merged")
+    process = psutil.Process(hub.status["pid"])
+    process.suspend()
+    repo.end_check(repo.start_check(7, "lint"), "success")
+    repo.comment(7, "After the rerun")
+    repo.merge(7)
+    process.resume()
+    follow(other, TOPICS + "pr.7.>")
     hub.kill()
     follow(other, TOPICS + "pr.7.>")
     for follower in (session, other):
@@ -194,6 +200,11 @@ def test_this_branch_on_an_enterprise_host_and_the_end_of_following(sandbox):
     assert session.cards("pr merged")
     eventually(lambda: "github" not in str(hub.sessions()["follower"]["topics"]))
     assert {asked.host for asked in github.asked} == {"ghe.example.com"}
+
+    github.asked.clear()
+    hub.kill()  # A hub that starts polls at once, if anyone follows.
+    time.sleep(2)
+    assert not github.asked
 
 
 def test_a_topic_that_nothing_can_feed_says_so_with_the_remedy(sandbox, github):

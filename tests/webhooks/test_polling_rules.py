@@ -151,3 +151,15 @@ def test_which_repository_a_remote_names(url, repo):
 )
 def test_what_a_model_may_write_in_place_of_a_topic(text, meant):
     assert sources.reference(text) == meant
+
+
+def test_on_a_busy_repository_polls_slow_down_so_that_the_allowance_lasts_the_hour():
+    allowance = Allowance()
+    now = 0
+    pauses = []
+    while now < 3550:
+        for _ in range(10):
+            allowance.take(now)
+        pauses.append(max(10, allowance.rest(now)))
+        now += pauses[-1]
+    assert (pauses[0], round(max(pauses))) == (10, 72)

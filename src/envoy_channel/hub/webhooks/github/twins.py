@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from envoy_channel.hub.webhooks.github.translate import Delivery, subjects_of
 
 KEPT = 20
-SLACK_SECONDS = 10
+SKEW_SECONDS = 60
 """A webhook has the time at which its item last changed, and a poll that of the event itself."""
 
 Way = Literal["webhook", "poll"]
@@ -37,7 +37,7 @@ class Arrivals(BaseModel):
         if self.id_for(new.id):
             return
         for old in reversed(self.latest):
-            if old.way != new.way and not old.twin and abs(old.at - new.at) <= SLACK_SECONDS:
+            if old.way != new.way and not old.twin and abs(old.at - new.at) <= SKEW_SECONDS:
                 old.twin = new.id
                 return
         self.latest = [*self.latest, new][-KEPT:]

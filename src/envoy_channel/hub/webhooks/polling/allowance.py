@@ -50,6 +50,11 @@ class Allowance(BaseModel):
         self.spent += 1
         self.spent_this_minute += 1
 
+    def rest(self, now: float) -> float:
+        """Seconds to hold off, so that the second half of the share lasts until the hour ends."""
+        share_left = 1 - self.spent / max(1, self.hourly_limit // SHARE)
+        return max(0, self.hour_ends - now - 2 * share_left * HOUR)
+
     def give_back(self) -> None:
         """The request was answered 304, or never reached GitHub: the hourly limit ignores it."""
         self.spent -= 1
@@ -58,6 +63,8 @@ class Allowance(BaseModel):
         """Learn from an answer. Raises `Unavailable` if it is a refusal for rate."""
         self.hourly_limit = _number(response, "x-ratelimit-limit") or self.hourly_limit
         if reset := _number(response, "x-ratelimit-reset"):
+            if now > self.hour_ends - 2:  # GitHub's next hour began during this request.
+                self.spent = 1
             # A second late, since the Date header is cut to whole seconds.
             self.hour_ends = now + 1 + min(reset - _server_time(response, now), HOUR)
         is_exhausted = response.headers.get("x-ratelimit-remaining") == "0"

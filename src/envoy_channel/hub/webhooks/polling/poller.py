@@ -48,7 +48,7 @@ class Poller:
     """Owns one schedule for each followed target, however many sessions follow it."""
 
     def __init__(self, services: Services, receiver: GitHubReceiver) -> None:
-        self.api = Api(services)
+        self._api = Api(services)
         self._services = services
         self._receiver = receiver
         self._seen = Records(services.bucket("polled"), Seen)
@@ -76,7 +76,12 @@ class Poller:
 
     async def catch_up(self, target: Target, session: SessionRow) -> None:
         """Publish what earlier followers have missed, before a new one could take it for news."""
-        if target not in self._followers() and (await self._seen.get(str(target)))[0]:
+        if target in self._followers():
+            return
+        # The session asks for the state next, and hears of any failure in that answer.
+        self._schedules[target].due_at = time.time() + IDLE_SECONDS
+        seen, _ = await self._seen.get(str(target))
+        if seen:
             with contextlib.suppress(Unavailable):
                 await self._poll(target, [session])
 
@@ -145,7 +150,7 @@ class Poller:
         schedule = self._schedules[target]
         async with schedule.turn:
             if schedule.watch is None or schedule.watch.reader.repo != repo:
-                reader = Reader(self.api, repo)
+                reader = Reader(self._api, repo)
                 schedule.watch = Watch(target, reader, branch, self._receiver, self._seen)
             schedule.due_at = time.time() + IDLE_SECONDS
             try:
@@ -153,7 +158,7 @@ class Poller:
             except Unavailable as failure:
                 self._note_failure(target, failure)
                 raise
-            schedule.due_at = time.time() + schedule.watch.interval
+            schedule.due_at = time.time() + max(schedule.watch.interval, self._api.rest(repo.host))
             schedule.failure = None
             schedule.failing_seconds = 0
             await self._told.update(str(target), Told(), lambda told: told.sessions.clear())
@@ -212,7 +217,7 @@ class Poller:
         return sources.everything_about(reference.repo, reference.kind, reference.number)
 
     async def _topic_of_number(self, repo: Repo, number: int) -> str:
-        reader = Reader(self.api, repo)
+        reader = Reader(self._api, repo)
         await reader.repository()
         item = await reader.one(f"/issues/{number}", Item)
         kind = "pr" if item.pull_request else "issue"
@@ -224,7 +229,7 @@ class Poller:
         remotes = [repo for repo in dict.fromkeys(project.remotes) if repo.host == host][:3]
         owners = dict.fromkeys(repo.name.partition("/")[0] for repo in reversed(remotes))
         for base in remotes:
-            reader = Reader(self.api, base)
+            reader = Reader(self._api, base)
             await reader.repository()
             for owner in owners:
                 pulls = await reader.every(

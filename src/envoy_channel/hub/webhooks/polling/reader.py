@@ -47,6 +47,9 @@ class Api:
         self._allowances: dict[str, Allowance] = {}
         self._turn = anyio.Lock()
 
+    def rest(self, host: str) -> float:
+        return self._allowances.get(host, Allowance()).rest(time.time())
+
     async def request(self, host: str, send: Callable[[], Awaitable[Response]]) -> Response:
         async with self._turn:
             if host not in self._allowances:
