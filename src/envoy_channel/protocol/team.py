@@ -15,6 +15,9 @@ AGENT_TOKEN = "envoy-agent-"
 PERSON_KEY = "envoy-person-"
 INVITATION_CODE = "envoy-code-"
 
+JOIN_COMMAND = "claude-envoy join INVITATION"
+"""In each refusal that joining would mend."""
+
 _INVITATION = "envoy-invitation-1-"
 
 

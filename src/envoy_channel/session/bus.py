@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from envoy_channel.net import nats_dialler
+from envoy_channel.protocol.team import JOIN_COMMAND
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.backoff import Backoff
@@ -76,6 +77,8 @@ class SessionBus:
         self._changed = changed
         self._dialler = nats_dialler.Dialler(name, seconds=DIAL_SECONDS / 2)
         self._client: Client | None = None
+        self._ask_hub_at = -math.inf
+        self._told_to_join: str | None = None
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
 
@@ -90,16 +93,31 @@ class SessionBus:
                 async with _way_to_nats(deployment) as reachable:
                     await self._hold(deployment, reachable)
             except EnvoyError as error:
-                if str(error) != self.problem:
-                    log.warning("%s", error)
+                problem = await self._explain(error)
+                if problem != self.problem:
+                    log.warning("%s", problem)
                 if "authorization violation" in str(error).lower() and began >= renew_at:
                     self._link.forget_credentials()
                     renew_at = began + RENEW_SECONDS
-                self.problem = str(error)
+                self.problem = problem
                 self._changed()
             if anyio.current_time() - began > 2 * DIAL_SECONDS:
                 retries.reset()
             await anyio.sleep(retries.next_pause())
+
+    async def _explain(self, error: EnvoyError) -> str:
+        """A team that has gone over to members shuts its NATS port, and only its hub can say so."""
+        if not isinstance(error, nats_dialler.DialError) or self._link.local:
+            return str(error)
+        if anyio.current_time() >= self._ask_hub_at:
+            self._ask_hub_at = anyio.current_time() + RENEW_SECONDS
+            self._told_to_join = None
+            try:
+                with anyio.move_on_after(2):
+                    await self._link.call(lambda hub: hub.sessions(title=" "), revive=False)
+            except EnvoyError as refusal:
+                self._told_to_join = str(refusal) if JOIN_COMMAND in str(refusal) else None
+        return self._told_to_join or str(error)
 
     def renew_epoch(self) -> None:
         """Begin another on the same connection. With none, the next connection does that."""

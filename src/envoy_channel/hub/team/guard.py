@@ -21,7 +21,7 @@ _LONGEST_DELAY = 2.0
 _BYTES_OF_ONE_REQUEST = 16 * 1024
 _TO_JOIN = (
     "ask for an invitation (`claude-envoy team invite NAME`, on the server) and run "
-    "`claude-envoy join INVITATION`"
+    f"`{team.JOIN_COMMAND}`"
 )
 
 
