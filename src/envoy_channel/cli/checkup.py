@@ -25,6 +25,7 @@ from envoy_channel.net.blocking import run
 from envoy_channel.protocol import sources
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubApi, HubError
+from envoy_channel.protocol.projects import checkout_of
 from envoy_channel.protocol.records import Damage, SendRequest, SessionRow
 from envoy_channel.settings import dispatch, envoy
 from envoy_channel.settings.location import BadLocation, chosen_path
@@ -147,9 +148,15 @@ def _damage(damage: Damage) -> Finding:
 
 
 def _sources(listener: HubApi) -> Iterator[Finding]:
+    """In a folder with no git remote, GitHub is worth a line only if it is a fault."""
+    has_remote = not os.path.isabs(checkout_of(os.getcwd()).project["id"])
     with suppress(HubError):  # Legion's listener has no such route.
         for found in run(sources.health(listener)):
-            yield Finding(found["source"], found["level"], found["detail"])
+            if found["level"] == "fault":
+                fix = "Remove that cause, or have the session unsubscribe; see docs/webhooks.md."
+                yield Finding(found["source"], "fault", found["detail"], fix)
+            elif has_remote or found["source"] != "GitHub":
+                yield Finding(found["source"], found["level"], found["detail"])
 
 
 def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:
