@@ -55,7 +55,7 @@ def test_paging_through_any_filter_gives_just_what_fits(
     def fits(number, sender, recipient, written, taken):
         ends = sorted([sender, recipient])
         return (
-            number >= max(since, forgotten)
+            number >= max(since, forgotten if taken else forgotten - 2)
             and (ends == sorted(parties) if len(parties) == 2 else set(parties) <= set(ends))
             and set(words) <= set(written)
             and member in (None, *ends)
@@ -66,7 +66,7 @@ def test_paging_through_any_filter_gives_just_what_fits(
     filters |= {"member": member and f"owner of {member}", "pending": pending, "since": since}
     found = []
     with filled(mail) as (database, search):
-        database.forget_before(forgotten)
+        database.forget_before(forgotten, unread=forgotten - 2)
         more = True
         while more:
             before = found[0]["position"] if found else None

@@ -61,22 +61,20 @@ async def test_one_event_is_stored_once_for_each_inbox(hub):
     event = {"event_id": "dispatch 1.>", "source": "dispatch", "dedupe_key": "é\r\n"}
     copies = [await hub.publish({**event, "topic": f"notifications.agent.{to}"}) for to in "aba"]
     assert [copy.duplicate for copy in copies] == [False, False, True]
-    assert [mail.receipt["recipient"] for mail in await hub.recent_mail(AGENT)] == ["a", "b"]
+    assert len(await hub.store.mail.scan(">", 0, 3)) == 2
     assert (await hub.receipts.wait(AGENT, event["event_id"], 0))["event_id"] == event["event_id"]
 
 
-async def test_expired_mail_stays_listed_after_its_body_is_gone(hub):
+async def test_expired_mail_stays_listed_after_it_has_left_the_stream(hub):
     seen = await hub.wait_for_change(0)
     lost = await send(hub, "lost\nwith its body")
     await asyncio.wait_for(hub.wait_for_change(seen), 10)
     await hub.reports.from_session(AGENT, "a", {"expired": [lost["event_id"]]})
+    await hub.history.secure()
     await hub.store.mail.purge("notifications.agent.a", 2)
-    await send(hub, "waits")
-    first, notice, second = await hub.recent_mail(AGENT)
-    assert (first.envelope["payload_summary"], first.receipt["state"]) == ("lost", "expired")
-    assert "payload" not in first.envelope
-    assert (notice.receipt["recipient"], notice.envelope["source"]) == ("person:~", "envoy")
-    assert await hub.recent_mail(AGENT, 1) == [second]
+    first, notice = (await hub.history.page(AGENT, {}))["entries"]
+    assert (first["text"], first["state"]) == ("lost\nwith its body", "expired")
+    assert (notice["recipient"]["inbox"], notice["sender"]["name"]) == ("person:~", "envoy")
 
 
 async def test_mail_is_answered_only_once_it_is_on_the_disk(hub, monkeypatch):

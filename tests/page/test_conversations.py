@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from support.asks import dispatch
 from support.browsers import button, session_link
 from support.sandbox import eventually
 
@@ -231,3 +232,15 @@ def test_a_slow_or_unanswered_send_loses_nothing_and_repeats_nothing(hub, page):
     session_link(page, "listener").click()
     expect(box).to_have_value("and the next")
     assert listener.settled() == ["Just once"]
+
+
+def test_what_was_written_through_dispatch_is_still_shown(hub, page):
+    veteran = session(hub, "veteran")
+    route = f"/api/v1/agents/{veteran.id}/messages"
+    asked = hub.person.post(route, {"body": "Is it done?"}).json()["id"]
+    page.goto(f"{hub.url}/agents/{veteran.id}/live")
+    page.get_by_role("link", name="Messages through Dispatch").click()
+    expect(page.locator("#mail-filters")).to_be_hidden()
+    dispatch(hub.sandbox, veteran.id, "message", "--in-reply-to", asked, "--body", "Nearly")
+    expect(bubbles(page)).to_have_text(["Is it done?", "Nearly"])
+    expect(page.locator(".letter").last).to_contain_text("veteran")

@@ -24,6 +24,8 @@ COMMANDS = {
     "wait": ("sessions:wait", "Wait until a session is idle with nothing pending."),
     "cancel": ("messages:cancel", "Withdraw a message, or stop a seat's task."),
     "publish": ("messages:publish", "Publish a message on a topic or to a role."),
+    "log": ("history:log", "List past mail, asks and answers."),
+    "show": ("history:show", "Print one message as it was sent, or its thread."),
     "tail": ("tail:tail", "Print messages as they pass."),
     "asks": ("asks:asks", "List the questions that sessions have asked you."),
     "answer": ("asks:answer", "Answer a question."),

@@ -39,7 +39,7 @@ from envoy_channel.hub.mail.submit import Submit
 from envoy_channel.hub.mail.sweeper import Sweeper
 from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.mail.writer import Writer
-from envoy_channel.hub.services import Bucket, Follow, Mail, Principal, Site, Stored
+from envoy_channel.hub.services import Bucket, Follow, Principal, Site, Stored
 from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.store.stream import Disk
@@ -264,9 +264,6 @@ class Hub:
 
     def address_of(self, inbox: str) -> str:
         return self.resolver.spell(inbox, Viewpoint(self.addresses.member_of(inbox)))
-
-    async def recent_mail(self, principal: Principal, limit: int = 100) -> list[Mail]:
-        return await self.receipts.recent(principal, limit)
 
     async def wait_for_change(self, seen: int) -> int:
         return await self._changes.wait(seen)

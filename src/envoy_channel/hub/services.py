@@ -16,7 +16,6 @@ from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import (
     Cancelled,
     Origin,
-    Receipt,
     Resolved,
     SendRequest,
     Sent,
@@ -64,12 +63,6 @@ class Stored(NamedTuple):
     seq: int
     duplicate: bool
     """The stream already had this event on this topic, and kept that copy only."""
-
-
-class Mail(NamedTuple):
-    envelope: Envelope
-    """Once the message itself is no longer kept, only its id, sender, time and summary."""
-    receipt: Receipt
 
 
 class Follow(NamedTuple):
@@ -160,9 +153,6 @@ class Services(Protocol):
 
     def address_of(self, inbox: str) -> str:
         """What the inbox's own member would write to reach it. From memory."""
-
-    async def recent_mail(self, principal: Principal, limit: int = 100) -> list[Mail]:
-        """The latest direct mail, oldest first."""
 
     async def wait_for_change(self, seen: int) -> int:
         """Wait until sessions, mail or receipts have changed since `seen`; return the next `seen`.

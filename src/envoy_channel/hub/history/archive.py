@@ -58,7 +58,7 @@ class Archive:
 
     @property
     def oldest(self) -> int:
-        """The moment before which nothing is kept."""
+        """The moment before which only unread mail is kept."""
         return max(clock.now_ms() - self._limits.history_days * clock.DAY_MS, 0)
 
     async def catch_up(self) -> int:
@@ -78,7 +78,9 @@ class Archive:
                 db, "receipts", self._receipts, receipts, self._add_receipts
             )
             if abs(clock.now_ms() - self._tidied_at) > TIDY_MS:
-                await self._in_thread(db.forget_before, self.oldest)
+                # Unread mail stays listed while it waits, and for the usual time once it expired.
+                unread = self.oldest - self._limits.mail_seconds * clock.SECOND_MS
+                await self._in_thread(lambda: db.forget_before(self.oldest, unread=unread))
                 self._tidied_at = clock.now_ms()
             return count
 
@@ -134,7 +136,6 @@ class Archive:
         return count
 
     async def _add_mail(self, db: Database, messages: list[StoredMessage], cursor: Cursor) -> None:
-        oldest = self.oldest
         describe = functools.cache(self._describe)
         drafts = []
         for message in messages:
@@ -142,7 +143,7 @@ class Archive:
             draft = entries.draft(
                 read, message.subject, message.stored_at, message.event_id, describe
             )
-            if draft and draft.at >= oldest:
+            if draft:
                 drafts.append(draft)
         await self._in_thread(db.add, drafts, cursor)
 

@@ -140,8 +140,10 @@ class Database:
                 [(revision, *settlement) for settlement in settlements],
             )
 
-    def forget_before(self, moment: int) -> None:
-        self._delete("at < ?", moment)
+    def forget_before(self, moment: int, *, unread: int) -> None:
+        """Delete what is older than `moment`; mail that nobody read, if older than `unread`."""
+        never_read = "coalesce(state, '') IN ('stored', 'expired', 'lost')"
+        self._delete(f"at < ? AND (at < ? OR NOT {never_read})", moment, unread)
 
     def shrink_to(self, most_bytes: int) -> None:
         """Delete the oldest entries until the file fits, topic events before any other."""
@@ -206,10 +208,10 @@ class Database:
         )
         self._db.execute(_INDEX.format("event_id = ?"), key)
 
-    def _delete(self, where: str, value: object) -> None:
+    def _delete(self, where: str, *values: object) -> None:
         with self._db:
-            self._db.execute(_UNINDEX.format(where), [value])
-            if self._db.execute(f"DELETE FROM entries WHERE {where}", [value]).rowcount:
+            self._db.execute(_UNINDEX.format(where), values)
+            if self._db.execute(f"DELETE FROM entries WHERE {where}", values).rowcount:
                 # Until then the index has their words, and a mark that says to ignore them.
                 self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")

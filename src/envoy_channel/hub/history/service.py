@@ -133,9 +133,7 @@ class History:
             seen = await self._hub.wait_for_change(seen)
 
     async def _find(self, principal: Principal, event_id: str) -> Entry:
-        archive = self._kept()
-        found = await archive.read(lambda search: search.starting_with(event_id, principal.member))
-        found = [entry for entry in found if entry["at"] >= archive.oldest]
+        found = await self._kept().read(lambda it: it.starting_with(event_id, principal.member))
         if not (event_id and found):
             raise Refusal(404, f"{head(event_id, 80)!r} is not in the history")
         if len(found) > 1:
@@ -162,7 +160,7 @@ class History:
             thread=(await self._find(principal, thread))["thread"] if thread else None,
             topic=request.get("topic"),
             words=request.get("words", ""),
-            since=max(request.get("since", 0), self._kept().oldest),
+            since=request.get("since", 0),
             pending=request.get("pending", False),
             before=request.get("before"),
             after=request.get("after"),

@@ -1,15 +1,14 @@
 """Finds a direct message by its id, and answers what became of it."""
 
-import heapq
 import time
 
 from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.names import NAME, ROLE
 from envoy_channel.hub.mail.pending import plain_id, short_id
-from envoy_channel.hub.mail.tracker import DeliveryTracker, StoredReceipt, read_receipt, receipt_of
-from envoy_channel.hub.services import Mail, Principal
+from envoy_channel.hub.mail.tracker import DeliveryTracker, StoredReceipt, receipt_of
+from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.layout import Store
-from envoy_channel.hub.tasks import each, wait_set
+from envoy_channel.hub.tasks import wait_set
 from envoy_channel.protocol import envelope
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import Receipt
@@ -84,23 +83,6 @@ class Receipts:
         if "reason" in receipt:
             public["reason"] = receipt["reason"]
         return public
-
-    async def recent(self, principal: Principal, limit: int) -> list[Mail]:
-        await self._tracker.pending.load_all()
-        found = list(map(receipt_of, heapq.nlargest(limit, self._tracker.pending.direct())))
-        await self._tracker.save()
-        last = (await self._store.receipts.info()).last_seq
-        saved = await self._store.receipts.scan(">", max(last - limit, 0), last, bodies=True)
-        found += map(read_receipt, saved)
-        newest = {(receipt["seq"], receipt["event_id"]): receipt for receipt in found}
-        own = [receipt for receipt in newest.values() if self._concerns(principal, receipt)]
-        latest = sorted(own, key=lambda receipt: (receipt["stored_at"], receipt["seq"]))[-limit:]
-        envelopes = await each(self.envelope_of, latest)
-        return [
-            Mail(kept, {**self.public(receipt), "event_id": kept.get("event_id", "")})
-            for kept, receipt in zip(envelopes, latest, strict=True)
-            if kept
-        ]
 
     def _concerns(self, principal: Principal, receipt: StoredReceipt) -> bool:
         inboxes = (receipt["recipient"], receipt.get("reply_to", ""))

@@ -73,7 +73,11 @@ def page(call: ApiCall, request: AsksRequest) -> Json:
         *(*fits_values, *values, call.member, limit),
     ).fetchall()
     more = len(rows) == limit
-    return {"asks": _cards(call, rows[:-1] if more else rows), "more": more}
+    return {
+        "asks": _cards(call, rows[:-1] if more else rows),
+        "more": more,
+        "revision": revision(call),
+    }
 
 
 def _filters(call: ApiCall, request: AsksRequest) -> tuple[str, list[object]]:
@@ -147,14 +151,14 @@ def _card(call: ApiCall, ask: Ask, replies: list[Comment], issue_title: str | No
 
 def _outcome(call: ApiCall, ask: Ask) -> Json | None:
     if answer := ask["answer"]:
-        by = _who(call, {"kind": "user", "id": answer["user"]})["name"]
+        by = _who(call, {"kind": "user", "id": answer["user"]})
         text = printable(answer["text"] or "")
         return {"kind": "answered", "by": by, "selected": answer["selected"], "text": text}
     if ask["state"] == "resolved":
         resolution = ask["resolution"]
         return {
             "kind": "resolved" if resolution["kind"] == "resolved" else "retracted",
-            "by": _who(call, resolution["actor"])["name"],
+            "by": _who(call, resolution["actor"]),
             "selected": [],
             "text": printable(resolution["reason"]),
         }

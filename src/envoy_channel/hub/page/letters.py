@@ -1,12 +1,14 @@
 """Messages as the page shows them: entries of the history, and what was written on an issue."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from envoy_channel.hub.asks.call import ApiCall
 from envoy_channel.hub.asks.records import Actor, Comment, Message, epoch_ms, session_of
 from envoy_channel.hub.asks.tables import COMMENTS, ISSUES, MESSAGES
 from envoy_channel.protocol.history import Entry, Party
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 from envoy_channel.util.text import head, printable
 
 PAGE = 40
@@ -14,6 +16,21 @@ FOLD_AT = 1500
 """Characters. A longer message is sent as its start, and the rest on a click."""
 
 _WRITTEN = "type IN ('message.created', 'message.answered', 'comment.created')"
+
+
+class Span(NamedTuple):
+    """Between two positions, which here are the ids of events."""
+
+    before: int | None = None
+    after: int | None = None
+
+
+class Written(NamedTuple):
+    """The latest page of what asks.db holds of a conversation."""
+
+    entries: list[Entry]
+    more: bool
+    title: str = ""
 
 
 def letters(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[Json]:
@@ -37,15 +54,25 @@ def author_of(actor: Actor) -> Party:
     return {"kind": "person" if actor["kind"] == "user" else "service", "name": actor["id"]}
 
 
-def of_issue(
-    call: ApiCall, key: str, *, before: int | None, after: int | None
-) -> tuple[str, list[Entry], bool]:
-    """The issue's title, its latest messages and comments, and whether there are more."""
+def of_issue(call: ApiCall, key: str, span: Span) -> Written:
+    """The issue's messages and comments."""
     issue = call.load(ISSUES, key)
+    title = f"{key} ({issue['status'].replace('_', ' ')}): {issue['title']}"
+    return _written(call, "issue_key = ?", key, span)._replace(title=printable(title))
+
+
+def of_session(call: ApiCall, inboxes: list[str], span: Span) -> Written:
+    """What a session and its person wrote through Dispatch's API, as the page of 1.0.0 did."""
+    threads = "SELECT id FROM messages WHERE target IN (SELECT value FROM json_each(?))"
+    where = f"+issue_key IS NULL AND about IN (SELECT id FROM messages WHERE thread IN ({threads}))"
+    return _written(call, where, jsontext.compact([f"session:{each}" for each in inboxes]), span)
+
+
+def _written(call: ApiCall, where: str, value: str, span: Span) -> Written:
     rows = call.tables.run(
-        f"SELECT id, type, about FROM events WHERE issue_key = ? AND {_WRITTEN} "
-        "AND id < ? AND id > ? AND member IN ('', ?) ORDER BY seq DESC LIMIT ?",
-        *(key, before or 2**62, after or 0, call.member, PAGE + 1),
+        f"SELECT id, type, about FROM events WHERE {where} AND {_WRITTEN} "
+        "AND id < ? AND id > ? AND member IN ('', ?) ORDER BY id DESC LIMIT ?",
+        *(value, span.before or 2**62, span.after or 0, call.member, PAGE + 1),
     ).fetchall()
     entries = []
     for position, kind, about in reversed(rows[:PAGE]):
@@ -55,19 +82,18 @@ def of_issue(
         else:
             writing = call.find(MESSAGES, about)
         if writing:
-            entries.append(_entry_of(writing, key, position))
-    title = f"{key} ({issue['status'].replace('_', ' ')}): {issue['title']}"
-    return printable(title), entries, len(rows) > PAGE
+            entries.append(_entry_of(writing, position))
+    return Written(entries, more=len(rows) > PAGE)
 
 
-def _entry_of(writing: Comment | Message, issue_key: str, position: int) -> Entry:
+def _entry_of(writing: Comment | Message, position: int) -> Entry:
     return {
         "event_id": writing["id"],
         "position": position,
         "kind": "event",
         "at": epoch_ms(writing["created_at"]),
         "sender": author_of(writing["author"]),
-        "recipient": {"kind": "service", "name": issue_key},
+        "recipient": {"kind": "service", "name": writing["issue_key"] or "Dispatch"},
         "text": writing["body"],
         "length": len(writing["body"]),
         "thread": writing["id"],

@@ -25,7 +25,7 @@ from envoy_channel.hub.http.body import read_record
 from envoy_channel.hub.page import asks, letters, sessions
 from envoy_channel.hub.page.writes import OneMessage
 from envoy_channel.hub.services import Principal, Services
-from envoy_channel.protocol.history import CONVERSATION, HistoryRequest
+from envoy_channel.protocol.history import CONVERSATION, HistoryRequest, Party
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Count, Key, Label
 from envoy_channel.util import jsontext
@@ -52,6 +52,7 @@ class _SessionsRequest(_Watching, total=False):
 
 class _MailRequest(HistoryRequest, total=False):
     issue: Key
+    direct: bool
 
 
 class Lists:
@@ -99,8 +100,8 @@ class Lists:
 
     async def mail(self, request: Request, person: Principal) -> Json:
         asked = await read_record(request, _MailRequest)
-        if key := asked.get("issue"):
-            return await self._issue(person, key, asked)
+        if asked.get("issue") or asked.get("direct"):
+            return await self._written(person, asked)
         if asked.get("topic"):
             asked["kinds"] = ["event"]
         elif asked.get("thread"):
@@ -112,7 +113,8 @@ class Lists:
         opening = "changed_after" not in asked and "before" not in asked
         page = await (self._history.page if opening else self._history.page_so_far)(person, asked)
         shown = await anyio.to_thread.run_sync(letters.letters, page["entries"], person.name)
-        return {"letters": shown, "more": page["more"], "revision": page["revision"]}
+        answer = {"letters": shown, "more": page["more"], "revision": page["revision"]}
+        return {**answer, "has_direct": opening and await self._has_direct(person, asked)}
 
     async def letter(self, request: Request, person: Principal) -> Json:
         entry = await self._history.entry(person, (await read_record(request, OneMessage))["id"])
@@ -121,9 +123,11 @@ class Lists:
 
     async def asks(self, request: Request, person: Principal) -> Json:
         asked = asks.AsksRequest.read(parse_body(await web.json_body(request)))
-        return await self._asks().read(
-            person, lambda call: {**asks.page(call, asked), "revision": asks.revision(call)}
-        )
+        page = await self._asks().read(person, lambda call: asks.page(call, asked))
+        for card in page["asks"]:
+            self._name([card["from"], *(reply["from"] for reply in card["replies"])])
+            self._name([card["outcome"]["by"]] if card["outcome"] else [])
+        return page
 
     def _asks(self) -> AsksDatabase:
         return web.require(self._database)
@@ -134,15 +138,41 @@ class Lists:
             self._waiting[call.member] = (revision, asks.count_waiting(call))
         return self._waiting[call.member]
 
-    async def _issue(self, person: Principal, key: str, asked: _MailRequest) -> Json:
-        def job(call: ApiCall) -> Json:
-            title, entries, more = letters.of_issue(
-                call, key, before=asked.get("before"), after=asked.get("changed_after")
-            )
-            shown = letters.letters(entries, person.name, whole=True)
-            return {"letters": shown, "more": more, "revision": asks.revision(call), "title": title}
+    async def _written(self, person: Principal, asked: _MailRequest) -> Json:
+        """A conversation that asks.db holds: an issue's, or else that with the first address."""
+        span = letters.Span(asked.get("before"), asked.get("changed_after"))
+        inboxes = self._inboxes(asked)
 
-        return await self._asks().read(person, job)
+        def job(call: ApiCall) -> tuple[letters.Written, int]:
+            if key := asked.get("issue"):
+                return letters.of_issue(call, key, span), asks.revision(call)
+            return letters.of_session(call, inboxes, span), asks.revision(call)
+
+        written, revision = await self._asks().read(person, job)
+        draw = partial(letters.letters, written.entries, person.name, whole=True)
+        shown = await anyio.to_thread.run_sync(draw)
+        self._name([letter["sender"] for letter in shown])
+        return {
+            "letters": shown,
+            "more": written.more,
+            "revision": revision,
+            "title": written.title,
+        }
+
+    async def _has_direct(self, person: Principal, asked: _MailRequest) -> bool:
+        if len(asked.get("between", [])) != 1:
+            return False
+        job = partial(letters.of_session, inboxes=self._inboxes(asked), span=letters.Span())
+        return bool((await self._asks().read(person, job)).entries)
+
+    def _inboxes(self, asked: _MailRequest) -> list[str]:
+        return [inbox for each in asked.get("between", []) for inbox in self._hub.inboxes(each)]
+
+    def _name(self, parties: list[Party]) -> None:
+        """Call each session what it is called now. asks.db has only its title at the time."""
+        for party in parties:
+            if (inbox := party.get("inbox")) and (name := self._hub.address_of(inbox)) != inbox:
+                party["name"] = printable(name)
 
     async def _watch(
         self, request: Request, asked: _Watching, look: Callable[[], Awaitable[Json]]

@@ -6,6 +6,7 @@ const EVERYTHING = {
   thread: "",
   topic: "",
   issue: "",
+  direct: false,
   words: "",
   pending: false,
   letter: "",
@@ -23,6 +24,7 @@ export function currentView() {
     topic: query.get("topic") ?? "",
     words: query.get("q") ?? "",
     pending: query.has("pending"),
+    direct: query.has("direct"),
   };
   // `dispatch` prints links to /issues/KEY, /issues/KEY/asks/ID and /agents/ID/live.
   if (family === "issues" && part === "asks") return { ...view, issue: name, ask: item };
@@ -44,14 +46,13 @@ function decode(part) {
 
 /** @param {Partial<View>} view */
 export function linkTo(view) {
-  const { between, thread, topic, issue, words, pending, letter, ask } = { ...EVERYTHING, ...view };
+  const { between, issue, letter, ask, words, ...filters } = { ...EVERYTHING, ...view };
   if (ask) return `/asks/${encodeURIComponent(ask)}`;
   if (issue) return `/issues/${encodeURIComponent(issue)}${letter && `/messages/${letter}`}`;
   if (letter) return `/mail/${encodeURIComponent(letter)}`;
   const query = new URLSearchParams(between.map((address) => ["with", address]));
-  const rest = { thread, topic, q: words, pending: pending ? "1" : "" };
-  for (const [name, value] of Object.entries(rest)) {
-    if (value) query.set(name, value);
+  for (const [name, value] of Object.entries({ ...filters, q: words })) {
+    if (value) query.set(name, String(value));
   }
   return query.size ? `/?${query}` : "/";
 }

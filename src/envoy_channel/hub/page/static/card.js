@@ -68,7 +68,7 @@ export class Card {
     if (!ask.outcome) this.#selected = this.#selected.filter((value) => offered.includes(value));
     this.element.classList.toggle("finished", Boolean(ask.outcome));
     this.#text.readOnly = Boolean(ask.outcome);
-    this.#text.placeholder = offered.length ? "Add a note, or answer in words" : "Your answer";
+    this.#text.placeholder = offered.length ? "A note, or other words" : "Your answer";
     fill(
       this.element,
       drawHeader(ask),
@@ -145,9 +145,9 @@ export class Card {
   /** @param {Outcome} outcome */
   #drawOutcome({ kind, by, selected, text }) {
     const headline = {
-      answered: this.#answeredHere ? "Your answer was sent." : `Answered by ${by}.`,
-      retracted: `Withdrawn by ${by}.`,
-      resolved: `Closed by ${by}.`,
+      answered: this.#answeredHere ? "Your answer was sent." : `Answered by ${by.name}.`,
+      retracted: `Withdrawn by ${by.name}.`,
+      resolved: `Closed by ${by.name}.`,
     }[kind];
     const chosen = (/** @type {AskOption} */ option) => selected.includes(option.value);
     const options = this.#ask.options.map((option) =>

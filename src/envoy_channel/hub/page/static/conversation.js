@@ -1,6 +1,6 @@
 // The messages of the present view: the latest first, earlier ones as the person scrolls up.
 
-import { refine } from "./address.js";
+import { linkTo, refine } from "./address.js";
 import { afterTyping, explain, find, pressWhenNear } from "./dom.js";
 import { Queue, Refused, read, write } from "./hub.js";
 import { drawLetter, whyPending } from "./letter.js";
@@ -19,6 +19,7 @@ const scroller = find("div", "mail-scroll");
 const earlier = find("button", "mail-earlier");
 const search = find("input", "mail-search");
 const onlyPending = find("input", "mail-pending");
+const direct = find("a", "mail-direct");
 const errorLine = find("p", "mail-error");
 
 export class Conversation {
@@ -67,7 +68,7 @@ export class Conversation {
     this.#view = view;
     if (document.activeElement !== search) search.value = view.words;
     onlyPending.checked = view.pending;
-    find("div", "mail-filters").hidden = Boolean(view.issue);
+    find("div", "mail-filters").hidden = Boolean(view.issue || view.direct);
     return this.#load(async () => {
       this.#letters.clear();
       this.#notices.clear();
@@ -105,7 +106,7 @@ export class Conversation {
       ...letter,
       why: whyPending(letter, this.#sessionAt(letter.recipient.inbox)),
       notice: this.#notices.get(letter.id) ?? "",
-      issue: this.#view.issue,
+      link: this.#linkTo(letter),
     }));
     this.#list.show(shown);
     earlier.hidden = !this.#more;
@@ -137,8 +138,7 @@ export class Conversation {
    * @returns {Promise<MailPage>}
    */
   #fetch(range) {
-    const { between, thread, topic, issue, words, pending } = this.#view;
-    return read("mail", { between, thread, topic, issue, words, pending, ...range });
+    return read("mail", { ...this.#view, ...range });
   }
 
   async #loadLatest() {
@@ -147,6 +147,8 @@ export class Conversation {
     this.#revision = page.revision;
     this.#more = page.more;
     this.#issueTitle = page.title ?? "";
+    direct.hidden = !page.has_direct;
+    direct.href = linkTo({ between: this.#view.between, direct: true });
     this.draw();
     scroller.scrollTop = scroller.scrollHeight;
   }
@@ -204,6 +206,13 @@ export class Conversation {
     if (!ids.length) return;
     for (const id of ids) this.#markedRead.add(id);
     write("seen", { ids }).catch(() => this.#markedRead.clear());
+  }
+
+  /** @param {Letter} letter */
+  #linkTo(letter) {
+    if (this.#view.direct) return linkTo(this.#view);
+    if (letter.kind === "ask") return linkTo({ ask: letter.id });
+    return linkTo({ letter: letter.id, issue: this.#view.issue });
   }
 
   #title() {

@@ -24,28 +24,26 @@ const STATES = {
  */
 export function whyPending(letter, reader) {
   if (letter.state !== "stored") return "";
-  if (letter.recipient.kind === "person") return "not read yet";
+  if (letter.recipient.kind === "person") return "";
   if (!reader || reader.activity === "stopped")
     return "it is closed, and gets this when it is back";
   if (reader.activity === "dialog") return "it waits on a dialog in its terminal";
   if (letter.urgency === "low") return "quiet mail comes with its next turn";
   if (!reader.wakeable) return reader.note || "mail cannot wake it";
-  return reader.activity === "busy" ? "it is working, and gets this next" : "on its way";
+  return reader.activity === "busy" ? "it is working, and gets this next" : "it is on its way";
 }
 
 /**
- * @typedef {Letter & {why: string, notice: string, issue: string}} Shown
+ * @typedef {Letter & {why: string, notice: string, link: string}} Shown
  * @param {Shown} letter
  * @param {{unfold: () => unknown, cancel: () => unknown}} actions
  */
 export function drawLetter(letter, actions) {
   const [word, tone] = STATES[letter.state ?? ""] ?? [letter.state, "soft"];
-  const own =
-    letter.kind === "ask" ? { ask: letter.id } : { letter: letter.id, issue: letter.issue };
   const pair = [letter.sender.inbox ?? "", letter.recipient.inbox ?? ""];
   const isPair = letter.kind !== "event" && pair.every(Boolean) && pair[0] !== pair[1];
   const urgency = letter.urgency ?? "";
-  const cancellable = letter.state === "stored" && letter.recipient.kind === "session";
+  const cancellable = letter.kind === "mail";
   const size = letter.length.toLocaleString();
   // The kind decides the look, so a session that names itself "You" does not pass for the person.
   return make(
@@ -58,10 +56,9 @@ export function drawLetter(letter, actions) {
       make("span", {}, letter.kind === "ask" ? "asks" : letter.kind === "event" ? "on" : "to"),
       party(letter.recipient),
       urgency && tag(urgency === "low" ? "quiet" : urgency, urgency),
-      make("a", { href: linkTo(own), title: "Link to this, in its thread" }, time(letter.at)),
+      make("a", { href: letter.link, title: "Link to this, in its thread" }, time(letter.at)),
       isPair && make("a", { href: linkTo({ between: pair }), className: "aside" }, "These two"),
-      word && make("span", { className: `state ${tone}` }, word, letter.why && `: ${letter.why}`),
-      cancellable && button("Cancel", actions.cancel, "small"),
+      word && make("span", { className: `state ${tone}` }, word),
     ),
     make(
       "div",
@@ -70,6 +67,13 @@ export function drawLetter(letter, actions) {
       make("div", { className: letter.folded ? "folded" : "" }, ...letter.body.map(drawMarkup)),
       letter.folded && button(`Show all ${size} characters`, actions.unfold, "small"),
     ),
+    letter.why &&
+      make(
+        "p",
+        { className: "waiting" },
+        `Pending: ${letter.why}.`,
+        cancellable && button("Cancel", actions.cancel, "small"),
+      ),
     letter.notice && make("p", { className: "notice", role: "alert" }, letter.notice),
   );
 }

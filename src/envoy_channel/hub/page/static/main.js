@@ -33,7 +33,7 @@ async function showNews(next) {
   prompts.show(next.prompts);
   if (shown) {
     const asksChanged = next.asks !== shown.asks;
-    const mailChanged = view.issue ? asksChanged : next.mail !== shown.mail;
+    const mailChanged = view.issue || view.direct ? asksChanged : next.mail !== shown.mail;
     await Promise.all([asksChanged && asks.update(), mailChanged && conversation.update()]);
   } else {
     const forAsks = view.ask || (next.waiting_asks + next.prompts.length && linkTo(view) === "/");

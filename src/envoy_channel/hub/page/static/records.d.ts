@@ -33,6 +33,8 @@ interface MailPage {
   revision: number;
   /** For an issue. */
   title?: string;
+  /** Whether the session also has messages through Dispatch's API. */
+  has_direct?: boolean;
 }
 
 interface AskOption {
@@ -43,7 +45,7 @@ interface AskOption {
 
 interface Outcome {
   kind: "answered" | "retracted" | "resolved";
-  by: string;
+  by: Party;
   selected: string[];
   /** The note of an answer, or the reason for closing. */
   text: string;
@@ -132,6 +134,8 @@ interface View {
   /** A topic, or `*` for all of them. */
   topic: string;
   issue: string;
+  /** Show what the session and its person wrote through Dispatch's API, in place of mail. */
+  direct: boolean;
   words: string;
   pending: boolean;
   /** The id of a message or an ask to bring into view. */
