@@ -87,10 +87,10 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
         ),
         Call("Bash", {"command": 'dispatch ask --question "Ship today?" --option Friday'}),
     )
-    assert day.reader_of("summary: Look it over") == ids["reviewer"]
+    assert day.reader_of("\nLook it over\n") == ids["reviewer"]
     reviewer.wait_for_screen('mail from builder on role.review: "Look it over"')
     day.type("answer", json.loads(day.type("asks", "--json"))[0]["id"], "Friday", "--note", "noon")
-    assert day.reader_of("Friday - noon") == ids["builder"]
+    assert day.reader_of("note: noon") == ids["builder"]
 
     port = free_port()
     secret = re.search(
@@ -133,10 +133,10 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
         assert day.reader_of(text) == ids[name]
         day.session(name)
 
-    assert "topic: notifications.team.ci" in day.claude.model.wait_for(texts["tester"]).new_text
+    assert 'topic="team.ci"' in day.claude.model.wait_for(texts["tester"]).new_text
     shown = [request.new_text for request in day.claude.turns()]
     for text in (
-        "summary: Look it over",
+        "\nLook it over\n",
         "to the old id",
         "body: Please rename it",
         *texts.values(),

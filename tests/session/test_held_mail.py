@@ -53,7 +53,7 @@ def clear_and_exit(sandbox, session):
 def garble_a_card(sandbox, session):
     session.stop()
     path = sandbox.state / "spool" / "s.sqlite"
-    path.write_bytes(path.read_bytes().replace(b'["envoy', b'\xff"envoy', 1))
+    path.write_bytes(path.read_bytes().replace(b'["<envoy', b'\xff"<envoy', 1))
 
 
 @pytest.mark.parametrize("mishap", [lose_the_folder, clear_and_exit, garble_a_card])

@@ -5,6 +5,8 @@ import json
 import subprocess
 import threading
 
+from support import tool_results
+
 CLIENT = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},
@@ -87,7 +89,7 @@ class Server:
         text = result["content"][0]["text"]
         if result.get("isError"):
             raise ToolFailed(text)
-        return json.loads(text)
+        return tool_results.parse(tool, text)
 
     def ready(self):
         """Wait until the session has registered."""

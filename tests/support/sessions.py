@@ -1,19 +1,19 @@
 """A `Session` in a thread of the test's own process, for tests that play the route themselves."""
 
 import contextlib
-import json
 
 import anyio
 import anyio.from_thread
 
 from envoy_channel.session.session import Session
+from support import tool_results
 from support.sandbox import eventually
 
 
 class Hosted:
     """With `deliver`, a route shows and confirms everything; otherwise the test takes the mail."""
 
-    def __init__(self, sandbox, session_id, env, *, paced=False, deliver=True):
+    def __init__(self, sandbox, session_id, env, *, paced=False, deliver=True, name=None):
         self.shown = []
         self._paced = paced
         self._stack = sandbox.keep(contextlib.ExitStack())
@@ -23,7 +23,8 @@ class Hosted:
             lambda: Session(
                 sandbox.environment(env),
                 session_id=session_id,
-                title="test",
+                title=name or "test",
+                given=bool(name),
                 directory=str(sandbox.project),
                 data_dir=str(sandbox.data),
                 paced=paced,
@@ -54,13 +55,16 @@ class Hosted:
         self._portal.start_task_soon(deliver)
 
     def call(self, name, /, **arguments):
+        return tool_results.parse(name, self.call_for_text(name, **arguments))
+
+    def call_for_text(self, name, /, **arguments):
         from envoy_channel.mcp_server.tools import TOOLS
 
         tool = next(tool for tool in TOOLS if tool.name == name)
         text, batch = self.do(tool.call, self.session, arguments)
         if batch:
             self.do(self.mailbox.confirm, batch)
-        return json.loads(text)
+        return text
 
     def take_one(self):
         return self.do(self.mailbox.take, most=1)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from envoy_channel.cards import dispatch_cards, framing, layout
+from envoy_channel.cards import dispatch_cards, framing, layout, short
 from envoy_channel.cards.dispatch_events import DispatchEvent
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import SOURCES, Envelope, Reading
@@ -41,9 +41,18 @@ class Card(NamedTuple):
     """The attributes of the `<channel>` tag."""
 
 
-def render(reading: Reading, event: DispatchEvent | None, subject: str, reader: str) -> Card:
-    """`event` is the Dispatch event that the message carries, if any."""
+def render(
+    reading: Reading, event: DispatchEvent | None, subject: str, reader: str, *, ours: bool = False
+) -> Card:
+    """`event` is the Dispatch event that the message carries, if any.
+
+    The card is the original plugin's, unless it may be one of `ours`.
+    """
     envelope = reading.envelope
+    source = envelope.get("source", "")
+    if ours and source in short.WRITTEN_SOURCES and not reading.bad_fields:
+        tag = framing.attributes({"producer": source, "event_id": envelope.get("event_id", "")})
+        return Card(short.card(envelope, subject, sender_name(envelope)), tag)
     meta = {"producer": envelope.get("source", "unknown"), "topic": subject}
     for name, key in _META.items():
         if value := envelope.get(name):
@@ -54,7 +63,7 @@ def render(reading: Reading, event: DispatchEvent | None, subject: str, reader: 
     elif event and (line := dispatch_cards.plain_line(event)):
         text = framing.defuse(line)
     else:
-        text = layout.card(_fields(reading, event, subject, reader))
+        text = layout.card(_fields(reading, event, subject, reader, ours=ours))
         if event:
             text += framing.defuse(dispatch_cards.appendix(event))
     return Card(text, framing.attributes(meta))
@@ -71,11 +80,18 @@ def sender_name(envelope: Envelope) -> str:
     return session
 
 
+def address(envelope: Envelope) -> str:
+    """The sender's name if our hub has given one, and otherwise as on the original's cards."""
+    return layout.head(short.address_of(envelope)) or sender_name(envelope)
+
+
 def _quoted(name: str) -> str:
     return json.dumps(layout.head(name))
 
 
-def _fields(reading: Reading, event: DispatchEvent | None, subject: str, reader: str) -> Json:
+def _fields(
+    reading: Reading, event: DispatchEvent | None, subject: str, reader: str, *, ours: bool
+) -> Json:
     envelope = reading.envelope
     fields = _heading(envelope, subject, reader)
     if event:
@@ -85,7 +101,7 @@ def _fields(reading: Reading, event: DispatchEvent | None, subject: str, reader:
     payload = envelope.get("payload")
     source = envelope.get("source")
     if event:
-        fields |= dispatch_cards.body(event, refers="re" in fields)
+        fields |= dispatch_cards.body(event, refers="re" in fields, ours=ours)
     elif source == "dispatch" and payload:
         fields["dispatch"] = layout.structured(payload)
     else:

@@ -49,13 +49,13 @@ def references(event: DispatchEvent, envelope: Envelope) -> Json:
     return fields
 
 
-def body(event: DispatchEvent, *, refers: bool) -> Json:
-    """`refers` says that the card's `re` already names the ask."""
+def body(event: DispatchEvent, *, refers: bool, ours: bool) -> Json:
+    """`refers` says that the card's `re` already names the ask. `ours` is as for `render`."""
     payload = event.payload
     block: Json = {"owner": _owner(event), "type": event.type, "actor": event.actor}
     if event.type.startswith("ask.") and "opened_event_id" in payload:
         block["ask"] = None if refers else _reference(event, "ask", payload.get("id"))
-        block |= _ask(event.type, payload)
+        block |= _ask(event.type, payload, ours=ours)
     elif event.type == "comment.created" and payload.get("ask_id"):
         block |= {
             "ask": None if refers else _reference(event, "ask", payload["ask_id"]),
@@ -117,7 +117,7 @@ def _reply_words(event: DispatchEvent) -> list[str] | None:
     return None
 
 
-def _ask(kind: str, ask: Json) -> Json:
+def _ask(kind: str, ask: Json, *, ours: bool) -> Json:
     fields: Json = {"question": _head(ask.get("question"))}
     if kind in ("ask.opened", "ask.edited"):
         document = member(ask, "anchor_artifact") or member(ask, "block_artifact")
@@ -129,15 +129,22 @@ def _ask(kind: str, ask: Json) -> Json:
             "previous": _head(member(ask, "previous").get("question")),
         }
     elif kind == "ask.answered":
-        fields |= {name: _answer(member(ask, name)) for name in ("answer", "previous_answer")}
+        fields |= {
+            name: _answer(member(ask, name), ours=ours) for name in ("answer", "previous_answer")
+        }
     elif kind == "ask.resolved":
         parts = _only(member(ask, "resolution"), "kind reason").values()
         fields["resolved"] = ": ".join(str(part) for part in parts if part) or None
     return fields
 
 
-def _answer(answer: Json) -> str | None:
-    parts = (", ".join(map(str, _items(answer, "selected"))), answer.get("text"))
+def _answer(answer: Json, *, ours: bool) -> Json | str | None:
+    """The original runs choices and note together, which is ambiguous if there are several."""
+    selected = list(map(str, _items(answer, "selected")))
+    note = answer.get("text")
+    if ours and len(selected) + bool(note) > 1:
+        return {"selected": selected, "note": note} if note else {"selected": selected}
+    parts = (", ".join(selected), note)
     return " - ".join(str(part) for part in parts if part) or None
 
 

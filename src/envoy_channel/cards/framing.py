@@ -18,6 +18,9 @@ _TAG = re.compile(
 # Line breaks that TOON does not escape, terminal and direction controls, and the halves of a cut
 # surrogate pair, which the model's API refuses.
 _UNSAFE = re.compile(r"[\x80-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# In text that keeps its lines: controls but tabs and line ends, and a data card's first line.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)")
+_CARD_START = re.compile(rf"^([{_INVISIBLE}]*envoy):(?=[ \t{_INVISIBLE}]*\r?$)", re.MULTILINE)
 _NOT_IN_ATTRIBUTE = re.compile(r"""[<>"'&\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]""")
 _ATTRIBUTE_LENGTH = 512
 
@@ -30,8 +33,16 @@ def defuse(text: str) -> str:
     return text
 
 
+def defuse_lines(text: str) -> str:
+    """`defuse`, for text that is shown line for line and not as a quoted string."""
+    text = _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    if "envoy:" in text:
+        text = _CARD_START.sub(r"\1\\:", text)
+    return defuse(text)
+
+
 def attributes(values: dict[str, str]) -> dict[str, str]:
-    """`values`, fit to stand between quotes in the `<channel>` tag."""
+    """`values`, fit to stand between quotes in a tag."""
     together = "".join(values.values())
     if len(together) <= _ATTRIBUTE_LENGTH and not _NOT_IN_ATTRIBUTE.search(together):
         return values

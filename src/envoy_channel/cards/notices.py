@@ -60,8 +60,9 @@ def not_shown(envelope: Envelope, error: str) -> str:
 
 def loop_detail(peer: str, rounds: int) -> str:
     return (
-        f"You and session {layout.head(peer)} have answered each other {rounds} times with no "
-        "person speaking. Messages between you are still kept, but wake nobody until a person "
+        f"You and session {layout.head(peer)} have answered each other, directly or through "
+        f"others, {rounds} times with no person speaking. "
+        "Messages between you are still kept, but wake nobody until a person "
         "speaks or ten quiet minutes pass. Do not reply now; tell your user where things stand."
     )
 

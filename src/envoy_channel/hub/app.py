@@ -27,6 +27,7 @@ from envoy_channel.hub.mail.cancel import Canceller
 from envoy_channel.hub.mail.expiry import Expiry
 from envoy_channel.hub.mail.forwards import Forwards
 from envoy_channel.hub.mail.peers import Peers
+from envoy_channel.hub.mail.promises import PromiseKeeper
 from envoy_channel.hub.mail.raw_publishes import RawPublishes
 from envoy_channel.hub.mail.receipts import Receipts
 from envoy_channel.hub.mail.relay import RelayParts
@@ -139,8 +140,19 @@ class Hub:
         )
         self.relays = Relays(parts, self.peers)
         expiry = Expiry(self.addresses, self.resolver, self.tracker, self.receipts, self._writer)
-        self.reports = Reports(self.registry, self.addresses, self.tracker, self.receipts, expiry)
         self.replies = ReplyFinder(self.store.feed, self.addresses, self.tracker, self.receipts)
+        self._promises = PromiseKeeper(
+            registry=self.registry,
+            addresses=self.addresses,
+            senders=self.senders,
+            receipts=self.receipts,
+            replies=self.replies,
+            writer=self._writer,
+            peers=self.peers,
+        )
+        self.reports = Reports(
+            self.registry, self.addresses, self.tracker, self.receipts, expiry, self._promises
+        )
         self._canceller = Canceller(
             bus=self.store.bus,
             registry=self.registry,
@@ -184,6 +196,7 @@ class Hub:
                 tasks.start_soon(self.relays.run)
                 tasks.start_soon(self._raw_publishes.run)
                 tasks.start_soon(self._spares.run)
+                tasks.start_soon(self._promises.run)
                 tasks.start_soon(self.history.run)
                 tasks.start_soon(persist, "tidying up", self._do_chores)
                 yield

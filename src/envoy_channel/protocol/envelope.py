@@ -60,6 +60,8 @@ class Envelope(TypedDict, total=False):
     """The inbox that answers go to. It is an address too."""
     member: str
     """On a team's hub, whose credential sent it."""
+    notice: str
+    """It stands in for a required reply: `last_words`, `no_reply`, `stuck` or `stopped`."""
 
 
 class Reading(NamedTuple):

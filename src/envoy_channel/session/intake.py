@@ -103,7 +103,7 @@ class Intake:
             key=key,
             priority=priority_of(envelope, arrival.subject),
             order=(arrival.stored_at, arrival.seq),
-            sender=cards.sender_name(envelope),
+            sender=cards.address(envelope),
             origins=(origin,) if origin else (),
         )
         if not arrival.relayed:
@@ -159,11 +159,17 @@ class Intake:
                     self._unfollow(event.removed_topics, arrival.stored_at)
                 if event.is_skipped(arrival.subject, self._id, late=arrival.late):
                     return None
-            return cards.render(reading, event, arrival.subject, self._id)
+            ours = self._takes_our_cards(arrival)
+            return cards.render(reading, event, arrival.subject, self._id, ours=ours)
         except Exception as error:  # One message must not stop all the others, nor vanish.
             log.exception("could not render a message")
             text = notices.not_shown(reading.envelope, type(error).__name__)
             return cards.Card(text, {"producer": "envoy"})
+
+    def _takes_our_cards(self, arrival: Arrival) -> bool:
+        """A session with no brakes stands in for the original plugin, and keeps its cards."""
+        our_hub = arrival.from_our_hub or self._parts.link.local
+        return self._mailbox.has_brakes and (our_hub or self._registration.features.addresses)
 
     def _put(self, message: PendingMessage) -> None:
         self._parts.promises.arrived(message)

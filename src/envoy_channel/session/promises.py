@@ -22,6 +22,7 @@ class Promises:
     def __init__(self) -> None:
         self.unreported: deque[TurnEnd] = deque(maxlen=MOST_OPEN)
         self._open: dict[str, PendingMessage] = {}
+        self._prompts = 0
 
     @property
     def open_ids(self) -> list[str]:
@@ -38,7 +39,11 @@ class Promises:
             if len(self._open) > MOST_OPEN:
                 del self._open[next(iter(self._open))]
 
-    def turn_ended(self, last_words: str | None) -> None:
+    def turn_ended(self, last_words: str | None, prompts: int) -> None:
+        """`prompts` counts the person's. A turn that they spoke in ends with words for them."""
+        if prompts != self._prompts:
+            last_words = None
+        self._prompts = prompts
         closed = {name: m.state for name, m in self._open.items() if m.state not in _NOT_YET_SHOWN}
         for event_id in closed:
             del self._open[event_id]

@@ -149,7 +149,7 @@ class Session:
 
     def turn_ended(self, last_words: str | None) -> None:
         """Call it once the batches that the turn read are confirmed. None: it was cut short."""
-        self._parts.promises.turn_ended(last_words)
+        self._parts.promises.turn_ended(last_words, self.mailbox.statistics().prompts)
         if self.profile.has_changed_branch:
             self._register_soon()
         if self.connection:

@@ -58,12 +58,18 @@ class SessionWatcher:
                 self.identity.folder.ask_for_signals()
             async with background() as tasks:
                 tasks.start_soon(self._tidy)
+                tasks.start_soon(self._look_once_named)
                 task_status.started()
                 async for _ in signals:
                     self.look_again()
 
     def look_again(self) -> None:
         self._changed.set()
+
+    async def _look_once_named(self) -> None:
+        """The first prompt can come before the next poll, and should bring the session's name."""
+        await self.session.wait_registered()
+        self.look_again()
 
     async def wait(self, seconds: float = RESTING_SECONDS) -> None:
         with anyio.move_on_after(seconds):

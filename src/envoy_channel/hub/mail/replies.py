@@ -4,7 +4,7 @@ import time
 
 from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.mail.receipts import Receipts
-from envoy_channel.hub.mail.tracker import DeliveryTracker
+from envoy_channel.hub.mail.tracker import DeliveryTracker, StoredReceipt
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.message import StoredMessage
@@ -39,10 +39,8 @@ class ReplyFinder:
         inbox = await self._receipts.sender_inbox(question)
         if not inbox or not principal.acts_for(self._addresses.member_of(inbox)):
             raise Refusal(403, "only a message's sender can read the answers to it")
-        # A client that knows nothing of names answers to the session's id.
         session_id = (await self._receipts.envelope_of(question)).get("source_session", "")
-        inboxes = {inbox, session_id} if subjects.is_session_id(session_id) else {inbox}
-        watched = list(map(subjects.inbox, inboxes))
+        watched = _subjects(inbox, session_id)
         last_seq = (await self._feed.sync()).last_seq
         if not question["seq"] <= after <= last_seq:  # Also a cursor from a stream that is gone.
             after = question["seq"] if question["seq"] <= last_seq else 0
@@ -59,6 +57,21 @@ class ReplyFinder:
             await self._hand_to_script(message)
         next_after = found[-1][0].seq if found else until
         return {"replies": [envelope for _, envelope in found], "next_after": next_after}
+
+    async def has_heard(self, question: StoredReceipt, readers: list[str]) -> bool:
+        """Whether its sender has had an answer, or a session's other word from one of `readers`."""
+        inbox = await self._receipts.sender_inbox(question)
+        is_session = self._addresses.name_at(inbox) is not None  # A script waits for an answer.
+        session_id = (await self._receipts.envelope_of(question)).get("source_session", "")
+        until = (await self._feed.sync()).last_seq
+        for subject in _subjects(inbox, session_id):
+            async for page in self._feed.stream.pages(subject, question["seq"], until):
+                for envelope in (read(message.data).envelope for message in page):
+                    answers = envelope.get("in_reply_to") == question["event_id"]
+                    from_reader = is_session and envelope.get("source_session") in readers
+                    if envelope.get("source") != "envoy" and (answers or from_reader):
+                        return True
+        return False
 
     async def _answers(
         self, inbox_subjects: list[str], event_id: str, after: int, until: int
@@ -78,3 +91,9 @@ class ReplyFinder:
         if self._addresses.name_at(inbox) is None:
             await self._tracker.pending.load(inbox)
             self._tracker.settle(inbox, message.seq)
+
+
+def _subjects(inbox: str, session_id: str) -> list[str]:
+    """Where a sender is answered. A client that knows nothing of names uses the session's id."""
+    inboxes = {inbox, session_id} if subjects.is_session_id(session_id) else {inbox}
+    return list(map(subjects.inbox, inboxes))

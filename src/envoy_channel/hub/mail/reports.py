@@ -9,6 +9,7 @@ from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.mail.expiry import Expiry
 from envoy_channel.hub.mail.pending import Waiting, plain_id
+from envoy_channel.hub.mail.promises import PromiseKeeper
 from envoy_channel.hub.mail.receipts import Receipts
 from envoy_channel.hub.mail.tracker import DeliveryTracker, receipt_of
 from envoy_channel.hub.services import Principal
@@ -25,12 +26,14 @@ class Reports:
         tracker: DeliveryTracker,
         receipts: Receipts,
         expiry: Expiry,
+        promises: PromiseKeeper,
     ) -> None:
         self._registry = registry
         self._addresses = addresses
         self._tracker = tracker
         self._receipts = receipts
         self._expiry = expiry
+        self._promises = promises
 
     async def from_session(
         self, principal: Principal, session_id: str, report: ReportRequest
@@ -42,6 +45,8 @@ class Reports:
         if any(report.get(name) for name in ("taken", "cut", "refused", "expired", "holding")):
             await self._tracker.pending.load_all()
             await self._settle(record, report)
+        if "turn" in report:
+            await self._promises.turn_ended(record, report["turn"])
         if "presence" in report:
             presence = report["presence"]
             await self._registry.update(session_id, lambda old: replace(old, presence=presence))

@@ -48,6 +48,8 @@ class Tool(Generic[A]):
     read_only: bool = False
     schema: Json | None = None
     """Listed in place of the one that `arguments` implies."""
+    up_front: bool = False
+    """Claude Code lists it with every request, so the model need not search for it first."""
 
     async def call(self, session: Session, given: Json) -> ToolResult:
         try:
@@ -66,19 +68,23 @@ class Tool(Generic[A]):
 
     def listing(self) -> Json:
         schema = self.schema or self.arguments.model_json_schema(schema_generator=_Plain)
-        listing = {"name": self.name, "description": self.description, "inputSchema": schema}
-        return listing | ({"annotations": {"readOnlyHint": True}} if self.read_only else {})
+        listing: Json = {"name": self.name, "description": self.description, "inputSchema": schema}
+        if self.read_only:
+            listing["annotations"] = {"readOnlyHint": True}
+        if self.up_front:
+            listing["_meta"] = {"anthropic/alwaysLoad": True}
+        return listing
 
 
 def tool(
-    arguments: type[A], *, read_only: bool = False
+    arguments: type[A], *, read_only: bool = False, up_front: bool = False
 ) -> Callable[[Callable[[Session, A], Awaitable[object]]], Tool[A]]:
     """Makes a tool of a function, under its name and with its docstring as the description."""
 
     def define(run: Callable[[Session, A], Awaitable[object]]) -> Tool[A]:
         paragraphs = (inspect.getdoc(run) or "").split("\n\n")
         description = "\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
-        return Tool(run.__name__, description, arguments, run, read_only)
+        return Tool(run.__name__, description, arguments, run, read_only, up_front=up_front)
 
     return define
 

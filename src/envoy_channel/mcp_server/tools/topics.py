@@ -3,7 +3,7 @@
 from pydantic import ConfigDict, Field
 
 from envoy_channel.mcp_server.tools import following
-from envoy_channel.mcp_server.tools.results import interest
+from envoy_channel.mcp_server.tools.results import interests
 from envoy_channel.mcp_server.tools.tool import Arguments, tool
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
@@ -38,7 +38,7 @@ async def envoy_subscribe(session: Session, arguments: SubscribeArguments) -> Js
     connection = await session.receiving()
     named = await following.topics_for(session, arguments.topics)
     topics = subjects.expand(named)
-    result = interest(await connection.topics.follow(topics))
+    result = await interests(session, await connection.topics.follow(topics))
     ours = [warning for topic in topics if (warning := _warning(topic, connection))]
     if ours:
         result["warnings"] = [*result.get("warnings", ()), *ours]
@@ -63,7 +63,7 @@ async def envoy_list(session: Session, _: Arguments) -> Json:
     """
     connection = await session.started()
     row = await session.link.call(lambda hub: hub.interests(session.id))
-    result = interest(row)
+    result = await interests(session, row)
     listed = dict.fromkeys(result["topics"])
     live = dict.fromkeys([subjects.inbox(session.id), *connection.topics] if connection else ())
     result["topics"] = list(listed | live)

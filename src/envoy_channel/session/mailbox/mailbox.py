@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 import anyio
 
-from envoy_channel.cards import notices
+from envoy_channel.cards import notices, short
 from envoy_channel.session.mailbox.brakes import Verdict
 from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, Origin, PendingMessage
 from envoy_channel.session.mailbox.packing import MOST_MESSAGES, Braked, Pacing, Packing, Unbraked
@@ -42,6 +42,8 @@ class MailboxStatistics:
     spool_problem: str | None
     spool_losses: int
     """Rises whenever the spool turns out to lack something that was put in it."""
+    prompts: int
+    """How often the person has spoken."""
 
 
 class Page(NamedTuple):
@@ -64,7 +66,7 @@ class Mailbox:
     """
 
     def __init__(self, *, paced: bool) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+        self.has_brakes = paced
         self._pacing: Pacing = Braked() if paced else Unbraked()
         self._queue = MessageQueue()
         self._settlement = Settlement()
@@ -78,6 +80,7 @@ class Mailbox:
         self._stuck_until = 0.0
         self._tended_at = monotonic()
         self._overtaken = 0
+        self._prompts = 0
 
     # For routes.
 
@@ -121,7 +124,7 @@ class Mailbox:
         packing = Packing(queue, room)
         packing.fill(queue.first(queue.flows, MOST_MESSAGES))
         if not packing.texts:
-            packing.fill(queue.passed_over(room, MOST_MESSAGES))
+            packing.fill(queue.passed_over(room - short.AGE_ROOM, MOST_MESSAGES))
         batch = self._hand_over(packing)
         return Page(batch.text if batch else "", batch)
 
@@ -184,6 +187,8 @@ class Mailbox:
             self._announce()
 
     def person_spoke(self) -> None:
+        """The person has typed a prompt, which releases the brake on loops."""
+        self._prompts += 1
         self._pacing.person_spoke()
 
     def statistics(self) -> MailboxStatistics:
@@ -197,6 +202,7 @@ class Mailbox:
             unread=offered + cut_direct + cut_events - queue.counts[MessageState.READING],
             spool_problem=queue.problem,
             spool_losses=queue.losses,
+            prompts=self._prompts,
         )
 
     # For the rest of the session: what comes in, and what the hub is to be told.
@@ -359,7 +365,7 @@ class Mailbox:
         return (
             len(queue.in_memory) >= pacing.memory_factor * OVERFLOW_MESSAGES
             or queue.characters_in_memory > pacing.memory_factor * OVERFLOW_CHARACTERS
-            or (self._overtaken > OVERTAKEN and not pacing.keeps_order)
+            or (self._overtaken > OVERTAKEN and self.has_brakes)
         )
 
     def _tend(self) -> None:
@@ -380,7 +386,7 @@ class Mailbox:
 
     def _announce(self) -> None:
         self._wake_waiters()
-        has_timers = not self._pacing.keeps_order or self._settlement.behind
+        has_timers = self.has_brakes or self._settlement.behind
         if has_timers or self._queue.problem or self._overflows():
             self._chores.set()
 
@@ -388,7 +394,6 @@ class Mailbox:
         if self._changed:
             self._changed.set()
             self._changed = None
-        self.on_change()
 
 
 def _release(batch: Batch, messages: Iterable[PendingMessage]) -> list[PendingMessage]:

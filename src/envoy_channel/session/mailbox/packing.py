@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from envoy_channel.cards import digest
+from envoy_channel.cards import digest, short
 from envoy_channel.session.mailbox.brakes import DirectFloodBrake, FloodBrake, LoopBrake, Verdict
 from envoy_channel.session.mailbox.messages import SEPARATOR, Flow, PendingMessage, Priority
 from envoy_channel.session.mailbox.queue import MessageQueue
+from envoy_channel.util.clock import now_ms
 
 MOST_MESSAGES = 200
 _IDLE_BRAKES = 256
@@ -31,15 +32,16 @@ class Packing:
     def fill(self, messages: Sequence[PendingMessage], *, may_cut: bool = True) -> bool:
         """Add as many as fit, in order. Returns whether that was all of them."""
         for message in messages:
-            if message.size > self.room and self.texts:
+            fits = message.size + short.AGE_ROOM <= self.room
+            if not fits and self.texts:
                 return False
-            if message.size > self.room and may_cut:
+            if not fits and may_cut:
                 # With no spool a cut would point at nothing. It then waits, and others pass it.
                 if self.queue.hold([message]) and self.queue.load(message):
                     self._cut(message)
             elif self.queue.load(message):
                 self.whole.append(message)
-                self._add(message.text)
+                self._add(_with_age(message, message.text))
             else:
                 self.met_a_fault = True
         return True
@@ -54,11 +56,10 @@ class Packing:
     def _cut(self, message: PendingMessage) -> None:
         pointer = "…\n[Cut from {} characters. Go on with envoy_read item={} offset={}]"
         longest = len(pointer.format(message.size, message.row, self.room))
-        self.cut_at = max(self.room - longest, 0)
+        self.cut_at = max(self.room - longest - short.AGE_ROOM, 0)
         self.covered.append(message)
-        self._add(
-            message.text[: self.cut_at] + pointer.format(message.size, message.row, self.cut_at)
-        )
+        start = _with_age(message, message.text[: self.cut_at])
+        self._add(start + pointer.format(message.size, message.row, self.cut_at))
         self.room = 0
 
     def _add(self, text: str) -> None:
@@ -71,8 +72,6 @@ class Pacing(Protocol):
 
     memory_factor: int
     """Multiplies the mailbox's limits on what waits in memory."""
-    keeps_order: bool
-    """Whether nothing overtakes a waiting message."""
 
     def admit(self, message: PendingMessage, now: float) -> Verdict:
         """Decide whether a message that has just arrived wakes the model."""
@@ -93,7 +92,6 @@ class Unbraked:
 
     # The limits only bound what is heard live while the route is blocked, which no window does.
     memory_factor = 8
-    keeps_order = True
 
     def admit(self, message: PendingMessage, now: float) -> Verdict:
         return Verdict.PASS
@@ -116,7 +114,6 @@ class Braked:
     """Urgent mail goes first, quiet mail wakes nobody, and floods and loops are braked."""
 
     memory_factor = 1
-    keeps_order = False
 
     def __init__(self) -> None:
         self._loops = LoopBrake()
@@ -192,6 +189,12 @@ class Braked:
             if not packing.digest(messages):
                 packing.fill(messages[:most])
             brake.digested(now)
+
+
+def _with_age(message: PendingMessage, text: str) -> str:
+    """Its age now, not as it arrived: quiet mail can wait here for hours."""
+    now = now_ms()
+    return short.with_age(text, (now - message.envelope.get("issued_at", now)) / 1000)
 
 
 def _braked_with(flow: Flow) -> Sequence[Flow]:

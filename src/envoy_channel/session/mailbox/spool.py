@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from envoy_channel.cards import cards, digest, layout
+from envoy_channel.cards import digest, layout
 from envoy_channel.protocol.envelope import Envelope, event_key
 from envoy_channel.session.mailbox.messages import PendingMessage, Priority
 from envoy_channel.session.mailbox.spool_file import SpoolError, SpoolFile
@@ -190,7 +190,7 @@ def _values(message: PendingMessage) -> tuple[object, ...]:
         envelope.get("urgency") in ("high", "blocking"),
         message.size,
         _storable(topic),
-        cards.sender_name(envelope),
+        _storable(message.sender),
         _storable(layout.head(envelope.get("payload_summary", ""))),
         jsontext.compact_ascii([message.text, message.meta, {**envelope, "payload": ""}]),
     )
