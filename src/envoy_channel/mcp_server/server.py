@@ -14,19 +14,25 @@ import anyio
 import anyio.to_thread
 
 from envoy_channel.hosts.base import Host
+from envoy_channel.mcp_server import kept_source
 from envoy_channel.mcp_server.stderr import LogHandler
 from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
 from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.session.session import Session
 from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.tasks import Flag, background
+from envoy_channel.util.tasks import Flag, background, first_to_end
 
 log = logging.getLogger(__name__)
 
 LAST_ANSWERS_SECONDS = 1.2
 """How long requests already read may take to finish after the end of stdin."""
+KEEP_SECONDS = 0.3
+"""How long the first registration may go ahead of reading the rest of our source."""
+HEAD_START_SECONDS = 0.05
+INTERNAL_ERROR = -32603
 
 
 def serve(host_for: Callable[[str], Host], handshake: Handshake, backlog: bytes) -> NoReturn:
@@ -56,6 +62,7 @@ class _Server:
         self._idle = Flag()
         """Every request has been answered."""
         self._idle.set()
+        self._needs_sdk = Flag()
 
     async def run(self, backlog: bytes) -> None:
         self._stdout = Stdout()
@@ -93,13 +100,21 @@ class _Server:
             if line is not None and not line.strip():
                 continue
             if line is None or (reply := self._handshake.answer(line)) is None:
-                self._idle.clear()
-                self._requests.put_nowait(line)
+                self._pass_to_sdk(line)
             elif reply:
                 await self._stdout.write(reply)
             self._note_progress()
         with anyio.move_on_after(LAST_ANSWERS_SECONDS):
             await self._idle.wait()
+
+    def _pass_to_sdk(self, line: bytes | None) -> None:
+        if not self._needs_sdk.is_set():
+            message = jsontext.parse_object(line or b"") or {}
+            if "method" in message and "id" not in message:
+                return  # With no call under way, no notification concerns the SDK.
+        self._needs_sdk.set()
+        self._idle.clear()
+        self._requests.put_nowait(line)
 
     def _note_progress(self) -> None:
         if self._handshake.revision or not self._idle.is_set():
@@ -112,15 +127,41 @@ class _Server:
         await self._host.run()
 
     async def _answer(self, session: Session) -> None:
-        # The SDK takes most of a second to import. Mail does not need it, so it goes second.
-        with anyio.move_on_after(0.3):
-            while self._idle.is_set() and not (
-                session.connection and session.connection.attempted.is_set()
-            ):
-                await anyio.sleep(0.01)
-        sdk = await anyio.to_thread.run_sync(self._load_sdk, session, abandon_on_cancel=True)
+        """The SDK doubles the server's memory, and most sessions never call a tool."""
+        async with background() as tasks:
+            tasks.start_soon(self._expect_a_reply, session)
+            with anyio.move_on_after(KEEP_SECONDS):
+                await first_to_end(session.wait_registered, self._needs_sdk.wait)
+            with suppress(OSError):
+                await anyio.to_thread.run_sync(kept_source.keep, abandon_on_cancel=True)
+            await self._needs_sdk.wait()
+        try:
+            sdk = await anyio.to_thread.run_sync(self._load_sdk, session, abandon_on_cancel=True)
+        except Exception as error:  # Mail does not need it, and must go on.
+            log.exception("the tools cannot be loaded")
+            await self._refuse_all(
+                f"Envoy's tools cannot be loaded ({error}); reconnect it in /mcp"
+            )
         gc.freeze()  # What is loaded by now stays, so collections need not walk it.
         await sdk(self._requests, self._stdout, self._idle)
+
+    async def _expect_a_reply(self, session: Session) -> None:
+        """Load the SDK while the model reads its first mail, but let that mail go first."""
+        mailbox = session.mailbox
+        while not mailbox.statistics().pending and not session.recent:
+            await mailbox.changed().wait()
+        await anyio.sleep(HEAD_START_SECONDS)
+        self._needs_sdk.set()
+
+    async def _refuse_all(self, why: str) -> NoReturn:
+        while True:
+            request = jsontext.parse_object(await self._requests.get() or b"") or {}
+            if "id" in request:
+                error = {"code": INTERNAL_ERROR, "message": why}
+                answer = {"jsonrpc": "2.0", "id": request["id"], "error": error}
+                await self._stdout.write(jsontext.encode(answer) + b"\n")
+            if self._requests.empty():
+                self._idle.set()
 
     def _load_sdk(self, session: Session) -> Callable[..., Awaitable[None]]:
         import pydantic

@@ -1,0 +1,46 @@
+"""The SDK is loaded only for a session that uses Envoy, and loading it late breaks nothing."""
+
+import shutil
+import sys
+
+import psutil
+import pytest
+
+from support.post import Post
+from support.sandbox import ROOT, eventually
+from support.server import Server
+
+
+def has_sdk(server):
+    return any("pydantic_core" in m.path for m in psutil.Process(server.process.pid).memory_maps())
+
+
+def test_the_first_mail_loads_the_sdk_and_nothing_before_it_does(sandbox):
+    post = Post(sandbox)
+    server = Server(sandbox, "s")
+    post.wait_for_session(session_id="s")
+    server.write({"method": "notifications/roots/list_changed"})
+    assert server.request("tools/list")["result"]["tools"]
+    with pytest.raises(AssertionError):
+        eventually(lambda: has_sdk(server), 1.5)
+    post.send("s", "hello")
+    eventually(lambda: has_sdk(server))
+
+
+@pytest.mark.parametrize("update", ["removed", "rewritten"])
+def test_an_update_before_the_first_call_does_not_end_the_server(sandbox, update):
+    post = Post(sandbox)
+    copy = sandbox.tmp / "plugin" / "envoy_channel"
+    shutil.copytree(ROOT / "src" / "envoy_channel", copy)
+    server = Server(sandbox, "s", argv=[sys.executable, "-I", copy / "__main__.py", "server"])
+    post.wait_for_session(session_id="s")
+    with pytest.raises(AssertionError):
+        eventually(lambda: has_sdk(server), 1.5)
+    for file in copy.rglob("*.py") if update == "rewritten" else ():
+        file.write_text("raise SystemExit('another release')")
+    if update == "removed":
+        shutil.rmtree(copy.parent)
+    server.call("envoy_send", to="s", message="after the update")
+    server.wait_for("after the update")
+    assert server.call("envoy_subscribe", topics=["team.ci"])["topics"]
+    assert copy.exists() == (update == "rewritten")
