@@ -1,14 +1,18 @@
 """Any MCP client as the server's host. Nothing wakes it: its model reads with `envoy_read`."""
 
 import os
-from collections.abc import Mapping
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from envoy_channel.hosts import titles
+from envoy_channel.hosts import naming
 from envoy_channel.hosts.base import Host, Route
 from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.session.profile import Presence
 from envoy_channel.session.session import Session
-from envoy_channel.util import files
+
+if TYPE_CHECKING:
+    from envoy_channel.mcp_server.tools.tool import Tool
 
 
 class ReadRoute(Route):
@@ -20,20 +24,21 @@ class ReadRoute(Route):
 
 
 class GenericHost(Host):
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+    """A session that lasts as long as its server. The hosts that know more build on this."""
+
+    def __init__(self, env: Mapping[str, str], program: str) -> None:
+        self.env = env
+        self.program = program
 
     async def open(self, stdout: Stdout) -> Session:
         # Never Claude Code's variables: they are those of a session whose shell started the client.
-        session_id = self._env.get("ENVOY_SESSION_ID", "").strip()
-        folder = os.getcwd()
-        session = Session(
-            self._env,
-            session_id=session_id,
-            title=titles.choose(self._env, None, os.path.basename(folder), session_id),
-            directory=folder,
-            data_dir=files.data_dir(self._env),
-        )
+        session_id = self.env.get("ENVOY_SESSION_ID", "").strip() or str(uuid.uuid4())
+        session = naming.new_session(self.env, self.program, session_id, os.getcwd())
         self.route = ReadRoute()
         session.set_presence(self.route.presence())
         return session
+
+    def tools(self) -> "Sequence[Tool[Any]]":
+        from envoy_channel.hosts.name_tool import envoy_name
+
+        return (envoy_name,)

@@ -3,9 +3,10 @@
 import os
 
 from envoy_channel import programs
+from envoy_channel.hosts import titles
 from envoy_channel.hosts.base import Host
 from envoy_channel.mcp_server.server import serve
-from envoy_channel.protocol.handshake import Handshake
+from envoy_channel.protocol.handshake import Handshake, is_claude_code
 from envoy_channel.settings.switch import switched_off
 
 CATALOG = os.path.join(programs.PACKAGE, "mcp_server", "catalog.json")
@@ -22,12 +23,12 @@ def take_over(handshake: Handshake, backlog: bytes) -> int:
 
 def host_for(client: str) -> Host:
     """`client` is `clientInfo.name` in the handshake. Only the chosen host is loaded."""
-    # The variable says that the client, whatever its name, takes Claude Code's channel.
-    if client == "claude-code" or os.environ.get("ENVOY_CHANNEL_LOADED", "").strip() == "1":
+    env = os.environ
+    if is_claude_code(client):
         from envoy_channel.hosts.claude_code.host import ClaudeHost
 
-        return ClaudeHost(os.environ)
+        return ClaudeHost(env)
 
     from envoy_channel.hosts.generic import GenericHost
 
-    return GenericHost(os.environ)
+    return GenericHost(env, titles.clean(client[:64]) or "mcp")

@@ -19,7 +19,10 @@ while IFS= read -r line; do
         revision=$(member protocolVersion)
         outcome='"result":{"protocolVersion":'${revision:-'"2025-11-25"'}
         outcome=$outcome',"capabilities":{"tools":{}},"serverInfo":{"name":"envoy","version":"0"}'
-        outcome=$outcome',"instructions":"Envoy is not available: '$reason'"}'
+        case $line in
+        *'"claude-code"'*) outcome=$outcome'}' ;; # There a hook tells the person.
+        *) outcome=$outcome',"instructions":"Envoy is not available: '$reason'"}' ;;
+        esac
         ;;
     '"tools/list"') outcome='"result":{"tools":[]}' ;;
     '"ping"') outcome='"result":{}' ;;

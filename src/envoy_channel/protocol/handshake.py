@@ -7,6 +7,7 @@ The answers come from a catalog that `scripts/generate` writes from the tool def
 from __future__ import annotations
 
 import json
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +18,16 @@ REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _METHOD_NOT_FOUND = {"code": -32601, "message": "Method not found"}
 
 
+def is_claude_code(client: str) -> bool:
+    """The variable says that the client, whatever its name, takes Claude Code's channel."""
+    return client == "claude-code" or os.environ.get("ENVOY_CHANNEL_LOADED", "").strip() == "1"
+
+
 class Handshake:
-    """The catalog holds `initialize` (its result) and `tools`. With `off`, nothing is offered."""
+    """The catalog holds `initialize` (its result) and `tools`. With `off`, nothing is offered.
+
+    Under `other_hosts` it may hold what differs for a client that is not Claude Code.
+    """
 
     def __init__(self, catalog_path: str, *, off: bool = False) -> None:
         with open(catalog_path, "rb") as file:
@@ -56,6 +65,7 @@ class Handshake:
             client = params.get("clientInfo") if isinstance(params, dict) else None
             self.client = str(client.get("name", "")) if isinstance(client, dict) else ""
             self.revision = wanted if wanted in REVISIONS else REVISIONS[0]
+            self._fit_catalog()
             reply = {"result": {"protocolVersion": self.revision, **self.catalog["initialize"]}}
         elif method == "tools/list":
             reply = {"result": {"tools": self.catalog["tools"]}}
@@ -64,3 +74,12 @@ class Handshake:
         else:
             return None
         return json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}).encode() + b"\n"
+
+    def _fit_catalog(self) -> None:
+        other = self.catalog.pop("other_hosts", None)
+        if other and not is_claude_code(self.client):
+            instructions = other["instructions"]
+            self.catalog["initialize"]["instructions"] = instructions.get(
+                self.client, instructions["default"]
+            )
+            self.catalog["tools"] += other["tools"]

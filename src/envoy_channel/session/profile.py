@@ -68,6 +68,8 @@ class Profile:
     folder: str = ""
     """Where it is working now, if it has moved."""
     branch: str = ""
+    program: str = "claude-code"
+    """The agent program that it runs in."""
     presence: Presence = field(default_factory=Presence)
     instance_id: str = field(default_factory=lambda: os.urandom(16).hex())
 
@@ -119,5 +121,6 @@ class Profile:
             "host_name": self.host_name,
             "project": projects.checkout_of(self.directory).project,
             "branch": self.branch,
+            "program": self.program,
             "withdraws": True,
         }
