@@ -19,6 +19,7 @@ class ScriptedRun(DefaultRun):
         "kill_broker",
         "kill_keeper",
         "exit_and_resume",
+        "race_for_a_name",
         "suspend",
         "esc",
         "api_error",
@@ -35,6 +36,11 @@ class ScriptedRun(DefaultRun):
         for session in self.sessions:
             session.call("envoy_subscribe", topics=[topic_of(session)])
             session.call("envoy_role_set", role=role_of(session))
+        self._rivals = [ScriptedSession(sandbox, name="reviewer") for _ in range(2)]
+        for rival in self._rivals:
+            rival.shares_name = True
+            self.wait_until_running(rival.id)
+        self.sessions += self._rivals
 
     def readings(self):
         return [
@@ -63,6 +69,14 @@ class ScriptedRun(DefaultRun):
         session.exit()
         self.pause(0.5)
         session.resume()
+
+    def race_for_a_name(self, _):
+        """Two sessions of one name end, killed or not, and two new ones start at one moment."""
+        for rival in self._rivals:
+            self.chance.choice([rival.kill, rival.exit])()
+        self.pause(0.5)
+        for rival in self._rivals:
+            rival.begin_anew()
 
     def suspend(self, session):
         """Ctrl-Z, and then `fg`."""
