@@ -4,17 +4,20 @@ import contextlib
 import itertools
 import os
 import pty
+import subprocess
 import uuid
 
 from benchmarks.harness import time_call, time_command
 from envoy_channel.net import blocking, local_hub
 from envoy_channel.protocol.hub_api import HubApi
+from support.hub import Hub
 from support.installed import SHIM
 from support.sandbox import ROOT
 from support.server import Server
 
 SIZES = {"small": (80, 1, 0), "large": (200_000, 100, 500)}
 """Characters in a message, topics in a call, and other sessions on the hub."""
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def run(bench):
@@ -69,6 +72,7 @@ def tools(ours, theirs, text, count):
         "envoy_unsubscribe": lambda: following("envoy_unsubscribe"),
         "envoy_role_set": timed("envoy_role_set", role="builder"),
         "envoy_role_get": timed("envoy_role_get", role="builder"),
+        "envoy_ask": timed("envoy_ask", question=text[:2000]),
         "envoy_status": timed("envoy_status", event_id=sent),
         **{name: timed(name, theirs) for name in ("envoy_inbox", "envoy_read")},
         **{name: timed(name) for name in ("envoy_list", "envoy_sessions", "envoy_whoami")},
@@ -79,10 +83,28 @@ def cli(sandbox, theirs, text):
     def timed(*argv, input=""):
         return lambda: time_command(sandbox, argv, input=input)
 
+    def ask_and_answer():
+        question = f"question {uuid.uuid4()}"
+        asking = sandbox.start([SHIM, "send", "theirs", question, "--reply"], **QUIET)
+        asked = theirs.wait_for(question)["meta"]["event_id"]
+        hub.send("person", text, in_reply_to=asked, source_session=theirs.id)
+        assert asking.wait() == 0
+
+    def cancel():
+        return time_command(sandbox, [SHIM, "cancel", hub.send("closed", text)["event_id"]])
+
+    hub = Hub(sandbox)
+    hub.register("closed")
+    hub.delete("/v1/sessions/closed")
+
     return {
         "claude-envoy send, by id": timed(SHIM, "send", theirs.id, input=text),
-        "claude-envoy send, by title": timed(SHIM, "send", "theirs", input=text),
+        "claude-envoy send, by name": timed(SHIM, "send", "theirs", input=text),
         "claude-envoy send --wait": timed(SHIM, "send", "--wait", theirs.id, input=text),
+        "claude-envoy send, to two": timed(SHIM, "send", "ours,theirs", input=text),
+        "claude-envoy send --reply": lambda: time_call(ask_and_answer),
+        "claude-envoy wait": timed(SHIM, "wait", "theirs"),
+        "claude-envoy cancel": cancel,
         "claude-envoy publish": timed(SHIM, "publish", "team.ci", input=text),
         "claude-envoy sessions": timed(SHIM, "sessions"),
         "claude-envoy sessions, at a terminal": lambda: at_terminal(sandbox, "sessions"),

@@ -82,7 +82,7 @@ def test_a_wait_names_what_holds_the_message_up(session, urgency, cause):
     assert cause in obstacle(session, {"urgency": urgency})
 
 
-def test_sessions_are_listed_by_title_whichever_was_heard_last(desk):
+def test_sessions_are_listed_by_name_whichever_was_heard_last(desk):
     for title in ("b", "c", "A"):
         desk.session(f"sorted-{title}", title)
     rows = desk.json("sessions")
@@ -109,6 +109,11 @@ def test_a_byte_that_is_not_utf8_is_replaced_and_the_rest_is_sent(desk):
     piped = desk.json("send", "rev-1", input=b"FAIL caf\xe9")
     typed = desk.json("send", "rev-1", os.fsdecode(b"FAIL caf\xe9"))
     assert piped["payload_summary"] == typed["payload_summary"] == "FAIL caf\ufffd"
+
+
+def test_a_patch_is_sent_byte_for_byte(desk):
+    patch = "--- a/x\n+++ b/x\n@@ -1 +1 @@\n-old\r\n+new\r\n"
+    assert desk.json("send", "rev-1", input=patch.encode())["payload"] == patch
 
 
 def test_stdin_saved_on_windows_gives_the_same_message(desk):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.driver import guard, history, permissions, steps
+from envoy_channel.driver import guard, history, permissions, steps, task_messages
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.history import HistoryPosition
 from envoy_channel.driver.options import Options, child_environment, model_argument
@@ -179,3 +179,25 @@ def test_a_subagents_usage_is_not_the_conversations():
 def test_a_refusal_is_not_an_answer():
     (answer,) = read(Turns(), INIT, result("no", stop_reason="refusal"))
     assert answer == Answer("no", "refused", "s", 1)
+
+
+@given(
+    envelope=st.fixed_dictionaries(
+        {"payload_summary": st.text(max_size=3)},
+        optional={
+            "source": st.sampled_from(["agent", "human", "github", "slack", "envoy", "dispatch"]),
+            "topic": st.sampled_from(["notifications.role.qa", "notifications.agent.s", "team.ci"]),
+            "to": st.sampled_from(["role:qa", "role:other"]),
+            "in_reply_to": st.just("1"),
+        },
+    ),
+    allowed=st.booleans(),
+    busy=st.integers(0, 3),
+)
+def test_a_seat_shows_a_model_only_what_an_allowed_agent_or_person_wrote(envelope, allowed, busy):
+    kind = task_messages.classify(envelope, allowed=allowed, role="qa", seat="s", busy=busy)
+    if kind in (task_messages.MailKind.TASK, task_messages.MailKind.STEER):
+        assert allowed and envelope["source"] in ("agent", "human")
+        assert envelope["payload_summary"].strip()
+    if kind is task_messages.MailKind.STEER:
+        assert busy == 1

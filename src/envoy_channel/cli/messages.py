@@ -2,10 +2,11 @@
 
 import math
 import os
+import re
 import sys
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import click
 
@@ -29,6 +30,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 MOST_READ = 16 * 2**20
 """Bytes of stdin. The hub states its own, lower limit."""
+FAILED = 1
 
 _OUTCOMES = {
     "woken": "woken",
@@ -42,6 +44,15 @@ _CANCELLED = {
     "maybe_seen": "Cancelled, but its session was cut off while it had it, and may have shown it.",
     "stopped": "Cancelled. The seat had begun the task, and stops it.",
 }
+
+
+class _Ending(NamedTuple):
+    """How the wait for one recipient ended."""
+
+    status: int
+    text: str
+    fields: dict[str, object]
+    """What `--json` adds to the message."""
 
 
 def _message_options(command: Command) -> Command:
@@ -147,7 +158,10 @@ def read_stdin() -> str:
     data = sys.stdin.buffer.read(MOST_READ + 1)
     if len(data) > MOST_READ:
         raise EnvoyError(f"stdin holds more than {MOST_READ >> 20} MiB; nothing was done")
-    return _decoded(data).replace("\r\n", "\n").rstrip("\n")
+    text = _decoded(data)
+    if re.search(r"^(@@ -\d|diff --git )", text, re.MULTILINE):
+        return text  # In a patch every line ending counts, the last one too.
+    return text.replace("\r\n", "\n").rstrip("\n")
 
 
 def _decoded(data: bytes) -> str:
@@ -225,57 +239,43 @@ def _post(exchange: Exchange[T], request: MessageRequest) -> T:
 def _follow(
     waiter: waiting.Waiter, copies: Sequence[Sent], *, several: bool, reply: bool, as_json: bool
 ) -> None:
-    """Wait for each copy's receipt or reply. The worst outcome sets the exit status."""
+    """Wait for each copy's receipt or reply. A failure outranks a timeout in the exit status."""
     results = []
     statuses = set()
     for copy in copies:
         label = f"{_recipient(copy)}: " if several else ""
-        result: dict[str, object] = {**copy}
-        results.append(result)
-        try:
-            if reply:
-                done = _take_reply(waiter, copy, result, None if as_json else label)
-            else:
-                done = _take_receipt(waiter, copy, result, None if as_json else label)
-        except EnvoyError as error:
-            output.note(f"claude-envoy: {label}{error}")
-            statuses.add(1)
-            continue
-        if not done:
-            late = "No reply yet." if reply else "Not delivered yet. The message stays pending."
-            output.note(label + late)
-            statuses.add(waiting.TIMED_OUT)
+        ending = _wait_for_reply(waiter, copy) if reply else _wait_for_receipt(waiter, copy)
+        results.append({**copy, **ending.fields})
+        if ending.status:
+            statuses.add(ending.status)
+            output.note(label + ending.text)
+        elif not as_json:
+            output.say(label + ending.text)
     if as_json:
         output.show_json(results if several else results[0])
     click.get_current_context().exit(min(statuses, default=0))
 
 
-def _take_reply(
-    waiter: waiting.Waiter, copy: Sent, result: dict[str, object], label: str | None
-) -> bool:
-    """Add the reply to `result` and, given a `label`, print it. False if the time ran out."""
-    answer = waiter.for_reply(copy)
-    if answer:
-        result["reply"] = answer
-        if label is not None:
-            output.say(label + envelope.whole_text(answer))
-    return answer is not None
+def _wait_for_reply(waiter: waiting.Waiter, copy: Sent) -> _Ending:
+    try:
+        answer = waiter.for_reply(copy)
+    except EnvoyError as error:
+        return _Ending(FAILED, f"claude-envoy: {error}", {})
+    if answer is None:
+        return _Ending(waiting.TIMED_OUT, "No reply yet.", {})
+    return _Ending(0, envelope.whole_text(answer), {"reply": answer})
 
 
-def _take_receipt(
-    waiter: waiting.Waiter, copy: Sent, result: dict[str, object], label: str | None
-) -> bool:
-    """As `_take_reply`, for the receipt. Raises `EnvoyError` if no model will get the message."""
+def _wait_for_receipt(waiter: waiting.Waiter, copy: Sent) -> _Ending:
     receipt = waiter.for_receipt(copy)
-    result["receipt"] = receipt or {"event_id": copy["event_id"], "state": "stored"}
     if receipt is None:
-        return False
+        pending = {"event_id": copy["event_id"], "state": "stored"}
+        text = "Not delivered yet. The message stays pending."
+        return _Ending(waiting.TIMED_OUT, text, {"receipt": pending})
     why = waiting.failure(receipt)
     if why:
-        raise EnvoyError(why)
-    if label is not None:
-        output.say(label + _describe_delivery(receipt))
-    return True
+        return _Ending(FAILED, f"claude-envoy: {why}", {"receipt": receipt})
+    return _Ending(0, _describe_delivery(receipt), {"receipt": receipt})
 
 
 def _describe_delivery(receipt: Receipt) -> str:

@@ -1,12 +1,11 @@
 """`claude-envoy tail`: a bystander on the bus. It answers nothing, so it takes nobody's mail."""
 
-import asyncio
 import logging
 import os
 import time
 from functools import partial
 
-import anyio.to_thread
+import anyio
 import click
 from nats.aio.msg import Msg
 
@@ -16,6 +15,7 @@ from envoy_channel.session.bus import SessionBus
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import first_to_end
 from envoy_channel.util.text import head, one_line
 
 
@@ -32,7 +32,7 @@ def tail(topics: tuple[str, ...], count: int | None, as_json: bool) -> None:
     everything = subjects.ROOT + ">"
     patterns = [everything] if not named or everything in named else subjects.expand(named)
     logging.basicConfig(format="claude-envoy: %(message)s")
-    asyncio.run(_Watch(patterns, count, as_json).run())
+    anyio.run(_Watch(patterns, count, as_json).run)
 
 
 class _CommandLink(HubClient):
@@ -48,11 +48,16 @@ class _CommandLink(HubClient):
 
 
 class _Watch:
+    """Prints what passes on `patterns`, until it has printed `count` messages."""
+
     def __init__(self, patterns: list[str], count: int | None, as_json: bool) -> None:
-        self._patterns, self._left, self._as_json = patterns, count, as_json
+        self._patterns = patterns
+        self._left = count
+        self._as_json = as_json
+        self._finished = anyio.Event()
+        self._failure: Exception | None = None
 
     async def run(self) -> None:
-        self._finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         has_connected = False
 
         def bus_changed() -> None:
@@ -68,17 +73,15 @@ class _Watch:
         bus = SessionBus(_CommandLink(os.environ), "claude-envoy-tail", bus_changed)
         for pattern in self._patterns:
             await bus.subscribe(pattern, partial(self._show, pattern))
-        running = asyncio.create_task(bus.run())
-        try:
-            await self._finished
-        finally:
-            running.cancel()
+        await first_to_end(bus.run, self._finished.wait)
+        if self._failure:
+            raise self._failure
 
     async def _show(self, pattern: str, message: Msg) -> None:
         subject = message.subject
         # Each pattern that matches brings a copy, and the relay repeats what has passed already.
         first = next(p for p in self._patterns if subjects.overlap(p, subject))
-        if pattern != first or subject.startswith(subjects.RELAYS) or self._finished.done():
+        if pattern != first or subject.startswith(subjects.RELAYS) or self._finished.is_set():
             return
         reading = envelope.read(message.data)
         try:
@@ -94,17 +97,15 @@ class _Watch:
                 self._finish()
 
     def _finish(self, error: Exception | None = None) -> None:
-        if self._finished.done():
-            return
-        if error:
-            self._finished.set_exception(error)
-        else:
-            self._finished.set_result(None)
+        if not self._finished.is_set():
+            self._failure = error
+            self._finished.set()
 
 
 def _line(subject: str, reading: envelope.Reading) -> str:
     message = reading.envelope
-    sender = message.get("source_session") or message.get("source") or "unknown"
+    known_as = message.get("from_address") or message.get("source_session")
+    sender = known_as or message.get("source") or "unknown"
     summary = "(not an envelope)" if reading.unreadable else message.get("payload_summary", "")
     fields = (time.strftime("%X"), subject.removeprefix(subjects.ROOT), f"{sender}:", summary)
     return "  ".join(head(one_line(field), 400) for field in fields)

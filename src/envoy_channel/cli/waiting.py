@@ -21,6 +21,7 @@ FIRST_POLL = 2.0
 """Longer than an idle session takes, so that the usual wait prints nothing."""
 LONGEST_POLL = 10.0
 IDLE_POLL = 0.25
+SECOND_LOOK = 0.1
 TIMED_OUT = 3
 """The exit status of a wait that ran out."""
 
@@ -117,7 +118,7 @@ class Waiter:
             was_idle = is_idle
             if session.get("activity") not in ("idle", "busy") or session.get("wakeable") is False:
                 self._say(obstacle(session, {}))
-            time.sleep(min(seconds, IDLE_POLL))
+            time.sleep(min(seconds, SECOND_LOOK if is_idle else IDLE_POLL))
             return None
 
         return self._until(look)

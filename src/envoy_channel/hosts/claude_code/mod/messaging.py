@@ -4,7 +4,6 @@ Whenever there is doubt, the call is left to Claude Code, which then delivers, h
 as it always has.
 """
 
-
 import anyio
 
 from envoy_channel.cards.framing import defuse
