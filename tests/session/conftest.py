@@ -1,17 +1,20 @@
 import pytest
 
 from support.server import Server
-from support.sessions import Hosted
+from support.sessions import Hosted, HubAsListener
 
 
 @pytest.fixture
-def listener(legion_listener):
-    return legion_listener
+def listener(request, sandbox):
+    """Legion's stand-in. A test marked `ON_BOTH` also runs with our own hub in its place."""
+    if getattr(request, "param", "legion") == "hub":
+        return HubAsListener(sandbox)
+    return request.getfixturevalue("legion_listener")
 
 
 @pytest.fixture
 def start(sandbox, listener):
-    """Starts a session on the stand-in listener, inside the test's process."""
+    """Starts a session on the listener, inside the test's process."""
 
     def start(session_id="s", env=None, **options):
         return Hosted(sandbox, session_id, {**listener.env, **(env or {})}, **options).ready()
@@ -21,7 +24,7 @@ def start(sandbox, listener):
 
 @pytest.fixture
 def spawn(sandbox, listener):
-    """Starts a real server process on the stand-in listener."""
+    """Starts a real server process on the listener."""
 
     def spawn(session_id="s", env=None, **options):
         return Server(sandbox, session_id, env={**listener.env, **(env or {})}, **options)

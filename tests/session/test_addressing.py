@@ -5,7 +5,7 @@ import pytest
 from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.post import Post
-from support.sessions import Hosted
+from support.sessions import ON_BOTH, Hosted
 
 INBOX = "notifications.agent.s"
 TEAM = "notifications.team.builds"
@@ -22,6 +22,7 @@ def test_a_card_names_the_topic_or_role_that_it_came_by(listener, start):
     assert firsts == [f"  topic: {TEAM}"] * 2 + ["  to: you (role qa)", "  to: you (s)"]
 
 
+@ON_BOTH
 def test_a_topics_first_word_may_be_left_out(listener, start):
     session = start()
     assert TEAM in session.call("envoy_subscribe", topics=["team.builds"])["topics"]

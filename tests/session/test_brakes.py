@@ -12,6 +12,7 @@ from envoy_channel.session.profile import Presence
 from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.sandbox import eventually
+from support.sessions import ON_BOTH
 
 PR = "notifications.github.acme.app.pr.7"
 ROOM = 9000
@@ -40,6 +41,7 @@ def test_low_urgency_wakes_nobody_and_comes_with_the_next_turn(listener, paced):
     assert "no hurry" in take(paced)
 
 
+@ON_BOTH
 def test_urgent_mail_goes_first_then_direct_mail_then_events(listener, paced):
     paced.call("envoy_subscribe", topics=[PR])
     listener.publish(PR, "m-event")
@@ -86,6 +88,7 @@ def test_held_mail_frees_the_window_and_survives_a_restart_in_order(
     assert list((sandbox.state / "spool").iterdir()) == []
 
 
+@ON_BOTH
 def test_held_mail_follows_the_session_through_clear(listener, paced):
     for n in range(300):
         listener.send("s", f"mail {n}.", source_session=f"sender{n % 20}")
@@ -96,6 +99,7 @@ def test_held_mail_follows_the_session_through_clear(listener, paced):
     assert re.findall(r"mail (\d+)\.", "".join(paced.shown)) == [str(n) for n in range(300)]
 
 
+@ON_BOTH
 def test_a_large_card_is_cut_and_read_whole_by_its_pointer(sandbox, listener, paced):
     body = "".join(f"line{n} " for n in range(8000))
     listener.send("s", "large", payload=body)
@@ -114,6 +118,7 @@ def test_a_large_card_is_cut_and_read_whole_by_its_pointer(sandbox, listener, pa
     assert b"line7999" not in (sandbox.state / "spool" / "s.sqlite").read_bytes()
 
 
+@ON_BOTH
 def test_a_cut_card_that_is_given_back_is_still_pending(listener, paced):
     listener.send("s", "large", payload="x" * 20_000)
     paced.wait_pending(1)
@@ -122,6 +127,7 @@ def test_a_cut_card_that_is_given_back_is_still_pending(listener, paced):
     assert "item=" in take(paced)
 
 
+@ON_BOTH
 def test_mail_set_aside_is_pending_but_only_read_on_request(listener, paced, start):
     listener.send("s", "fate unknown")
     paced.wait_pending(1)
@@ -133,6 +139,7 @@ def test_mail_set_aside_is_pending_but_only_read_on_request(listener, paced, sta
     assert again.call("envoy_status")["pending"] == 0
 
 
+@ON_BOTH
 def test_envoy_read_respects_a_choice_to_turn_inbound_off(listener, paced):
     paced.do(paced.session.set_presence, Presence(refused=True, note="crossSessionInbound"))
     listener.send("s", "stays")
@@ -154,6 +161,7 @@ def test_held_events_expire(listener, paced, start):
         start(paced=True, deliver=False).wait_pending(300 - held)
 
 
+@ON_BOTH
 def test_a_spool_of_a_later_release_is_left_alone(sandbox, listener, start):
     path = sandbox.folder("home/.local/state/claude-envoy/spool") / "s.sqlite"
     with sqlite3.connect(path) as db:

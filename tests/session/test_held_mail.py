@@ -140,15 +140,18 @@ def test_quiet_mail_is_quiet_in_short_form_too(post, start, size):
     assert (len(batch.covered), batch.wakes) == (count, False)
 
 
-@pytest.mark.parametrize("tool", ["envoy_send", "envoy_publish"])
-def test_a_ring_of_agents_is_braked(start, tool):
+@pytest.mark.parametrize("tool", ["envoy_send", "envoy_publish", "its shell"])
+def test_a_ring_of_agents_is_braked(post, start, tool):
     ring = [start(name) for name in "abc"]
     for name, session in zip("abc", ring, strict=True):
         session.call("envoy_subscribe", topics=[f"team.{name}"])
     for hop in range(100):
         speaker, hearer, name = ring[hop % 3], ring[(hop + 1) % 3], "abc"[(hop + 1) % 3]
         target = {"session_id": name} if tool == "envoy_send" else {"topic": f"team.{name}"}
-        speaker.call(tool, message=f"hop {hop}.", **target)
+        if tool == "its shell":
+            post.send(name, f"hop {hop}.", source_session=speaker.session.id)
+        else:
+            speaker.call(tool, message=f"hop {hop}.", **target)
         eventually(lambda h=hearer: h.call("envoy_status")["pending"])
         if not hearer.do(lambda h=hearer: h.mailbox.has_waking_mail):
             break

@@ -3,6 +3,7 @@
 import json
 
 from support.sandbox import eventually
+from support.sessions import ON_BOTH
 
 PR = "notifications.github.acme.app.pr.7"
 
@@ -22,6 +23,7 @@ def test_a_role_is_restored_on_resume(sandbox, listener, start):
     assert role_file(sandbox, "s") == {"session_id": "s", "role": "qa"}
 
 
+@ON_BOTH
 def test_a_restore_never_takes_a_role_from_a_live_holder(sandbox, listener, start):
     session = start()
     session.call("envoy_role_set", role="qa")

@@ -12,6 +12,7 @@ from envoy_channel.session.mailbox import mailbox
 from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.sandbox import eventually
+from support.sessions import ON_BOTH
 
 INBOX = "notifications.agent.s"
 PR = "notifications.github.acme.app.pr.7"
@@ -38,6 +39,7 @@ def test_a_message_appends_to_the_journal_and_leaves_the_state_file_alone(sandbo
     assert '"e1"' in path.with_suffix(".journal").read_text()
 
 
+@ON_BOTH
 def test_a_large_journal_is_folded_into_the_state_file(sandbox, listener, start, monkeypatch):
     monkeypatch.setattr("envoy_channel.session.state.store.FOLD_AT_BYTES", 1000)
     start()
@@ -323,6 +325,7 @@ def test_live_mail_is_shown_when_replay_is_not_served(listener, start):
     session.wait_for("live")
 
 
+@ON_BOTH
 def test_a_malformed_topic_is_refused_at_the_follow(listener, start):
     session = start()
     for topic in ("a..b", "a.>.b", "a b", "notifications.>", "a.b\r\nPUB x 0", ""):

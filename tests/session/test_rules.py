@@ -12,6 +12,8 @@ from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import event_key
 from envoy_channel.protocol.frames import Frame, read_frame
 from envoy_channel.session.legacy.cursors import Cursor, Cursors
+from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
+from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, Step
 from envoy_channel.session.state import record as encoding
 from envoy_channel.session.state.ledger import WINDOW_MS, Ledger
 from envoy_channel.session.state.record import StateRecord
@@ -210,3 +212,26 @@ def test_a_subject_is_covered_exactly_when_a_followed_topic_matches_it(followed,
 
 def test_expansion_adds_the_base_of_a_plain_tail_wildcard():
     assert subjects.expand(["a.b.>", "a.*.>", "a.b"]) == ["a.b", "a.b.>", "a.*.>"]
+
+
+@given(st.lists(st.sampled_from(list(Step)), max_size=12))
+def test_only_a_confirmation_of_what_was_taken_delivers_a_message(steps):
+    state, taken = MessageState.WAITING, False
+    for step in steps:
+        following = TRANSITIONS.get(state, {}).get(step, state)
+        taken = taken or following is MessageState.OUT
+        if following is MessageState.DELIVERED and state is not following:
+            assert taken
+            assert step is Step.CONFIRM
+        if state in (MessageState.OUT, MessageState.READING):  # The model may have it by now.
+            assert following not in (MessageState.WITHDRAWN, MessageState.EXPIRED)
+        state = following
+
+
+@given(st.integers(1, 6), st.lists(st.integers(0, 5), min_size=200, max_size=300))
+def test_no_chain_of_agents_wakes_a_session_without_end(peers, speakers):
+    brake, wakes = LoopBrake(), 0
+    for second, speaker in enumerate(speakers):
+        brake.sent(second)
+        wakes += brake.received(f"peer{speaker % peers}", second) is Verdict.PASS
+    assert wakes <= peers * LoopBrake.ROUNDS

@@ -19,7 +19,7 @@ from envoy_channel.util.errors import EnvoyError
 from support.listener_standin import envelope
 from support.post import Post
 from support.sandbox import eventually
-from support.sessions import Hosted
+from support.sessions import ON_BOTH, Hosted
 
 INBOX = "notifications.agent.s"
 PR = "notifications.github.acme.app.pr.7"
@@ -169,6 +169,7 @@ def test_late_evidence_cannot_settle_a_row_of_the_next_spool(listener, holding):
     assert "after the clear" in session.call("envoy_read")["mail"]
 
 
+@ON_BOTH
 def test_without_brakes_live_mail_for_a_blocked_route_leaves_memory(listener, start):
     session = start(deliver=False)
     session.call("envoy_subscribe", topics=["notifications.team.a"])

@@ -13,7 +13,7 @@ from envoy_channel.util.errors import EnvoyError
 from support.broker import Broker
 from support.listener_standin import ListenerStandin
 from support.sandbox import eventually
-from support.sessions import Hosted
+from support.sessions import ON_BOTH, Hosted
 
 PR = "notifications.github.acme.app.pr.7"
 
@@ -85,6 +85,7 @@ def test_a_topic_that_the_listener_refuses_to_keep_does_not_stop_all_mail(sandbo
     session.wait_for("heard live")
 
 
+@ON_BOTH
 def test_a_saved_role_that_is_no_role_is_given_up(sandbox, start):
     (sandbox.folder("data/roles") / "s.json").write_text('{"role":"Not A Role"}')
     assert start().call("envoy_status")["connected"]
@@ -134,6 +135,7 @@ def test_the_bus_follows_the_listener_to_a_new_deployment(sandbox, listener, mon
     session.wait_for("at the new place")
 
 
+@ON_BOTH
 def test_a_repeat_after_a_clean_stop_is_labelled_too(listener, start):
     session = start(deliver=False)
     listener.send("s", "out at the stop")
@@ -143,6 +145,7 @@ def test_a_repeat_after_a_clean_stop_is_labelled_too(listener, start):
     assert "may be a repeat" in start().wait_for("out at the stop")
 
 
+@ON_BOTH
 def test_the_list_of_recent_mail_keeps_no_large_body(listener, start):
     session = start()
     listener.send("s", "large", payload="x" * 500_000)

@@ -4,10 +4,33 @@ import contextlib
 
 import anyio
 import anyio.from_thread
+import pytest
 
 from envoy_channel.session.session import Session
 from support import tool_results
+from support.hub import Hub
 from support.sandbox import eventually
+
+ON_BOTH = pytest.mark.parametrize("listener", ["legion", "hub"], indirect=True)
+
+
+class HubAsListener:
+    """The local hub, with as much of the Legion stand-in's interface as a real server can have."""
+
+    def __init__(self, sandbox):
+        self.env = {}
+        self._hub = Hub(sandbox)
+
+    def send(self, session_id, text, **fields):
+        self._hub.send(session_id, text, **fields)
+
+    def publish(self, topic, text, **fields):
+        self._hub.publish(topic, text, **fields)
+
+    @property
+    def roles(self):
+        rows = self._hub.sessions().values()
+        return {role: row["session_id"] for row in rows for role in row["roles"]}
 
 
 class Hosted:

@@ -136,7 +136,13 @@ class Hub:
     def _build_delivery(self) -> None:
         vanished: Signal[[str]] = Signal()
         parts = RelayParts(
-            self.store, self.registry, self.addresses, self.tracker, self.counts, vanished
+            self.store,
+            self.registry,
+            self.addresses,
+            self.tracker,
+            self.counts,
+            vanished,
+            self.senders.sent,
         )
         self.relays = Relays(parts, self.peers)
         expiry = Expiry(self.addresses, self.resolver, self.tracker, self.receipts, self._writer)

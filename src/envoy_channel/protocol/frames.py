@@ -31,6 +31,8 @@ class Frame(NamedTuple):
     """Our hub only: the registration that this run of the relay serves."""
     held: bool = False
     """Our hub only: it was left with the session before, which may have lost it."""
+    sent: str | None = None
+    """Our hub only: changes whenever the session has sent a message, by whatever means."""
 
 
 def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
@@ -47,6 +49,7 @@ def read_frame(headers: Mapping[str, str] | None) -> Frame | None:
             headers.get("Envoy-Gap") == "true",
             headers.get("Envoy-Epoch"),
             headers.get("Envoy-Held") == "true",
+            headers.get("Envoy-Sent"),
         )
     except (KeyError, ValueError):
         return None

@@ -43,8 +43,10 @@ class BackgroundRequests:
     def reject(self, rejection: Rejection) -> None:
         self.add("tell Dispatch of an invalid frame", partial(self._reject, rejection))
 
-    def tell_of_loop(self, peer: str) -> None:
-        self.add("tell a session that its conversation is paused", partial(self._tell, peer))
+    def tell_of_loop(self, peer: str, own_address: str) -> None:
+        self.add(
+            "tell a session that its conversation is paused", partial(self._tell, peer, own_address)
+        )
 
     async def run(self) -> NoReturn:
         while True:
@@ -66,11 +68,11 @@ class BackgroundRequests:
         client = Dispatch(target.url, target.token or "")
         await self._link.http.run(client.write("POST", rejection.path, body))
 
-    async def _tell(self, peer: str) -> None:
+    async def _tell(self, peer: str, own_address: str) -> None:
         message: SendRequest = {
             "source": "envoy",
             "target_session": peer,
-            "message": notices.loop_detail(self._id, LoopBrake.ROUNDS),
+            "message": notices.loop_detail(own_address, LoopBrake.ROUNDS),
             "expects_reply": "none",
             "idempotency_key": str(uuid.uuid4()),
         }

@@ -63,6 +63,7 @@ class FrameReceiver:
             # registration has them all sent again, in order.
             return
         self._watch_stream(frame)
+        self._intake.note_sends(frame.sent)
         # With its time, as a stream that was restored gives a sequence to a second message.
         place = (frame.stream_id, frame.seq, frame.stored_at)
         if same := self._open.get(place):

@@ -68,6 +68,7 @@ class Intake:
         self._withdrawn = Ledger()
         self._queued_notices: set[Notice] = set()
         self._began = now_ms()
+        self._sends = ""
         self._closed = False
 
     def close(self) -> None:
@@ -128,6 +129,12 @@ class Intake:
             recent.remove(envelope)
         return frames.WITHDRAWN
 
+    def note_sends(self, count: str | None) -> None:
+        """The hub's count includes what the session's shell has sent, which can loop too."""
+        if count and count != self._sends:
+            self._sends = count
+            self._mailbox.sent()
+
     def notify(self, kind: Notice) -> None:
         """Tell the model, after a crash if need be."""
         self._state.add_notice(kind)
@@ -174,9 +181,10 @@ class Intake:
     def _put(self, message: PendingMessage) -> None:
         self._parts.promises.arrived(message)
         if self._mailbox.put(message) is Verdict.TRIP:
-            peer = message.envelope["source_session"]
-            self._mailbox.put(notice(notices.loop_braked(peer, LoopBrake.ROUNDS), now_ms()))
-            self._requests.tell_of_loop(peer)
+            card = notices.loop_braked(message.sender, LoopBrake.ROUNDS)
+            self._mailbox.put(notice(card, now_ms()))
+            own_address = self._registration.name or self._id
+            self._requests.tell_of_loop(message.envelope["source_session"], own_address)
 
 
 def _brief(envelope: Envelope) -> Envelope:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -53,6 +53,8 @@ class RelayParts:
     counts: Counter[str]
     vanished: Signal[[str]]
     """The id of a direct message that waited, and that the stream no longer has."""
+    sent: Mapping[str, int]
+    """How many messages each session has sent through this hub."""
     replies: dict[str, tuple["Relay", SentFrame]] = field(default_factory=dict)
 
 
@@ -310,6 +312,8 @@ class Relay:
         # Lets a session that has reconnected pass over frames sent before it asked for a rewind.
         if epoch := self._registration[1]:
             headers["Envoy-Epoch"] = epoch
+        if sent := parts.sent.get(self.id):
+            headers["Envoy-Sent"] = str(sent)
         if frame.seq in self._resending:
             headers["Envoy-Held"] = "true"
         await parts.store.bus.publish(subjects.relay(self.id), message.data, reply, headers)

@@ -1,6 +1,7 @@
 """Decides who a request comes from, and writes that on its messages."""
 
 import time
+from collections import Counter
 from typing import NamedTuple, cast
 
 from envoy_channel.hub.directory import names
@@ -36,7 +37,7 @@ class Author(NamedTuple):
 
 
 class Senders:
-    """Owns each sender's rate."""
+    """Owns each sender's rate, and each session's count of messages."""
 
     def __init__(
         self,
@@ -51,6 +52,9 @@ class Senders:
         self._resolver = resolver
         self._roles = roles
         self._rate = Rate(limits.send_rate)
+        self.sent: Counter[str] = Counter()
+        """A session cannot count for itself what its shell sends, and its brakes need to know."""
+        registry.changed.listen(self._forget_if_gone)
 
     async def decide(self, principal: Principal, origin: Origin) -> Author:
         """The credential says which member it is, and whether a person. `origin` says the rest."""
@@ -94,6 +98,12 @@ class Senders:
         if author.session:
             envelope["source_session"] = author.session.id
             envelope["sender"] = self._describe(author.session)
+            if present := self._addresses.reader(author.session.id):
+                self.sent[present.id] += 1
+
+    def _forget_if_gone(self, old: SessionRecord, new: SessionRecord) -> None:
+        if not new.registered:
+            self.sent.pop(old.id, None)
 
     def _describe(self, record: SessionRecord) -> Sender:
         known = {

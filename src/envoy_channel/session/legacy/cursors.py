@@ -44,6 +44,8 @@ class ReplayPage(NamedTuple):
 
 
 class Cursors:
+    """One cursor for each subject, and the stream that they are places in."""
+
     def __init__(self) -> None:
         self.by_topic: dict[str, Cursor] = {}
         self.stream_id: str | None = None
@@ -60,7 +62,8 @@ class Cursors:
     def take(self, asked: list[Json], answer: Json) -> ReplayPage:
         """Move on by one answer. A malformed one raises before any cursor has moved."""
         stream = answer["stream"]
-        first, last = max(int(stream["first_seq"]), 1), int(stream["last_seq"])
+        first = max(int(stream["first_seq"]), 1)
+        last = int(stream["last_seq"])
         if notice := self._check_stream(stream.get("id"), stream.get("created"), first, last):
             return ReplayPage([], set(), notice)
         entries = {entry["subject"]: entry for entry in answer["subjects"]}
@@ -68,7 +71,8 @@ class Cursors:
         moves: list[tuple[Cursor, int]] = []
         finished = {request["subject"] for request in asked}
         for topic in sorted(finished):
-            entry, cursor = entries.get(topic), self.by_topic.get(topic)
+            entry = entries.get(topic)
+            cursor = self.by_topic.get(topic)
             if entry is None or cursor is None or entry.get("refused"):
                 continue
             moves.append((cursor, max(int(entry["next_after"]), first - 1)))
@@ -88,7 +92,8 @@ class Cursors:
     def catch_up(self, topics: Iterable[str], relayed: Point | None) -> None:
         """Start `topics` where the relay left off; if it never gave a frame, at the beginning."""
         if relayed and relayed.stream_id != self.stream_id:
-            self.stream_id, self.stream_created = relayed.stream_id, None
+            self.stream_id = relayed.stream_id
+            self.stream_created = None
             self._rewind(0, keep_since=False)
         for topic in topics:
             cursor = self.by_topic[topic]
@@ -116,8 +121,11 @@ class Cursors:
     def _check_stream(
         self, stream_id: str | None, created: str | None, first: int, last: int
     ) -> Notice | None:
-        known, now = (self.stream_id, stream_id) if stream_id else (self.stream_created, created)
-        self.stream_id, self.stream_created = stream_id or None, created
+        # An older listener gives a stream no id, only the time at which it was made.
+        known = self.stream_id if stream_id else self.stream_created
+        now = stream_id or created
+        self.stream_id = stream_id or None
+        self.stream_created = created
         if known and known != now:
             self._rewind(first - 1, keep_since=False)
             return Notice.RECREATED

@@ -324,7 +324,8 @@ class Mailbox:
             self._wake_waiters()
 
     def _hand_over(self, packing: Packing) -> Batch | None:
-        whole, covered = packing.whole, packing.covered
+        whole = packing.whole
+        covered = packing.covered
         batch = None
         if packing.texts:
             alone = len(packing.texts) == len(whole) == 1
@@ -361,7 +362,8 @@ class Mailbox:
         return None if due is None else max(due - now, self._stuck_until - now, 0)
 
     def _overflows(self) -> bool:
-        queue, pacing = self._queue, self._pacing
+        queue = self._queue
+        pacing = self._pacing
         return (
             len(queue.in_memory) >= pacing.memory_factor * OVERFLOW_MESSAGES
             or queue.characters_in_memory > pacing.memory_factor * OVERFLOW_CHARACTERS

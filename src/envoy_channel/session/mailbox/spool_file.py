@@ -1,6 +1,6 @@
 """The SQLite file behind a spool. It exists only while it holds something.
 
-Its messages' sources have been told `done`, so it is their only copy, and it is looked after
+Its messages' origins have been told `done`, so it may be their only copy, and it is looked after
 accordingly: put back if it is deleted while open, and salvaged if it is damaged.
 """
 
@@ -72,7 +72,8 @@ class SpoolFile:
     def salvage(self) -> None:
         """Go on in a new file, with every message that can still be read. The old one is kept."""
         self._disconnect()
-        fresh, kept = SpoolFile(self.path + ".new"), self.path + ".damaged"
+        fresh = SpoolFile(self.path + ".new")
+        kept = self.path + ".damaged"
         try:
             files.remove_file(fresh.path)
             with closing(fresh), fresh.transaction() as db:
@@ -88,7 +89,8 @@ class SpoolFile:
                 os.unlink(self.path)
         except OSError as error:
             raise SpoolError(f"cannot salvage {self.path}: {error}") from error
-        self.exists, self.damaged = fresh.exists, False
+        self.exists = fresh.exists
+        self.damaged = False
 
     def take_over(self, old: "SpoolFile") -> bool:
         """Whether `old` had a file, and it is this one from now on. One that is here stays."""
@@ -129,7 +131,8 @@ class SpoolFile:
         if self._db is None or not os.path.exists(self.path):
             db = self._open()
             self._disconnect()
-            self._db, self.exists = db, True
+            self._db = db
+            self.exists = True
         return self._db
 
     def _open(self) -> sqlite3.Connection:

@@ -82,7 +82,8 @@ def _owners(env: Mapping[str, str]) -> str:
 def inherit(data_dir: str) -> None:
     """Copy, once, what the original plugin left beside our folder. Its folder is not changed."""
     ours = Path(data_dir)
-    theirs, stamp = ours.parent / ORIGINAL_FOLDER, ours / "inherited"
+    theirs = ours.parent / ORIGINAL_FOLDER
+    stamp = ours / "inherited"
     try:
         if stamp.exists() or not theirs.is_dir() or theirs.resolve() == ours.resolve():
             return

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-WINDOW_MS = 72 * 3_600_000
+from envoy_channel.util.clock import HOUR_MS
+
+WINDOW_MS = 72 * HOUR_MS
 CAPACITY = 20_000
 
 Row = tuple[str | None, str | None, float]
@@ -21,7 +23,8 @@ class Ledger:
 
     def has(self, event_id: str | None, key: str | None, now: float, *, since: float = 0) -> bool:
         oldest = max(now - WINDOW_MS, since - 1)
-        by_id, by_key = self._ids.get(event_id), self._keys.get(key)
+        by_id = self._ids.get(event_id)
+        by_key = self._keys.get(key)
         return bool((by_id and by_id[2] > oldest) or (by_key and by_key[2] > oldest))
 
     def add(self, row: Row) -> None:

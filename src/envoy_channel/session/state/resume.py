@@ -57,7 +57,9 @@ class Resume:
         known = self.stream_id
         if stream_id == known:
             return None
-        self.stream_id, self._done, self._open = stream_id, 0, set()
+        self.stream_id = stream_id
+        self._done = 0
+        self._open = set()
         return Notice.RECREATED if known else None
 
     def offer(self, replayed: Point | None) -> Point | None:
