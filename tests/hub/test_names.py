@@ -82,6 +82,17 @@ def test_mail_waits_for_the_next_session_of_its_name_and_mail_by_id_does_not(hub
     assert ok(hub.post(f"/v1/sessions/{old.id}/report", report)) == {"drop": [spooled]}
 
 
+def test_a_name_keeps_its_mail_when_its_repository_gets_an_origin(hub, api):
+    folder = {"id": f"/srv/{api['name']}", "name": api["name"]}
+    close(hub, hub.receiver(name="reviewer", project=folder))
+    hub.send("reviewer", "before", project=folder)
+    pushed = hub.receiver(name="reviewer", project={**api, "former_id": folder["id"]})
+    assert pushed.settled() == ["before"]
+    close(hub, pushed)
+    hub.send("reviewer", "after", project=api)
+    assert hub.receiver(name="reviewer", project=api).settled()[-1:] == ["after"]
+
+
 def test_a_rename_takes_effect_at_once_and_the_old_name_waits(hub, api):
     session = hub.receiver(name="builder", project=api, branch="fix/login", dir="/srv/a")
     assert session.register(name="tester", dir="/srv/b")["name"] == "tester"

@@ -41,9 +41,11 @@ def test_worktrees_clones_and_subfolders_are_one_project(sandbox):
 )
 def test_every_spelling_of_an_origin_is_one_project_and_holds_no_secret(sandbox, url):
     folder = repository(sandbox, "checkout")
+    before = checkout_of(str(folder)).project["id"]
     git(sandbox, "-C", folder, "remote", "add", "upstream", "https://example.com/other/thing")
     git(sandbox, "-C", folder, "remote", "add", "origin", url)
-    assert checkout_of(str(folder)).project == {"id": "example.com/acme/api", "name": "api"}
+    known = {"id": "example.com/acme/api", "name": "api", "former_id": before}
+    assert checkout_of(str(folder)).project == known
 
 
 def test_outside_git_the_project_is_the_folder(sandbox):

@@ -41,7 +41,8 @@ def _project(git_folder: str) -> Project:
         if remote := re.match(_REMOTE, origin):
             path = remote[3].strip("/").removesuffix(".git")
             host = remote[1] or remote[2]
-            return {"id": f"{host}/{path}".lower(), "name": os.path.basename(path) or host}
+            name = os.path.basename(path) or host
+            return {"id": f"{host}/{path}".lower(), "name": name, "former_id": root}
         source = os.path.join(root, origin)
         git_folder = _git_folder(source) or source
     return {"id": root, "name": os.path.basename(root).removesuffix(".git") or root}

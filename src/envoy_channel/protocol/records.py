@@ -47,6 +47,8 @@ class Project(TypedDict):
     """The same wherever the project is checked out."""
     name: Label
     """What people write after the `@` of an address."""
+    former_id: NotRequired[Label]
+    """The id that this checkout had, or would have had, before it got an origin."""
 
 
 class Presence(TypedDict, total=False):

@@ -57,7 +57,7 @@ class Addresses:
     def reader(self, inbox: str) -> SessionRecord | None:
         """The session that this inbox's mail is relayed to, whenever it runs."""
         holder = self.last_reader(inbox)
-        if holder and inbox.startswith(NAME) and _wanted_inbox(holder) != inbox:
+        if holder and inbox.startswith(NAME) and holder.name_inbox != inbox:
             return None
         return holder
 
@@ -127,6 +127,15 @@ class Addresses:
         free = (name for name in names.made_up(old.id) if name not in self.index)
         return entry.host_name or next(free, old.id)
 
+    def name_inbox_for(self, entry: SessionRecord, former_project_id: str) -> str:
+        """The inbox of the name that a session asks for. It stays when a project gets an origin."""
+        if not entry.name or not entry.relayed:
+            return ""
+        known = self.index.given(entry.name, entry.viewpoint)
+        if not known and former_project_id:
+            known = self.index.given(entry.name, names.Viewpoint(entry.member, former_project_id))
+        return known.inbox if known else names.name_inbox(entry.name, entry.viewpoint)
+
     # Changing what points where.
 
     async def succeed(self, previous_id: str, session_id: str, last_seq: int) -> None:
@@ -139,7 +148,7 @@ class Addresses:
 
     async def claim_name(self, record: SessionRecord) -> None:
         """Give a running session the name that it asks for, unless a running one has it."""
-        inbox = _wanted_inbox(record)
+        inbox = record.name_inbox
         seen = self._claims.get(inbox)
         if not inbox or (not seen and not self._has_room_for_name(record.member)):
             return
@@ -183,7 +192,7 @@ class Addresses:
         await persist("passing names on", look)
 
     def _held_inbox(self, record: SessionRecord) -> str:
-        inbox = _wanted_inbox(record)
+        inbox = record.name_inbox
         reader = self.last_reader(inbox) if inbox else None
         return inbox if reader and reader.id == record.id else ""
 
@@ -224,18 +233,11 @@ class Addresses:
 
     def _note_rival(self, session_id: str) -> None:
         record = self._registry.records.get(session_id)
-        if record and record.registered and _wanted_inbox(record) and not self._held_inbox(record):
+        if record and record.registered and record.name_inbox and not self._held_inbox(record):
             self._rivals.add(session_id)
             self._wake.set()
         else:
             self._rivals.discard(session_id)
-
-
-def _wanted_inbox(record: SessionRecord) -> str:
-    """Only a relay can bring a session the mail of an inbox that is not its own."""
-    if not record.name or not record.relayed:
-        return ""
-    return names.name_inbox(record.name, record.viewpoint)
 
 
 def _aliases(record: SessionRecord) -> list[Name]:

@@ -5,7 +5,6 @@ Every other name is an alias for one session's id.
 """
 
 import difflib
-import functools
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -80,6 +79,11 @@ class NameIndex:
         if not same:
             self._names.pop(key, None)
 
+    def given(self, text: str, place: Viewpoint) -> Name | None:
+        """The name that a person gave in exactly that project."""
+        same = self._names.get(fold(text), {}).values()
+        return next((n for n in same if n.given and (n.member, n.project_id) == place), None)
+
     def lookup(self, address: str, viewpoint: Viewpoint) -> list[Name]:
         """What `address` can mean. The writer's own project hides all the others."""
         for member, text, project in _readings(fold(address), fold(viewpoint.member)):
@@ -114,7 +118,6 @@ def usable(text: str) -> str:
     return "" if folded in (EVERYONE, *PERSON_WORDS) or folded.startswith(ROLE) else name
 
 
-@functools.lru_cache(4096)
 def name_inbox(text: str, viewpoint: Viewpoint) -> str:
     identity = "\0".join((*viewpoint, fold(text)))
     return NAME + hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]

@@ -44,6 +44,8 @@ class SessionRecord:
     """The fingerprint of the direct mail in its spool when `epoch` began; empty if it gave none."""
 
     # What the hub keeps for it.
+    name_inbox: str = ""
+    """That of `name`. Only a relay can bring it that mail, so without one this is empty."""
     alias: str = ""
     """A name that stays with this conversation."""
     machine_id: str = ""
@@ -106,6 +108,7 @@ class CheckedRegistration:
         self.topics = [topic for topic in map(str.strip, topics) if self._accepts(topic)]
         self._resume = delivery.get("resume", {})
         project = request.get("project", {"id": "", "name": ""})
+        self.former_project_id = project.get("former_id", "")
         capabilities = dict.fromkeys(request.get("capabilities", []))
         self.entry = SessionRecord(
             id=self.id,

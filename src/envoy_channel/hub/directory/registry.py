@@ -34,10 +34,12 @@ class Probe:
     def __init__(self, bus: HubBus) -> None:
         self.missing: set[str] = set()
         self.replies: dict[str, str] = {}
+        self._asked: set[str] = set()
         self._bus = bus
 
     async def send(self, record: SessionRecord) -> None:
-        if _can_probe(record):
+        if _can_probe(record) and record.id not in self._asked:
+            self._asked.add(record.id)
             reply = self._bus.expect(self._hear, from_session=True)
             self.replies[reply] = record.id
             await self._bus.publish(subjects.relay(record.id), b"", reply)
@@ -58,6 +60,7 @@ class Registry:
         self._store = store
         self._records: dict[str, SessionRecord] = {}
         self.records: Mapping[str, SessionRecord] = self._records
+        self._probes: dict[str, Probe] = {}
         self.followers = Followers()
         self.leases = Leases(now_ms())
         self.changed: Signal[[SessionRecord, SessionRecord]] = Signal()
@@ -101,11 +104,18 @@ class Registry:
         return record.registered and self.leases.holds(record.last_seen, now_ms())
 
     @contextmanager
-    def probe(self) -> Iterator[Probe]:
+    def probe(self, session_id: str = "") -> Iterator[Probe]:
+        """Callers that name the same session at the same time share one probe."""
+        if session_id in self._probes:
+            yield self._probes[session_id]
+            return
         probe = Probe(self._store.bus)
+        if session_id:
+            self._probes[session_id] = probe
         try:
             yield probe
         finally:
+            self._probes.pop(session_id, None)
             for reply in probe.replies:
                 self._store.bus.forget(reply)
 

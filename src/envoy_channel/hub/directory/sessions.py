@@ -77,7 +77,8 @@ class Sessions:
             stays = old.hub in self._peers and (old.epoch, old.follows) == (new.epoch, new.follows)
             hub = old.hub if stays else self._store.bus.id
             alias = self._addresses.alias_for(old, new)
-            return replace(new, hub=hub, alias=alias, machine_id=self._machine)
+            inbox = self._addresses.name_inbox_for(new, asked.former_project_id)
+            return replace(new, hub=hub, alias=alias, name_inbox=inbox, machine_id=self._machine)
 
         await self._registry.upsert(asked.id, change)
         record = self._registry.records[asked.id]

@@ -29,13 +29,16 @@ from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Damage
 from envoy_channel.util import jsontext
 from envoy_channel.util.clock import DAY_MS, now_ms
+from envoy_channel.util.errors import Refusal
 from envoy_channel.util.tasks import background
 
 COPY_SECONDS = 1
 CHECK_SECONDS = 3600
+RETRY_SECONDS = 30
 BATCH = 200
 BODY_SHARE = 0.5
-"""Of the stream. The rest is for the lists, which must go on when bodies no longer fit."""
+LIST_SHARE = 0.9
+"""Of the stream: past the first no more bodies are copied, and past the second nothing is."""
 SETTLED_BEFORE_CHECK = 2000
 REPORTED_MS = 7 * DAY_MS
 
@@ -108,12 +111,17 @@ class Spares:
 
         async def check() -> None:
             self._doubt.clear()
-            if self._peers.first:
-                await self.copy_fresh()
-                self._vanished.clear()
-                async with self._turn:
-                    await self._check()
-            await wait_set(self._doubt, CHECK_SECONDS)
+            pause = CHECK_SECONDS
+            try:
+                if self._peers.first:
+                    await self.copy_fresh()
+                    self._vanished.clear()
+                    async with self._turn:
+                        await self._check()
+            except Refusal as refusal:  # A full disk may stay so, and a check reads much.
+                log.warning("checking the store: %s", refusal)
+                pause = RETRY_SECONDS
+            await wait_set(self._doubt, pause)
 
         async with background() as tasks:
             tasks.start_soon(persist, "copying mail that waits", copy)
@@ -230,6 +238,8 @@ class Spares:
         for batch in _batches(spares, self._store.bus.message_bytes):
             data = b"\n".join(spare.body for spare in batch)
             used = (await stream.info()).size
+            if used > LIST_SHARE * stream.capacity:
+                return
             bodies = 0
             if used + len(data) < BODY_SHARE * stream.capacity:
                 bodies = (await stream.append(SPARE_BODIES, data)).seq

@@ -182,7 +182,7 @@ class Submit:
 
     async def _to_inbox(self, request: MessageRequest, copy: Outgoing) -> Sent:
         reader = self._addresses.reader(copy.inbox)
-        with self._registry.probe() as probe:
+        with self._registry.probe(reader.id if reader else "") as probe:
             if reader:
                 await probe.send(reader)
             stored = await self._writer.store(copy.envelope["topic"], copy.envelope)

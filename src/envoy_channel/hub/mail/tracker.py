@@ -298,6 +298,8 @@ class DeliveryTracker:
                 self.drop(inbox, message.seq)
 
         await each(recall, [message for message in stored if message.event_id])
+        if stream_id == self._stream_id:
+            self._void.discard(inbox)
 
     def _merge_head(self, inbox: str, stored: Json | None) -> None:
         position = self._position(inbox)

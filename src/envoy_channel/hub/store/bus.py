@@ -6,11 +6,9 @@ their reach.
 """
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import os
-import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +22,8 @@ from nats.js.errors import APIError
 
 from envoy_channel.hub.limits import ANSWERS, HEADER_ROOM, MESSAGE_BYTES
 from envoy_channel.hub.tasks import Signal, wait_set
+from envoy_channel.net import nats_dialler
+from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import Refusal
 
 REQUEST_SECONDS = 2.0
@@ -72,7 +72,8 @@ class HubBus:
         """Announced each time that a connection is made."""
         self.answers: Signal[[Msg]] = Signal()
         """The answers that no `expect` waits for."""
-        self._urls = random.sample(list(urls), len(urls))
+        self._urls = urls
+        self._dialler = nats_dialler.Dialler(f"claude-envoy-hub-{self.id}", seconds=2)
         self._credentials = credentials
         self._client = Client()
         self._jetstream = self._client.jetstream()
@@ -107,27 +108,13 @@ class HubBus:
         self._subscriptions.append((subject, queue, handler))
 
     async def run(self) -> None:
-        pause = 0.01
-        for url in itertools.cycle(self._urls):
-            self._client = client = Client()
-            self._jetstream = client.jetstream(timeout=REQUEST_SECONDS)
+        retries = Backoff(0.01, 0.5)
+        while True:
             try:
-                await self._connect(client, url)
-                pause = 0.01
-                await self._watch(client)
-            except (OSError, nats.errors.Error, Unavailable) as error:
-                self._note(client.last_error or error)
-            finally:
-                self._up.clear()
-                self._left.set()
-                self._left = asyncio.Event()
-                for give_up in list(self._requests):
-                    give_up(None)
-                # Closing writes out what is buffered, which never ends on a frozen link.
-                with anyio.move_on_after(0.5, shield=True), contextlib.suppress(Exception):
-                    await client.close()
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.3, 1)
+                await self._hold_connection(retries)
+            except (OSError, nats.errors.Error, Unavailable, nats_dialler.DialError) as error:
+                self._note(error)
+            await anyio.sleep(retries.next_pause())
 
     async def wait_connected(self, seconds: float = REQUEST_SECONDS) -> None:
         try:
@@ -246,28 +233,30 @@ class HubBus:
     async def _hear_reply(self, message: Msg) -> None:
         self._expected.get(message.subject, self.answers.emit)(message)
 
-    async def _connect(self, client: Client, url: str) -> None:
-        async def note(error: Exception) -> None:
-            self._note(error)
-
-        async def closed() -> None:
-            self._lost.set()
-
-        # The client's own reconnection can hang on a full send buffer and gives up on some
-        # errors, so each connection gets a new client.
-        await client.connect(
-            url,
-            name=f"claude-envoy-hub-{self.id}",
-            allow_reconnect=False,
-            max_reconnect_attempts=1,
-            reconnect_time_wait=0,
-            connect_timeout=2,
+    async def _hold_connection(self, retries: Backoff) -> None:
+        client = await self._dialler.dial(
+            self._urls,
+            self._note,
+            self._lost.set,
             flush_timeout=REQUEST_SECONDS,
             skip_subject_validation=True,
-            error_cb=note,
-            disconnected_cb=closed,
             **self._credentials,
         )
+        self._client = client
+        self._jetstream = client.jetstream(timeout=REQUEST_SECONDS)
+        try:
+            await self._begin(client)
+            retries.reset()
+            await self._watch(client)
+        finally:
+            self._up.clear()
+            self._left.set()
+            self._left = asyncio.Event()
+            for give_up in list(self._requests):
+                give_up(None)
+            await nats_dialler.abandon(client)
+
+    async def _begin(self, client: Client) -> None:
         for subject, queue, handler in self._subscriptions:
             await client.subscribe(subject, queue, handler)
         self.connected_at = time.monotonic()
@@ -289,8 +278,7 @@ class HubBus:
 
     def _note(self, error: Exception) -> None:
         text = str(error) or type(error).__name__
-        if not isinstance(error, nats.errors.NoServersError):  # It follows the real cause.
-            if text not in self._logged:
-                log.warning("NATS: %s", text)
-            self._logged = [text, *(other for other in self._logged[:15] if other != text)]
-            self.trouble = text
+        if text not in self._logged:
+            log.warning("NATS: %s", text)
+        self._logged = [text, *(other for other in self._logged[:15] if other != text)]
+        self.trouble = text
