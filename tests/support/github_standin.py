@@ -27,6 +27,7 @@ from support.sandbox import ROOT, program
 DESCRIPTION = ROOT / ".cache" / "octokit-openapi-24.0.0" / "api.github.com.json"
 TOKEN = "gho_madeUpToken"
 REPO = "Acme/site.io"
+FORMER_NAME = "founder/site"
 TOPICS = "notifications.github.Acme.site_io."
 # Each schema that is used, and the example that shows it.
 _EXAMPLES = {
@@ -372,6 +373,9 @@ class _Handler(BaseHTTPRequestHandler):
             return status, dict(headers), {"message": message}
 
         prefix = "" if self.headers["Host"] == "api.github.com" else "/api/v3"
+        if f"/{FORMER_NAME}" in url.path:
+            moved = f"https://{self.headers['Host']}{self.path.replace(FORMER_NAME, REPO)}"
+            return 301, {"Location": moved}, {"message": "Moved Permanently"}
         operation, values = operation_at(url.path.removeprefix(prefix))
         if not url.path.startswith(prefix) or "/".join(values[:2]).lower() != REPO.lower():
             return 404, {}, {"message": "Not Found"}

@@ -5,7 +5,6 @@ Subscribing again makes the hub poll at once, which spares most tests the wait.
 
 import json
 import re
-import subprocess
 import time
 
 import httpx
@@ -13,13 +12,13 @@ import psutil
 import pytest
 
 from support import webhook_payloads as made
-from support.broker import Broker
 from support.claude import TOOL, Claude
-from support.github_standin import REPO, TOKEN, TOPICS, GitHubStandin, user
-from support.hub import Client, Hub
+from support.github_standin import FORMER_NAME, REPO, TOKEN, TOPICS, GitHubStandin, user
+from support.hub import Hub
 from support.model_standin import Call, Text
-from support.sandbox import Sandbox, eventually
+from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server, ToolFailed
+from support.team import Member, start_team
 
 MARKERS = "notifications.team.markers"
 WEBHOOK = {"ENVOY_GITHUB_WEBHOOK_SECRET": made.SECRET}
@@ -250,6 +249,20 @@ def test_a_topic_that_nothing_can_feed_says_so_with_the_remedy(sandbox, github):
     assert re.search(r"GitHub.*pr\.7: gh is not signed in", doctor)
 
 
+def test_a_follower_hears_under_a_former_name_and_in_any_letter_case(sandbox, github):
+    git(sandbox, "remote", "set-url", "origin", f"https://github.com/{FORMER_NAME}")
+    github.repo.open(8)
+    github.repo.open(9)
+    hub, session = Hub(sandbox, WEBHOOK), open_session(sandbox)
+    follow(session, 8, "github.ACME.Site_IO.issue.9.>")
+    github.repo.comment(8, "Polled")
+    github.repo.comment(9, "By webhook")
+    follow(session, 8)
+    deliver(hub, github.repo.webhooks)
+    first, second = cards(hub, session)
+    assert ("Polled" in first, "By webhook" in second) == (True, True)
+
+
 def test_with_no_gh_the_remedy_is_to_install_it(sandbox):
     check_out(sandbox)
     (sandbox.bin / "git").symlink_to("/usr/bin/git")
@@ -301,11 +314,9 @@ def test_a_session_follows_its_branch_ends_its_turn_and_is_woken_by_a_failed_che
 
 def test_a_teams_hub_polls_a_public_repository_and_never_a_private_one(sandbox, github):
     github.repo.open(8)
-    broker = Broker(sandbox, f'jetstream {{ store_dir: "{sandbox.tmp}" }}')
-    argv = sandbox.command("cli", "hub", "serve", "--listen", "127.0.0.1:0", "--nats", broker.url)
-    process = sandbox.start(argv, stderr=subprocess.PIPE, text=True)
-    url = next(line for line in process.stderr if "listening on" in line).split()[-1]
-    hub = Client(sandbox, url, None, nats_url=broker.url)
+    url = f"https://127.0.0.1:{free_port()}"
+    start_team(sandbox, url)  # Where one member's `gh` is signed in.
+    hub = Member.enrol(sandbox, url, "bob")
     topic = TOPICS + "issue.8.>"
     project = {"id": f"github.com/{REPO.lower()}", "name": "site.io"}
     receiver = hub.receiver(topics=[topic], project=project)
@@ -314,6 +325,8 @@ def test_a_teams_hub_polls_a_public_repository_and_never_a_private_one(sandbox, 
         return hub.post(f"/v1/sources/{route}", {"session_id": receiver.id, "topics": topics})
 
     assert ask("state", topic).json()["state"][topic]["state"] == "open"
+    as_bob = {"session_id": receiver.id, "topics": [topic]}
+    assert Member.enrol(sandbox, url, "ann").post("/v1/sources/state", as_bob).status_code == 403
     github.repo.comment(8, "In the open")
     ask("state", topic)
     github.repo.about["private"] = True

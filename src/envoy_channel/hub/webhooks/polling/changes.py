@@ -5,6 +5,7 @@ The result goes the way of a real webhook, so topics, payloads and trust are dec
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -149,25 +150,14 @@ def item_changes(before: Seen | None, now: Reading) -> tuple[list[Change | Check
 
 
 def checks_change(now: Reading, pull: Item) -> ChecksChange:
-    repository = now.repository
-    statuses = (
-        Body(repository=repository, sha=pull.head.sha, **dict(status))
-        for status in now.checks.statuses
-    )
-    return ChecksChange(
-        [
-            *(
-                Change("check_suite", Body(repository=repository, check_suite=suite))
-                for suite in now.checks.suites
-            ),
-            *(
-                Change("check_run", Body(repository=repository, check_run=run))
-                for run in now.checks.runs
-            ),
-            *(Change("status", body) for body in statuses),
-            Change("pull_request", Body(repository=repository, pull_request=pull)),
-        ]
-    )
+    body = partial(Body, repository=now.repository)
+    parts = [Change("check_suite", body(check_suite=suite)) for suite in now.checks.suites]
+    parts += [Change("check_run", body(check_run=run)) for run in now.checks.runs]
+    for status in now.checks.statuses:
+        parts.append(Change("status", body(sha=pull.head.sha, **dict(status))))
+    # Last, so that a closed pull request stays out although a check still lists it.
+    parts.append(Change("pull_request", body(pull_request=pull)))
+    return ChecksChange(parts)
 
 
 def run_changes(

@@ -12,10 +12,9 @@ from pydantic import BaseModel
 
 from envoy_channel.hub.services import Follow, Services
 from envoy_channel.hub.webhooks import events
-from envoy_channel.hub.webhooks.github.payloads import Item
 from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
-from envoy_channel.hub.webhooks.polling import access
-from envoy_channel.hub.webhooks.polling.access import Project, Repo
+from envoy_channel.hub.webhooks.polling import access, lookup
+from envoy_channel.hub.webhooks.polling.access import Repo
 from envoy_channel.hub.webhooks.polling.changes import Seen
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
 from envoy_channel.hub.webhooks.polling.reader import Api, Reader
@@ -37,6 +36,8 @@ class Told(BaseModel):
 
 @dataclass
 class _Schedule:
+    """When a target is polled next, and how its last polls went."""
+
     watch: Watch | None = None
     due_at: float = 0
     failure: Unavailable | None = None
@@ -96,16 +97,7 @@ class Poller:
 
     async def topic_for(self, reference: sources.Reference, session: SessionRow) -> str:
         """What to follow for a URL, a number or the session's branch. Raises `Unavailable`."""
-        project = await access.project_of(session, self._services.site)
-        if reference.repo:
-            return await self._topic_in_named_repo(reference, project)
-        if not project.remotes:
-            raise Unavailable("this session's folder has no git remote on GitHub; give a URL")
-        if reference.number:
-            return await self._topic_of_number(project.remotes[0], reference.number)
-        if not project.branch:
-            raise Unavailable("this session's checkout is on no branch; give a URL or a number")
-        return await self._topic_of_branch(project)
+        return await lookup.topic_for(reference, session, self._api, self._services.site)
 
     async def end_of_log(self, repo: str, job: int) -> str:
         """Empty unless the repository is being polled, and so may be read."""
@@ -135,9 +127,7 @@ class Poller:
             watch = await self._poll(target, sessions)
         except Unavailable as failure:
             if tell and (failure.lasting or schedule.failing_seconds >= events.PATIENCE_SECONDS):
-                for session_id in ids:
-                    if await self._first_to_hear(target, session_id):
-                        await events.tell_of_failure(self._services, session_id, target, failure)
+                await self._tell_of_failure(target, ids, failure)
             return
         if watch.is_over:
             schedule.due_at = time.time() + 3600  # Only an older session would still follow it.
@@ -189,6 +179,14 @@ class Poller:
         schedule.failing_seconds += failure.pause
         schedule.due_at = time.time() + failure.pause
 
+    async def _tell_of_failure(self, target: Target, ids: set[str], failure: Unavailable) -> None:
+        seen, _ = await self._seen.get(str(target))
+        if seen is None:
+            return  # It was never read. Subscribing said so, and something else may feed it.
+        for session_id in ids:
+            if await self._first_to_hear(target, session_id):
+                await events.tell_of_failure(self._services, session_id, target, failure)
+
     async def _first_to_hear(self, target: Target, session_id: str) -> bool:
         told, _ = await self._told.get(str(target))
         if told and session_id in told.sessions:
@@ -204,39 +202,3 @@ class Poller:
         for session_id, followed in topics.items():
             text = f"You no longer follow {target}: it was closed over an hour ago."
             await events.end_following(self._services, session_id, followed, text)
-
-    async def _topic_in_named_repo(self, reference: sources.Reference, project: Project) -> str:
-        words = Repo("", reference.repo).words
-        if not reference.kind:
-            repo = access.readable(words, project, self._services.site.env)
-            return await self._topic_of_number(repo, reference.number)
-        # A topic names no host, so the remote's would be polled for it.
-        hosts = {repo.host for repo in project.remotes if repo.words == words}
-        if hosts and reference.host not in hosts:
-            raise Unavailable(f"this project's {reference.repo} is not on {reference.host}")
-        return sources.everything_about(reference.repo, reference.kind, reference.number)
-
-    async def _topic_of_number(self, repo: Repo, number: int) -> str:
-        reader = Reader(self._api, repo)
-        await reader.repository()
-        item = await reader.one(f"/issues/{number}", Item)
-        kind = "pr" if item.pull_request else "issue"
-        return sources.everything_about(repo.name, kind, number)
-
-    async def _topic_of_branch(self, project: Project) -> str:
-        """Its open pull request, from any remote into any. With none, its workflow runs."""
-        host = project.remotes[0].host
-        remotes = [repo for repo in dict.fromkeys(project.remotes) if repo.host == host][:3]
-        owners = dict.fromkeys(repo.name.partition("/")[0] for repo in reversed(remotes))
-        for base in remotes:
-            reader = Reader(self._api, base)
-            await reader.repository()
-            for owner in owners:
-                pulls = await reader.every(
-                    "/pulls", Item, query={"head": f"{owner}:{project.branch}"}
-                )
-                if pulls:
-                    return sources.everything_about(base.name, "pr", pulls[0].number)
-        return sources.everything_about(
-            (project.origin or remotes[0]).name, "branch", project.branch
-        )

@@ -28,7 +28,8 @@ from envoy_channel.hub.webhooks.polling.reader import REFUSED_SECONDS, Reader
 from envoy_channel.hub.webhooks.polling.targets import Target
 from envoy_channel.hub.webhooks.records import Records
 
-IDLE_SECONDS = 20.0
+IDLE_SECONDS = 15.0
+"""With the requests, the settling and a log, a failed check is still told within 30 s."""
 CHECKING_SECONDS = 10.0
 """Less than `checks.UNSURE_SECONDS`, so the gap between two jobs is not taken for the end."""
 THOROUGH_SECONDS = 60.0

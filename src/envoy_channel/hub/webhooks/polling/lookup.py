@@ -1,0 +1,61 @@
+"""Finds the topic for what a model has at hand: a URL, a number, or its own branch."""
+
+from envoy_channel.hub.services import Site
+from envoy_channel.hub.webhooks.github.payloads import Item
+from envoy_channel.hub.webhooks.polling import access
+from envoy_channel.hub.webhooks.polling.access import Project, Repo
+from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.reader import Api, Reader
+from envoy_channel.protocol.records import SessionRow
+from envoy_channel.protocol.sources import Reference, everything_about
+
+MAX_REMOTES = 3
+"""Each is tried as the source and as the destination of a branch's pull request."""
+
+
+async def topic_for(reference: Reference, session: SessionRow, api: Api, site: Site) -> str:
+    """Raises `Unavailable`."""
+    project = await access.project_of(session, site)
+    if reference.kind:
+        return _topic_of_url(reference, project)
+    if reference.repo:
+        repo = access.readable(Repo("", reference.repo).words, project, site.env)
+        return await _topic_of_number(repo, reference.number, api)
+    if not project.remotes:
+        raise Unavailable("this session's folder has no git remote on GitHub; give a URL")
+    if reference.number:
+        return await _topic_of_number(project.remotes[0], reference.number, api)
+    if not project.branch:
+        raise Unavailable("this session's checkout is on no branch; give a URL or a number")
+    return await _topic_of_branch(project, api)
+
+
+def _topic_of_url(url: Reference, project: Project) -> str:
+    # A topic names no host, so the remote's would be polled for it.
+    hosts = {repo.host for repo in project.remotes if repo.name.lower() == url.repo.lower()}
+    if hosts and url.host not in hosts:
+        raise Unavailable(f"this project's {url.repo} is not on {url.host}")
+    return everything_about(url.repo, url.kind, url.number)
+
+
+async def _topic_of_number(repo: Repo, number: int, api: Api) -> str:
+    reader = Reader(api, repo)
+    await reader.repository()
+    item = await reader.one(f"/issues/{number}", Item)
+    return everything_about(repo.name, "pr" if item.pull_request else "issue", number)
+
+
+async def _topic_of_branch(project: Project, api: Api) -> str:
+    """Its open pull request, from any remote into any. With none, its workflow runs."""
+    host = project.remotes[0].host
+    remotes = [repo for repo in dict.fromkeys(project.remotes) if repo.host == host][:MAX_REMOTES]
+    # In a fork, the person's own remote is the last.
+    owners = dict.fromkeys(repo.name.partition("/")[0] for repo in reversed(remotes))
+    for base in remotes:
+        reader = Reader(api, base)
+        await reader.repository()
+        for owner in owners:
+            pulls = await reader.every("/pulls", Item, query={"head": f"{owner}:{project.branch}"})
+            if pulls:
+                return everything_about(base.name, "pr", pulls[0].number)
+    return everything_about((project.origin or remotes[0]).name, "branch", project.branch)
