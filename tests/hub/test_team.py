@@ -146,7 +146,9 @@ def test_any_one_of_three_nodes_and_two_hubs_can_be_killed_under_traffic(sandbox
     servers = [team.hub(), team.hub()]
     ann = Member.enrol(sandbox, servers[0].url, "ann")
     hubs = [ann.at(server.url) for server in servers]
+    hubs[0].gates += [hubs[1].url]
     receivers = [hub.receiver() for hub in hubs]
+    receivers[0].hub = hubs[1]  # Where it registers again, once its own hub is killed.
     admin = Connection(sandbox, team.nats_url, team.hub_seed)
 
     def arrived():

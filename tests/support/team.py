@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import ssl
@@ -49,6 +50,8 @@ class Member(Client):
 
     def __init__(self, sandbox, url, token, key=None):
         super().__init__(sandbox, url, token)
+        self.gates = [url]
+        """The hubs that its connections dial in turn, as a load balancer would have them."""
         self.key = key
         self.person = key and Client(sandbox, url, key)
 
@@ -69,7 +72,7 @@ class Member(Client):
         return Member(self.sandbox, url, self.token, self.key)
 
     def connect(self, query=""):
-        return GateConnection(self.sandbox, self.url, self.token, query)
+        return GateConnection(self.sandbox, self.gates, self.token, query)
 
 
 def open_gate(url, token, query=""):
@@ -90,9 +93,9 @@ def open_gate(url, token, query=""):
 class GateConnection(Connection):
     """A NATS client whose bytes go through the gate. It dials again when that closes."""
 
-    def __init__(self, sandbox, url, token, query=""):
-        self._gate = (url, token, query)
-        super().__init__(sandbox, url)
+    def __init__(self, sandbox, urls, token, query=""):
+        self._gates = itertools.cycle([(url, token, query) for url in urls])
+        super().__init__(sandbox, None)
 
     async def _connect(self, url, seed):
         self._server = await asyncio.start_server(self._carry, "127.0.0.1", 0)
@@ -108,7 +111,7 @@ class GateConnection(Connection):
 
         quiet = contextlib.suppress(WebSocketException, OSError, asyncio.CancelledError)
         with contextlib.closing(writer), quiet:
-            async with open_gate(*self._gate) as gate:
+            async with open_gate(*next(self._gates)) as gate:
                 sending = asyncio.create_task(up())
                 try:
                     async for data in gate:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from envoy_channel.driver import task_messages
 from support.asks import api, ask, read_ask
 from support.hub import Client, ok
 from support.sandbox import ROOT, eventually, free_port
@@ -311,6 +312,30 @@ def test_the_stamp_comes_from_the_credential_and_an_answer_is_the_members(world)
     body = {"text": "yes", "expected_edited_at": None, "actor": {"kind": "user", "id": "ann"}}
     route = f"/api/v1/asks/{ask(bob, 'May I?', session='bobs')}/answer"
     assert ok(bob.person.post(route, body))["answer"]["user"] == "bob"
+
+
+def test_a_member_is_named_to_others_by_any_way_and_only_their_own_pass_a_seats_list(world):
+    for name, member in (("ann", world.ann), ("bob", world.bob)):
+        member.person.send("role:reviewer", f"{name} sends", source="human")
+        member.person.publish("notifications.role.reviewer", f"{name} publishes", source="human")
+        for verb in ("sends", "publishes"):
+            envelope = world.session.wait_for(f"{name} {verb}").envelope
+            assert envelope["from_address"] == ("person" if name == "ann" else "bob:person")
+            assert task_messages.is_listed(envelope, ["human"]) is (name == "ann")
+
+    world.bob.register("lead")
+    world.bob.send("anns", "from a chosen id", source_session="lead")
+    envelope = world.session.wait_for("from a chosen id").envelope
+    assert envelope["from_address"].startswith("bob:")
+    assert not task_messages.is_listed(envelope, ["lead"])
+    for address in (envelope["from_address"], "bob:lead"):
+        assert world.ann.send(address, "an answer")["recipient"] == "lead"
+
+
+def test_a_member_cannot_catch_anothers_mail_by_the_id_that_they_choose(world):
+    for address, inbox in (("person", "person:ann"), ("builder", "name:")):
+        world.bob.register(address)
+        assert world.ann.send(address, SECRET)["topic"].startswith(f"notifications.agent.{inbox}")
 
 
 def test_a_role_passes_to_another_member_once_its_holder_has_stopped_and_all_can_see_it(world):

@@ -30,12 +30,10 @@ def test_two_members_on_their_own_networks_exchange_a_message_and_its_reply_by_n
     builder = session(anns, "builder")
     reviewer = session(bobs, "reviewer")
 
-    sent = builder.call("envoy_send", session_id="bob:reviewer", message="Is it ready?")
-    reviewer.wait_for("Is it ready?")
-    reviewer.call(
-        "envoy_send", session_id="ann:builder", message="LGTM", in_reply_to=sent["event_id"]
-    )
-    builder.wait_for("LGTM")
+    sent = builder.call("envoy_send", to="bob:reviewer", message="Is it ready?")
+    assert "member: ann" in reviewer.wait_for("Is it ready?")["content"]
+    reviewer.call("envoy_send", to="ann:builder", message="LGTM", in_reply_to=sent["event_id"])
+    assert "member: bob" in builder.wait_for("LGTM")["content"]
 
     listening = server.run([program("ss"), "-Hltn"]).stdout
     assert re.findall(r"(?<!127\.0\.0\.1):(\d+) ", listening) == ["9020"]
@@ -58,7 +56,7 @@ def test_the_person_key_is_on_no_disk_and_is_typed_again_after_a_restart(team, s
     asker = session(sandbox, "asker")
 
     def answer(text, **options):
-        dispatch(sandbox, asker.id, "ask", "--issue", "INBOX-1", "--question", f"{text}?")
+        dispatch(sandbox, asker.id, "ask", "--question", f"{text}?")
         (*_, ask) = json.loads(cli(sandbox, "asks", "--json").stdout)
         return at_terminal(sandbox, "answer", ask["id"], text, "--json", **options)
 

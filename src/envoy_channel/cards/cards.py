@@ -7,7 +7,7 @@ from typing import NamedTuple
 from envoy_channel.cards import dispatch_cards, framing, layout, short
 from envoy_channel.cards.dispatch_events import DispatchEvent
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import SOURCES, Envelope, Reading
+from envoy_channel.protocol.envelope import SOURCES, Envelope, Reading, other_member
 from envoy_channel.protocol.http import Json
 
 _META = {
@@ -134,6 +134,8 @@ def _heading(envelope: Envelope, subject: str, reader: str) -> Json:
     fields["from"] = sender_name(envelope)
     if title := envelope.get("sender", {}).get("title"):
         fields["from"] += f" ({layout.head(title)})"
+    if member := other_member(envelope):
+        fields["member"] = layout.head(member)
     fields["at"] = layout.moment(envelope.get("issued_at"))
     fields["id"] = envelope.get("event_id") or "unknown"
     if "kept_at" in envelope:

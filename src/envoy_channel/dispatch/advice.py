@@ -111,7 +111,7 @@ def _subscribe_hint(call: Call, owner: Ref) -> Iterator[str]:
     if (
         owner.agent
         or not (owner.issue or owner.project)
-        or (call.local and owner.issue == DEFAULT_ISSUE)
+        or (call.our_hub and owner.issue == DEFAULT_ISSUE)
     ):
         return
     about = f"issue.{owner.issue}" if owner.issue else f"document.{owner.project}.{owner.document}"

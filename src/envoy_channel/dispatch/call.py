@@ -34,17 +34,18 @@ class Call:
         server: DispatchServer,
         connections: Connections,
         *,
-        local: bool,
+        our_hub: bool,
         host: str,
         session_id: str,
     ) -> None:
         self.env = env
-        self.local = local
+        self.our_hub = our_hub
+        self.local = server.local
         self.host = host
         self.session_id = session_id
         self.folder = SessionFolder(env, session_id)
         self.shown = Shown(self.folder)
-        self.client = Dispatch(server.url, server.token, patient=not local)
+        self.client = Dispatch(server.url, server.token, patient=not server.local)
         self.dashboard = server.public_url or server.url
         self._connections = connections
         self.details: Json = {}

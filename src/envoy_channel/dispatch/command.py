@@ -38,7 +38,7 @@ class Surroundings(NamedTuple):
     dashboards: Sequence[str] | None = None
     """Where dashboard URLs may point; None when no server is known."""
     local: bool = False
-    """Whether the server is the local hub, which has a default project and issue."""
+    """Whether the server is our hub, local or a team's, which has a default project and issue."""
     assigned_issue: Callable[[], str | None] = lambda: None
     """The issue that the environment names. Raises ValueError if it is unusable."""
 

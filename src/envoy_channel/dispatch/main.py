@@ -21,6 +21,7 @@ from envoy_channel.dispatch.grammar import CommandLine, closest
 from envoy_channel.dispatch.output import harmless
 from envoy_channel.dispatch.state import SessionFolder, now_iso
 from envoy_channel.net import servers
+from envoy_channel.protocol import team
 from envoy_channel.settings import dispatch as settings
 from envoy_channel.settings.old_places import checkout_warning
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off
@@ -82,9 +83,9 @@ def _answer(env: Mapping[str, str], name: str, words: list[str], tool: str) -> s
     except OSError:
         pass  # If the folder cannot be written, recording the call will say so.
     with Connections() as connections:
-        local = not isinstance(server, DispatchServer)
+        ours = _is_our_hub(server)
         reached = servers.reach(env, server)
-        call = Call(env, reached, connections, local=local, host=host, session_id=session_id)
+        call = Call(env, reached, connections, our_hub=ours, host=host, session_id=session_id)
         text = harmless("\n".join(_run(command, call)))
     return _finish(call, tool, text)
 
@@ -96,7 +97,14 @@ def _manual(env: Mapping[str, str]) -> "Manual":
 
 
 def _uses_local_hub(env: Mapping[str, str]) -> bool:
-    return isinstance(_server(env, dry_run=True), Local)
+    return _is_our_hub(_server(env, dry_run=True))
+
+
+def _is_our_hub(server: DispatchServer | Local | Off) -> bool:
+    """A team's hub serves what the local one does."""
+    if isinstance(server, DispatchServer):
+        return team.is_members(server.token)
+    return isinstance(server, Local)
 
 
 def _person_reads(env: Mapping[str, str], name: str) -> bool:
@@ -158,7 +166,7 @@ def _surroundings(env: Mapping[str, str], server: DispatchServer | Local | Off) 
     return Surroundings(
         machine.read_file,
         dashboards,
-        isinstance(server, Local),
+        _is_our_hub(server),
         lambda: issue_from_variable(env.get("LEGION_ISSUE", ""), machine.github_repository),
     )
 

@@ -39,7 +39,7 @@ class Senders:
         """Names are looked up for each message, as they pass from one session to the next."""
         if task_messages.is_listed(envelope, self._allowed):
             return True
-        names = task_messages.names_among(self._allowed)
+        names = task_messages.names_among(task_messages.meant_for(envelope, self._allowed))
         if "from_address" not in envelope:  # Legion's listener has titles, but no names.
             return task_messages.has_title(envelope, names)
         for name in names:
@@ -64,7 +64,7 @@ class Senders:
             "idempotency_key": key,
         }
         sender = to.get("source_session")
-        if not sender:
+        if not sender and "member" not in to:  # A team's topics are for all its members to read.
             notice = cast(PublishRequest, {**message, "topic": f"{subjects.ROOT}seat.{self._role}"})
             await self._call(lambda hub: hub.publish(notice))
             message["idempotency_key"] = str(uuid.uuid5(uuid.UUID(key), "the direct copy"))

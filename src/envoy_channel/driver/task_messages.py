@@ -6,7 +6,7 @@ from enum import Enum
 
 from envoy_channel.cards import cards, framing
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope, whole_text
+from envoy_channel.protocol.envelope import Envelope, other_member, whole_text
 from envoy_channel.protocol.records import Resolved
 
 HUMAN = "human"
@@ -46,11 +46,19 @@ def names_among(senders: Collection[str]) -> list[str]:
     return [sender for sender in senders if sender != HUMAN and not sender.startswith(ROLE)]
 
 
+def meant_for(envelope: Envelope, senders: Collection[str]) -> Collection[str]:
+    """Those of `senders` that could be its sender. Another member is named, as in `ann:lead`."""
+    member = other_member(envelope)
+    if not member:
+        return senders
+    return [sender for sender in senders if sender.lower().startswith((f"{member}:", ROLE))]
+
+
 def is_listed(envelope: Envelope, senders: Collection[str]) -> bool:
     """Whether `senders` has its sender as `human`, by id, or by role."""
+    senders = meant_for(envelope, senders)
     if envelope.get("source") == HUMAN:
-        # On a team, another member's person is `ann:person`.
-        return HUMAN in senders and envelope.get("from_address", "person") == "person"
+        return HUMAN in senders
     if envelope.get("source_session") in names_among(senders):
         return True
     return any(ROLE + role in senders for role in envelope.get("sender", {}).get("roles", ()))

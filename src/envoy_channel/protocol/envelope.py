@@ -118,6 +118,12 @@ def event_key(envelope: Envelope) -> str | None:
     return key if _MINTED_KEY.fullmatch(key) else None
 
 
+def other_member(envelope: Envelope) -> str:
+    """On a team, the sender's member if that is not the reader's. A topic event always has one."""
+    member = envelope.get("member", "")
+    return member if envelope.get("from_address", "").startswith(f"{member}:") else ""
+
+
 def summarise(message: str) -> str:
     """The first line of `message` that is not blank, cut to one line's length."""
     line = message.lstrip(" \t\r\n").partition("\n")[0].rstrip("\r")

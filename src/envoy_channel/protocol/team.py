@@ -1,7 +1,8 @@
-"""What a team's hub and its members' machines agree on: secrets, invitations and addresses."""
+"""What a team's hub and its members' machines agree on: secrets, invitations and addresses.
 
-import base64
-import hashlib
+`dispatch` imports this on every call, so what only joining needs is imported late.
+"""
+
 import os
 import re
 from collections.abc import Mapping
@@ -29,12 +30,16 @@ class Invitation(NamedTuple):
 
     def write(self) -> str:
         """One word that no shell or chat program changes."""
+        import base64
+
         data = base64.urlsafe_b64encode(jsontext.encode(self))
         return _INVITATION + data.decode().rstrip("=")
 
     @classmethod
     def read(cls, text: str) -> "Invitation":
         """Quotes around it and line breaks inside it, as pasting leaves them, do no harm."""
+        import base64
+
         word = re.sub(r"[\s\ufeff'\"`]", "", text)
         if not word.startswith(_INVITATION):
             raise EnvoyError(f"that is not an invitation, which starts with {_INVITATION}")
@@ -59,6 +64,8 @@ def is_members(token: str | None) -> bool:
 
 def digest(secret: str) -> str:
     """What the hub keeps of a secret. The time that a look-up by it takes gives nothing away."""
+    import hashlib
+
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 

@@ -57,12 +57,13 @@ class Resolver:
         return sorted(await self._registry.live(r for r in records if r.viewpoint == viewpoint))
 
     def _spell(self, inbox: str, viewpoint: Viewpoint, *, person: str = "person") -> str:
+        member = self._addresses.member_of(inbox)
+        whose = f"{member}:" if member and member != viewpoint.member else ""
         if inbox.startswith(PERSON):
-            member = self._addresses.member_of(inbox)
-            return person if member == viewpoint.member else f"{member}:{person}"
+            return whose + person
         name = self._addresses.name_at(inbox)
         if name is None:
-            return inbox
+            return whose + inbox
         for spelling in name.spellings(viewpoint):
             found = self._meanings(spelling, viewpoint)
             if len(found) > 1:
@@ -70,16 +71,28 @@ class Resolver:
                 found = self._without_stopped(found, {r.id for r in readers if r.registered})
             if found == [name.inbox]:
                 return spelling
-        return name.inbox
+        return whose + name.inbox
 
     def _meanings(self, address: str, viewpoint: Viewpoint) -> list[str]:
-        """A whole id beats a name, and a name beats the start of an id."""
-        if address in self._registry.records:
-            return [address] if self._takes_mail(address) else []
+        """A whole id beats a name, and a name beats the start of an id.
+
+        Another member's id comes after names: they choose it, and could choose `person`.
+        """
+        record = self._registry.records.get(address)
+        by_id = [address] if record and self._takes_mail(address) else []
+        if record and record.member == viewpoint.member:
+            return by_id
         if inbox := self._special(address, viewpoint):
             return [inbox]
         named = [name.inbox for name in self._addresses.index.lookup(address, viewpoint)]
-        return list(filter(self._takes_mail, named)) or self._starting_with(address, viewpoint)
+        found = list(filter(self._takes_mail, named)) or by_id or self._of_member(address)
+        return found or self._starting_with(address, viewpoint)
+
+    def _of_member(self, address: str) -> list[str]:
+        """`ann:<id>`, for a session whose name does not tell it apart."""
+        member, _, inbox = address.partition(":")
+        is_theirs = member and inbox and self._addresses.member_of(inbox) == member.lower()
+        return [inbox] if is_theirs and self._takes_mail(inbox) else []
 
     def _special(self, address: str, viewpoint: Viewpoint) -> str:
         """The inbox of a role or a person, or one that is written out as in `reply_to`."""

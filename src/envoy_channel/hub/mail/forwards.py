@@ -17,7 +17,7 @@ from envoy_channel.hub.store import layout
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.tasks import each
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import ROLE_FORWARD, Envelope, read
+from envoy_channel.protocol.envelope import ROLE_FORWARD, Envelope, other_member, read
 from envoy_channel.protocol.records import Published
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
@@ -194,6 +194,9 @@ class Forwards:
             return Stored(self._confirmed[confirmation], duplicate=True)
         receipt = asyncio.Event()
         inbox = subjects.inbox(record.id)
+        if record.member and other_member(envelope) == record.member:
+            address = envelope["from_address"].removeprefix(f"{record.member}:")
+            envelope = {**envelope, "from_address": address}
         stored = await self._writer.store(inbox, envelope, receipt, makes_room=moved)
         if record.relayed:
             return stored

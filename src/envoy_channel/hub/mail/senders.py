@@ -92,6 +92,8 @@ class Senders:
         envelope["source"] = author.source
         envelope["reply_to"] = author.inbox
         word = "person" if author.source in PERSONS_SOURCES else "script"
+        if member and not envelope["topic"].startswith(subjects.INBOXES):
+            reader = Viewpoint("", reader.project_id)  # Any member may come to read it.
         envelope["from_address"] = self._resolver.spell(author.inbox, reader, person=word)
         if member:
             envelope["member"] = member
