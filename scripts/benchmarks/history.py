@@ -106,13 +106,14 @@ def time_queries(bench, hub):
         "pending, since an hour ago": {"pending": True, "since": int(time.time() - 3600) * 1000},
         "a word in every message": {"words": "the"},
         "three rare words": {"words": "build499 review498 cache497"},
-        "the start of 500 words": {"words": "rev"},
         "a word in none": {"words": "absent", "between": ["s0"]},
     }
     call = partial(time_call, caller.call, "POST", "/v1/history")
     cases = {label: partial(call, query) for label, query in queries.items()}
     for label, samples in bench.interleave(cases, rounds=20).items():
         bench.row(f"History: {label}", "ms", samples, limit=50)
+    starts = bench.interleave({0: partial(call, {"words": "rev*"})}, rounds=20)[0]
+    bench.row("History: `rev*`, the start of a quarter of all words", "ms", starts)
     command = partial(time_command, hub.sandbox, [SHIM, "log", "s7", "--grep", "build1"])
     bench.row("`log NAME --grep WORD`", "ms", bench.interleave({0: command}, rounds=20)[0])
     size = (hub.sandbox.state / "hub" / "history.db").stat().st_size

@@ -66,7 +66,7 @@ def test_a_whole_conversation_is_found_among_others_by_session_pair_thread_and_w
     expect(bubbles(page)).to_have_text(steps)
     expect(page.locator("#mail-title")).to_have_text("checker and author")
 
-    page.get_by_label("Search these messages").fill("STEP 11 revi")
+    page.get_by_label("Search these messages").fill("STEPS 11 revi*")
     expect(bubbles(page)).to_have_text([steps[11]])
     page.go_back()
     expect(page.locator("#mail-title")).to_have_text("checker")

@@ -60,7 +60,7 @@ class HistoryRequest(Origin, total=False):
     """The id of any entry of the conversation."""
     topic: Key
     words: str
-    """Each must be in the text, as a word or the start of one."""
+    """Each must be in the text, in some form. `word*` matches the start of one."""
     since: Milliseconds
     pending: bool
     before: Count

@@ -61,8 +61,8 @@ class Archive:
         """The moment before which only unread mail is kept."""
         return max(clock.now_ms() - self._limits.history_days * clock.DAY_MS, 0)
 
-    async def catch_up(self) -> int:
-        """Take in all that the streams hold now. Returns how many messages that was."""
+    async def catch_up(self) -> None:
+        """Take in all that the streams hold now."""
         async with self._writing:
             try:
                 db = await self._opened()
@@ -73,16 +73,13 @@ class Archive:
             # In this order, so that no receipt is read before its message.
             receipts = await self._receipts.info()
             mail = await self._mail.info()
-            count = await self._follow(db, "mail", self._mail, mail, self._add_mail)
-            count += await self._follow(
-                db, "receipts", self._receipts, receipts, self._add_receipts
-            )
+            await self._follow(db, "mail", self._mail, mail, self._add_mail)
+            await self._follow(db, "receipts", self._receipts, receipts, self._add_receipts)
             if abs(clock.now_ms() - self._tidied_at) > TIDY_MS:
                 # Unread mail stays listed while it waits, and for the usual time once it expired.
                 unread = self.oldest - self._limits.mail_seconds * clock.SECOND_MS
                 await self._in_thread(lambda: db.forget_before(self.oldest, unread=unread))
                 self._tidied_at = clock.now_ms()
-            return count
 
     async def read(self, job: Callable[[Search], T]) -> T:
         if not self._search or self._damaged:
@@ -124,16 +121,13 @@ class Archive:
         stream: Stream,
         info: Info,
         add: Callable[[Database, list[StoredMessage], Cursor], Awaitable[None]],
-    ) -> int:
+    ) -> None:
         cursor = db.cursor(name)
         same_stream = cursor.stream_id == info.id and cursor.seq <= info.last_seq
         seq = cursor.seq if same_stream else 0
-        count = 0
         async for messages in stream.pages(">", seq, info.last_seq, BATCH):
             await add(db, messages, Cursor(info.id, messages[-1].seq))
             await self._in_thread(db.shrink_to, self._limits.history_bytes)
-            count += len(messages)
-        return count
 
     async def _add_mail(self, db: Database, messages: list[StoredMessage], cursor: Cursor) -> None:
         describe = functools.cache(self._describe)

@@ -40,7 +40,7 @@ CREATE INDEX by_revision ON entries (revision);
 CREATE INDEX pending ON entries (position, state) WHERE state IN ('stored', 'open');
 CREATE VIRTUAL TABLE words USING fts5 (
     text, labels, content = entries, content_rowid = position, columnsize = 0,
-    tokenize = 'unicode61 remove_diacritics 2'
+    tokenize = 'porter unicode61 remove_diacritics 2'
 );
 -- How far each stream has been read, and under the name 'revision' the count of writes.
 CREATE TABLE cursors (name TEXT PRIMARY KEY, stream_id TEXT NOT NULL, seq INTEGER NOT NULL);

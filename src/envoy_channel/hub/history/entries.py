@@ -63,7 +63,8 @@ def label(facet: str, value: str) -> str:
 
     The facets are `kind`, `from`, `to`, `member`, `topic` and `thread`.
     """
-    return facet + hashlib.blake2s(value.encode(errors="replace"), digest_size=8).hexdigest()
+    digest = hashlib.blake2s(value.encode(errors="replace"), digest_size=8).hexdigest()
+    return f"{facet}{digest}0"  # A last digit keeps the index from taking an ending off it.
 
 
 def draft(

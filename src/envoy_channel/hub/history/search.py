@@ -1,5 +1,6 @@
 """Every read of `history.db`. It has its own connection, so no write holds it up."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,6 @@ from envoy_channel.util import jsontext
 
 PAGE_CHARACTERS = 4_000_000
 """A page ends early once its texts are this long."""
-SHORTEST_PREFIX = 3
-"""A shorter word matches only itself: it would be the start of too many."""
 
 _PENDING = "state IN ('stored', 'open')"
 _COLUMNS = "position, event_id, kind, at, thread, state, settled_at, details, entries.text"
@@ -150,12 +149,9 @@ def _any(facet: str, values: Iterable[str]) -> str:
 
 
 def _phrase(word: str) -> str:
+    """A word matches its other forms. Only `word*` matches its start, which can be much slower."""
     quoted = '"' + word.replace('"', '""') + '"'
-    return (
-        f"{quoted}*"
-        if len(word) >= SHORTEST_PREFIX and word[-SHORTEST_PREFIX:].isalnum()
-        else quoted
-    )
+    return f"{quoted}*" if re.search(r"[^\W_]\*$", word) else quoted
 
 
 def _entry(row: tuple[Any, ...], text_limit: int | None) -> Entry:

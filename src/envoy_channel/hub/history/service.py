@@ -24,9 +24,9 @@ MOST_ENTRIES = 1000
 LONGEST_SEARCH = 400
 GATHER_SECONDS = 0.1
 """How long after a message the history is written: its delivery goes first."""
-BURST = 100
-BURST_SECONDS = 2.0
-"""After that many messages at once, the next write waits this long, and takes more at less cost."""
+BURST = 30
+"""While that many messages come in that time, senders go first too."""
+LONGEST_DELAY_SECONDS = 10.0
 CATCH_UP_SECONDS = 3.0
 """How long a question waits for the history to be up to date."""
 
@@ -42,6 +42,7 @@ class History:
         save_receipts: Callable[[], Awaitable[None]],
     ) -> None:
         self._hub = hub
+        self._feed = store.feed
         self._save_receipts = save_receipts
         self._path = os.path.join(hub.site.data_dir, database.FILE)
         self._archive: Archive | None = None
@@ -61,10 +62,10 @@ class History:
 
         async def step() -> None:
             seen = await self._hub.wait_for_change(0)
-            count = await self._catch_up()
+            await self._catch_up()
             with anyio.move_on_after(3600):  # Entries grow too old on a quiet hub too.
                 await self._hub.wait_for_change(seen)
-            await anyio.sleep(BURST_SECONDS if count > BURST else GATHER_SECONDS)
+            await self._wait_for_a_lull()
 
         with contextlib.closing(self._archive):
             await persist("writing the history", step)
@@ -110,10 +111,18 @@ class History:
             raise Refusal(409, "this hub keeps no history, since ENVOY_HUB_HISTORY_DAYS is 0")
         raise Refusal(409, "this hub keeps no history; ask the team's hub that keeps the asks")
 
-    async def _catch_up(self) -> int:
+    async def _wait_for_a_lull(self) -> None:
+        with anyio.move_on_after(LONGEST_DELAY_SECONDS):
+            while True:
+                before = self._feed.seq
+                await anyio.sleep(GATHER_SECONDS)
+                if self._feed.seq - before < BURST:
+                    return
+
+    async def _catch_up(self) -> None:
         before = self.revision
         try:
-            return await self._kept().catch_up()
+            await self._kept().catch_up()
         finally:
             if self.revision != before:
                 self._hub.announce_change()

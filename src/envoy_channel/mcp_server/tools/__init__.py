@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from envoy_channel.mcp_server.tools import asking, reading, roster, sending, slack, topics
+from envoy_channel.mcp_server.tools import asking, history, reading, roster, sending, slack, topics
 from envoy_channel.mcp_server.tools.tool import Tool
 
 TOOLS: tuple[Tool[Any], ...] = (
@@ -20,4 +20,5 @@ TOOLS: tuple[Tool[Any], ...] = (
     reading.envoy_read,
     reading.envoy_status,
     asking.envoy_ask,
+    history.envoy_log,
 )

@@ -1,7 +1,7 @@
 // The list of asks: which are on the screen, and in what order.
 
 import { Card } from "./card.js";
-import { afterTyping, announce, find, pressWhenNear } from "./dom.js";
+import { afterTyping, announce, explain, find, pressWhenNear } from "./dom.js";
 import { draftsOf } from "./drafts.js";
 import { Queue, Refused, read } from "./hub.js";
 import { List } from "./list.js";
@@ -35,9 +35,9 @@ export class Asks {
   constructor(view, drawn) {
     this.#view = view;
     this.#drawn = drawn;
-    state.onchange = () => this.open(this.#view);
-    afterTyping(search, () => this.open(this.#view));
-    more.onclick = () => this.#load(() => this.#loadMore());
+    state.onchange = () => this.open(this.#view).catch(showError);
+    afterTyping(search, () => this.open(this.#view).catch(showError));
+    more.onclick = () => this.#load(() => this.#loadMore()).catch(showError);
     pressWhenNear(more, find("div", "asks-scroll"));
   }
 
@@ -97,7 +97,7 @@ export class Asks {
       errorLine.textContent = "";
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      errorLine.textContent = error.message;
+      showError(error);
     }
   }
 
@@ -172,6 +172,11 @@ export class Asks {
     this.#cards.delete(id);
     this.#draw();
   }
+}
+
+/** @param {unknown} error */
+function showError(error) {
+  errorLine.textContent = explain(error);
 }
 
 /**

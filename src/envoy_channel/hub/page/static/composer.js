@@ -29,6 +29,8 @@ export class Composer {
   #replyingTo = "";
   /** Names of drafts that are on their way. @type {Set<string>} */
   #sending = new Set();
+  /** Why a draft was not sent, by its name. @type {Map<string, string>} */
+  #failures = new Map();
   #sessions;
 
   /** @param {import("./sessions.js").Sessions} sessions */
@@ -50,6 +52,7 @@ export class Composer {
    * @param {Letter[]} letters
    */
   follow(view, letters) {
+    if (view.thread && !letters.length) return;
     const last = view.thread ? letters.findLast((each) => each.kind === "mail") : undefined;
     const parties = last ? [last.sender, last.recipient].filter((p) => p.kind === "session") : [];
     const addresses = (last ? parties.map((party) => party.inbox ?? "") : view.between).filter(
@@ -62,7 +65,7 @@ export class Composer {
       this.#draft = name;
       this.#recipients = draft?.selected ?? addresses;
       text.value = draft?.text ?? "";
-      errorLine.textContent = "";
+      errorLine.textContent = this.#failures.get(name) ?? "";
       resultLine.textContent = "";
     }
     this.#drawRecipients();
@@ -154,6 +157,7 @@ export class Composer {
       failure = `Not sent. ${explain(error)}`;
     }
     this.#sending.delete(name);
+    this.#failures.set(name, failure);
     announce(result || failure);
     if (name === this.#draft) {
       resultLine.textContent = result;

@@ -52,7 +52,7 @@ export class Conversation {
   constructor(view, sessionAt) {
     this.#view = view;
     this.#sessionAt = sessionAt;
-    earlier.onclick = () => this.#load(() => this.#loadEarlier());
+    earlier.onclick = () => this.#load(() => this.#loadEarlier()).catch(showError);
     pressWhenNear(earlier, scroller);
     afterTyping(search, () => refine({ words: search.value.trim() }));
     onlyPending.onchange = () => refine({ pending: onlyPending.checked });
@@ -126,7 +126,7 @@ export class Conversation {
       errorLine.textContent = "";
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
-      errorLine.textContent = error.message;
+      showError(error);
       this.draw();
     } finally {
       find("p", "mail-empty").hidden = this.#letters.size > 0 || Boolean(errorLine.textContent);
@@ -228,6 +228,11 @@ export class Conversation {
     });
     return names.join(" and ") || "All mail";
   }
+}
+
+/** @param {unknown} error */
+function showError(error) {
+  errorLine.textContent = explain(error);
 }
 
 function atEnd() {

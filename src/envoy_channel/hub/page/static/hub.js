@@ -128,6 +128,8 @@ navigator.locks?.request("envoy-listener", () => {
 export class Watch {
   #part;
   #request;
+  /** The version that was last shown. */
+  #seen = "";
   #restart = new AbortController();
 
   /**
@@ -140,8 +142,9 @@ export class Watch {
     document.addEventListener("visibilitychange", () => this.refresh());
   }
 
-  /** Ask again at once, since the request has changed. */
+  /** Ask again at once, and show the answer even if it is the same. */
   refresh() {
+    this.#seen = "";
     this.#restart.abort();
   }
 
@@ -151,22 +154,22 @@ export class Watch {
    * @param {(error: unknown) => unknown} report
    */
   async run(show, report) {
-    let seen = "";
     for (;;) {
       this.#restart = new AbortController();
       const signal = this.#restart.signal;
+      const seen = this.#seen;
       const hold = !document.hidden || (listensWhileHidden && this.#part === "news");
       try {
         const state = await read(this.#part, { ...this.#request(), seen, hold }, signal);
+        this.#seen = state.version;
         if (state.version !== seen) await show(state);
-        seen = state.version;
         report(null);
         if (!hold) await Promise.race([pause(5000), aborted(signal)]);
       } catch (error) {
         if (error instanceof SignedOut) throw error;
+        this.#seen = "";
         if (signal.aborted) continue;
         report(error);
-        seen = "";
         await pause(1000);
       }
     }

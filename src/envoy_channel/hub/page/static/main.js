@@ -67,6 +67,7 @@ async function showView(moved) {
   } catch (error) {
     shown = null; // So that they are loaded once the hub is back.
     frame.showConnection(error);
+    news.refresh();
   }
 }
 
