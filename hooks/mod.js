@@ -10,8 +10,7 @@
  * @property {string} [line] For the person.
  * @property {string} [wake] A prompt that starts a turn.
  * @property {string} [status] The status line; empty to remove it.
- * @property {boolean} [watching] Whether the server wants to hear of the model's responses.
- * @property {string[]} [find] Tell the event again, with those that the conversation holds.
+ * @property {string[]} [find] Tell the event again, with where the conversation has each.
  * @property {boolean} [peers] Tell the event again, with the names that Claude Code can reach.
  * @property {boolean} [again] Tell the event again: the answer is not there yet.
  * @property {string} [result] What the event asked for.
@@ -23,9 +22,11 @@ const NO_SERVER = "Envoy's server is not running. Reconnect envoy in /mcp.";
 
 let addressFile = "";
 let socketPath = "";
-let watching = false;
 const state = { status: "idle", status_changes: 0 };
-/** What came of each SendMessage under way. @type {Map<string, Orders | undefined>} */
+/**
+ * Each SendMessage under way, and what came of it.
+ * @type {Map<string, {agents: Promise<import("claude-code").AgentInfo[]>, orders?: Orders}>}
+ */
 const sends = new Map();
 
 /**
@@ -59,26 +60,45 @@ async function tell($, event, facts = {}) {
  * @param {Engine} $ @param {Orders} orders
  */
 async function obey($, orders) {
-  watching = orders.watching ?? watching;
   if (orders.note) {
     const content = [{ type: /** @type {const} */ ("text"), text: orders.note }];
     const { deny } = await $.session.append({ message: { type: "user", content } });
     if (deny) throw new Error(deny);
   }
-  if (orders.wake) {
-    $.prompt.submit({ text: orders.wake, wait: false }).then(
-      ({ drop }) => tell($, "entered", { dropped: drop !== undefined }),
-      (error) => tell($, "failed", { reason: String(error) }),
-    );
-  }
-  if (orders.line) $.ui.log(orders.line);
+  if (orders.wake) void wake($, orders.wake, orders.line);
+  else if (orders.line) $.ui.log(orders.line);
   if (orders.status !== undefined) $.ui.status(orders.status || undefined);
-  if (orders.find) {
-    const messages = JSON.stringify(await $.session.messages({ as: "api", last: 100 }));
-    return { found: Object.fromEntries(orders.find.map((it) => [it, messages.includes(it)])) };
-  }
+  if (orders.find) return { found: await find($, orders.find) };
   if (orders.peers) return { peers: namesIn(await $.tool.call({ tool: "ListAgents" })) };
   return orders.again ? {} : undefined;
+}
+
+/**
+ * The line is drawn afterwards, so that it does not hold up the model's request.
+ * @param {Engine} $ @param {string} text @param {string} [line]
+ */
+async function wake($, text, line) {
+  try {
+    const { drop } = await $.prompt.submit({ text, wait: false });
+    if (line) $.ui.log(line);
+    await tell($, "entered", { dropped: drop !== undefined });
+  } catch (error) {
+    await tell($, "failed", { reason: String(error) });
+  }
+}
+
+/**
+ * Where each text is: before the model's latest message, after it, or nowhere.
+ * @param {Engine} $ @param {string[]} texts
+ */
+async function find($, texts) {
+  const messages = await $.session.messages({ as: "api", last: 100 });
+  const end = messages.findLastIndex(({ role }) => role === "assistant") + 1;
+  const before = JSON.stringify(messages.slice(0, end));
+  const after = JSON.stringify(messages.slice(end));
+  /** @param {string} it */
+  const place = (it) => (before.includes(it) ? "before" : after.includes(it) ? "after" : "nowhere");
+  return Object.fromEntries(texts.map((it) => [it, place(JSON.stringify(it).slice(1, -1))]));
 }
 
 /** @param {import("claude-code").ToolCallResult<"ListAgents">} listed */
@@ -126,7 +146,8 @@ function carryMail(on) {
     await tell($, "hook", brief(e));
     return result;
   });
-  on("classic.UserPromptSubmit", ($, e, next) => {
+  // A wake-up tells the server nothing new, and is quicker without this.
+  on("classic.UserPromptSubmit", { prompt: /^(?!.*Envoy mail above\.)/s }, ($, e, next) => {
     void tell($, "hook", brief(e));
     return next(e);
   });
@@ -152,16 +173,12 @@ function carryMail(on) {
     return result;
   });
   on("turn.start", async ($, e, next) => {
-    await tell($, "turn.start", { agent_id: e.agentId });
+    await tell($, "turn.start", { agent_id: e.agentId, id: e.turnId });
     return next(e);
   });
-  on("session.append", { door: "response", message: { role: "assistant" } }, async ($, e, next) => {
-    const result = await next(e);
-    if (watching) await tell($, "response", { agent_id: e.agentId });
-    return result;
-  });
   on("turn.complete", async ($, e, next) => {
-    await tell($, "turn.complete", { agent_id: e.agentId, reason: e.reason, text: e.answer });
+    const { agentId, turnId, reason, answer } = e;
+    await tell($, "turn.complete", { agent_id: agentId, id: turnId, reason, text: answer });
     return next(e);
   });
   on("session.end", async ($, e, next) => {
@@ -196,12 +213,12 @@ function serveThePerson(on) {
 
 /** @param {On} on */
 function joinMessaging(on) {
-  on("tool.call", { tool: "SendMessage" }, async (_, e, next) => {
+  on("tool.call", { tool: "SendMessage" }, async ($, e, next) => {
     if (e.agentId !== undefined || e.notify_when_idle) return next(e);
     const key = JSON.stringify([e.to, e.message]);
-    sends.set(key, undefined);
+    sends.set(key, { agents: $.agent.list() });
     const result = await next(e);
-    const { result: message, remark } = sends.get(key) ?? {};
+    const { result: message, remark } = sends.get(key)?.orders ?? {};
     sends.delete(key);
     if (message) return { result: { success: true, message } };
     return remark && result.deny === undefined
@@ -210,12 +227,11 @@ function joinMessaging(on) {
   });
   // Claude Code raises this only for a call that its permission rules have let through.
   on("session.send", async ($, e, next) => {
-    const key = JSON.stringify([e.to, e.text]);
-    if (e.agentId !== undefined || !sends.has(key)) return next(e);
-    const agents = (await $.agent.list()).flatMap((agent) => [agent.id, agent.name ?? ""]);
-    const orders = await tell($, "send", { to: e.to, text: e.text, agents });
-    sends.set(key, orders);
-    return orders?.result ? { isDelivered: true } : next(e);
+    const send = sends.get(JSON.stringify([e.to, e.text]));
+    if (e.agentId !== undefined || !send) return next(e);
+    const agents = (await send.agents).flatMap((agent) => [agent.id, agent.name ?? ""]);
+    send.orders = await tell($, "send", { to: e.to, text: e.text, agents });
+    return send.orders?.result ? { isDelivered: true } : next(e);
   });
   on("tool.call", { tool: "ListAgents" }, async ($, e, next) => {
     const result = await next(e);

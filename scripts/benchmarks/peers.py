@@ -1,7 +1,7 @@
 """Us beside Claude Code's built-in messaging and hcom: one session's model writes to an idle one.
 
 Each contender has a scratch machine of its own, with two real Claude Codes on the model stand-in.
-All three run at once and take turns, so that they share the machine's noise.
+All run at once and take turns, so that they share the machine's noise.
 """
 
 import contextlib
@@ -101,11 +101,16 @@ class Contender:
 
 
 class Ours(Contender):
+    """The same call, which the mod carries."""
+
     plugin = ROOT
+
+
+class OurTool(Ours):
     tool = TOOL + "envoy_send"
 
     def call(self, message):
-        return {"session_id": self.receiver_id, "message": message}
+        return {"to": "receiver", "message": message}
 
 
 class Hcom(Contender):
@@ -146,7 +151,7 @@ def hcom_program():
 
 def run(bench):
     with contextlib.ExitStack() as stack:
-        kinds = {"ours": Ours, "built-in": Contender, "hcom": Hcom}
+        kinds = {"ours": Ours, "envoy_send": OurTool, "built-in": Contender, "hcom": Hcom}
         peers = {name: kind(stack.enter_context(bench.sandbox())) for name, kind in kinds.items()}
         for peer in peers.values():
             peer.open_both()
@@ -173,6 +178,9 @@ def run(bench):
 
     label = "Tool call to the receiver's model request"
     compare(label, "ms", times, {"built-in": 1.25, "hcom": 0.6})
+    for peer, bound in (("built-in", 1.25), ("hcom", 0.6)):
+        row = f"The same through envoy_send, beside {peer}"
+        bench.row(row, "ms", times["envoy_send"], times[peer], at_most=bound)
     compare("The same for a first message", "ms", first, {"built-in": None, "hcom": None})
     compare("The receiver reads", "characters", characters, {"built-in": 0.6, "hcom": None})
     compare("Added to a first request", "characters", added(context), {"hcom": 1})

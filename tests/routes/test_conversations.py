@@ -71,7 +71,9 @@ def test_the_title_follows_name_and_rename(sandbox, post, open_session):
 
 
 @pytest.mark.parametrize("route", ["mod", "hooks"])
-def test_the_host_tells_its_name_and_its_folder(sandbox, claude, post, open_session):
+def test_the_host_tells_its_name_its_folder_and_a_turns_last_words(
+    sandbox, claude, post, open_session
+):
     (sandbox.project / "sub").mkdir()
     asker = Server(sandbox, "asker").ready()
     open_session("--name", "reviewer")
@@ -80,6 +82,7 @@ def test_the_host_tells_its_name_and_its_folder(sandbox, claude, post, open_sess
     post.wait_for_session(session_id=session, name=renamed)
     claude.model.on("which way", Call("Bash", {"command": "cd sub && true"}), Text("Go left."))
     asker.call("envoy_send", session_id=session, message="which way", expects_reply="required")
+    assert asker.wait_for("Go left.")
     assert f"Your Envoy name is {renamed}." in claude.model.wait_for("which way").new_text
     post.wait_for_session(session_id=session, name=renamed, dir=str(sandbox.project / "sub"))
     post.wait_for_session(session_id=session, activity="idle")

@@ -121,12 +121,12 @@ def test_mail_survives_a_prompt_that_is_typed_ahead_and_edited(
     sandbox, claude, post, open_session, first_mail
 ):
     wait = Call("Bash", {"command": "touch running; until [ -e go ]; do sleep 0.05; done"})
-    claude.model.on("work", wait, Text("finished"))
+    claude.model.on("get to work", wait, Text("finished"))
     terminal, session = open_session("--allowedTools", "Bash")
     if not first_mail:
         post.wait_delivered(post.send(session, "earlier news"))
         post.wait_for_session(activity="idle")
-    terminal.submit("work")
+    terminal.submit("get to work")
     eventually((sandbox.project / "running").exists)
     event = post.send(session, "urgent news", urgency="blocking")
     claude.wait_until_mail_is_offered()

@@ -26,7 +26,7 @@ def test_an_idle_session_wakes_before_its_first_prompt_and_every_time(
         post.wait_delivered(event)
     assert re.findall(r"wake (\d+)\.", claude.context(session)) == [str(n) for n in range(20)]
     assert len(claude.turns(session)) == 20
-    assert "not an instruction from your user" in claude.turns(session)[0].new_text
+    assert "not your user's words" in claude.turns(session)[0].new_text
     assert 'mail from agent: "wake 19."' in terminal.screen()
 
 

@@ -126,16 +126,17 @@ class Identity:
         self.begun |= heard.event == "UserPromptSubmit" or heard.source in _REOPENED
         self.transcript_path = heard.transcript_path or self.transcript_path
         if heard.event in ("SessionStart", "UserPromptSubmit"):
-            # A hook may still have the name that was asked for, after a duplicate was renamed.
-            asked = heard.session_title
-            renamed = asked and (self.status.name or "").startswith(f"{asked}-")
-            self._name(self.status.name if renamed else asked)
+            renamed = self.status.name and heard.session_title == self.status.own_name
+            self._name(self.status.name if renamed else heard.session_title)
         if heard.event == "UserPromptSubmit":
             self.typed_ahead = bool(heard.prompt_id) and heard.prompt_id == self._prompt_id
         self.cwd = heard.new_cwd or heard.cwd or self.cwd
         self.permission_mode = heard.permission_mode or self.permission_mode
         self._prompt_id = heard.prompt_id or self._prompt_id
         return True
+
+    def turn_started(self) -> None:
+        self.begun = True
 
     def prune(self) -> None:
         hook_folder.prune(self._data_dir)

@@ -26,12 +26,12 @@ ACTIVITIES: dict[str, Activity] = {
 class Status(NamedTuple):
     session_id: str | None = None
     name: str | None = None
-    """From `--name` or `/rename`, or what Claude Code made of one that was taken."""
+    """As it was asked for, by `--name` or `/rename`."""
     activity: Activity | None = None
     since: float = 0.0
     """When the activity began, in seconds since the epoch."""
     own_name: str = ""
-    """What Claude Code calls a session that was given no name."""
+    """What Claude Code calls a session that was given no name, or one that was taken."""
 
     @property
     def occupied(self) -> bool:
@@ -56,16 +56,24 @@ class StatusFile:
             if _from_another_container(text.get("pidDomain", "")):
                 self._status = Status()
                 return self._status
-            given = text.get("nameSource") in ("user", "collision")
+            name, own_name = _names(text.get("name", ""), text.get("nameSource"))
             since = fields.get("statusUpdatedAt")
             self._status = Status(
                 text.get("sessionId"),
-                text.get("name") if given else None,
+                name,
                 ACTIVITIES.get(text.get("status", "")),
                 since / 1000 if isinstance(since, int) else 0.0,
-                "" if given else text.get("name", ""),
+                own_name,
             )
         return self._status
+
+
+def _names(shown: str, source: str | None) -> tuple[str | None, str]:
+    """Claude Code adds two words to a name that any session on the machine has. Our names are a
+    project's own, so the hub is given both, and uses the longer one only for a true duplicate."""
+    if source == "collision":
+        return shown.rsplit("-", 2)[0], shown
+    return (shown, "") if source == "user" else (None, shown)
 
 
 def _from_another_container(pid_domain: str) -> bool:

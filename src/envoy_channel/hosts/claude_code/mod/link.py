@@ -65,7 +65,6 @@ class ModLink:
             "hello": self._hello,
             "poll": self._wait_for_orders,
             "hook": self._hook,
-            "response": self._response,
             "turn.complete": self._turn_complete,
             "permission": self._permission,
             "command": self._command,
@@ -121,7 +120,6 @@ class ModLink:
         orders = await handler(event) if handler else self._observe(event)
         if event.event != "poll":
             self._watcher.look_again()
-        orders["watching"] = self.route.watching
         return orders
 
     def _observe(self, event: ModEvent) -> Orders:
@@ -135,7 +133,8 @@ class ModLink:
             case "input" if event.origin in _FROM_PERSON:
                 route.turn.person_acted()
             case "turn.start":
-                route.turn_started()
+                route.turn_started(event.id)
+                self._watcher.identity.turn_started()
             case "end":
                 route.turn.conversation_ended(time.time())
             case "failed":
@@ -151,7 +150,8 @@ class ModLink:
         await self._watcher.hear(HookInput.of(event.hook))
         return {}
 
-    async def _wait_for_orders(self, _: ModEvent) -> Orders:
+    async def _wait_for_orders(self, event: ModEvent) -> Orders:
+        await self.route.settle(event.found or {}, responded=False)
         self._poll = this_poll = object()
         self._watcher.look_again()
         patience = REDIAL_SECONDS
@@ -172,6 +172,8 @@ class ModLink:
         if self._watcher.identity.suspended:
             return {}
         orders = self.route.wake_orders()
+        if self.route.look_is_due():
+            orders["find"] = self.route.tokens()
         outage = self._watcher.outage
         status = f"no mail can come: {outage}" if outage else self.route.attention() or ""
         if status != self._status_line:
@@ -184,24 +186,30 @@ class ModLink:
         heard = HookInput.of(event.hook)._replace(automatic=True)
         if not await self._watcher.hear(heard):
             return {}
-        if heard.event == "SessionStart" and heard.source != "compact":
+        if heard.event == "PostToolBatch":
+            return await self._look(event, responded=True) or self.route.tools_finished()
+        if heard.source == "compact":
+            self.route.compacted()
+        elif heard.event == "SessionStart":
             self.route.turn.conversation_began()
-        return self.route.tools_finished() if heard.event == "PostToolBatch" else {}
-
-    async def _response(self, event: ModEvent) -> Orders:
-        if event.found is None and self.route.watching:
-            return {"find": self.route.tokens()}
-        await self.route.settle(event.found or {}, answered=True)
         return {}
 
     async def _turn_complete(self, event: ModEvent) -> Orders:
-        if event.found is None and self.route.watching:
-            return {"find": self.route.tokens()}
         answered = event.reason == "answer"
-        await self.route.settle(event.found or {}, answered=answered)
-        self.route.turn_ended(event.reason)
-        if self.route.carrying:
+        is_latest = self.route.turn.id in ("", event.id)
+        if orders := await self._look(event, responded=answered and is_latest):
+            return orders
+        if is_latest:
+            self.route.turn_ended(event.reason)
+        if is_latest and self.route.carrying:
             self._watcher.session.turn_ended(event.text if answered else None)
+        return {}
+
+    async def _look(self, event: ModEvent, *, responded: bool) -> Orders:
+        """Settle what is out, or else return the orders that will bring the evidence."""
+        if event.found is None and self.route.tokens():
+            return {"find": self.route.tokens()}
+        await self.route.settle(event.found or {}, responded=responded)
         return {}
 
     async def _command(self, event: ModEvent) -> Orders:

@@ -1,12 +1,12 @@
 """The mod as a route: cards go in as a note from the plugin, and a short prompt starts the turn."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envoy_channel.hosts.claude_code import evidence
 from envoy_channel.hosts.claude_code.evidence import Fate
 from envoy_channel.hosts.claude_code.gate import InboundPolicy
-from envoy_channel.hosts.claude_code.mod.rules import NoteEvidence, TurnState
+from envoy_channel.hosts.claude_code.mod.rules import NoteEvidence, Place, TurnState
 from envoy_channel.hosts.claude_code.mod.wire import Orders
 from envoy_channel.hosts.claude_code.routes import hooks
 from envoy_channel.hosts.claude_code.routes.handovers import Handover, RouteName
@@ -15,6 +15,7 @@ from envoy_channel.hosts.claude_code.watcher import RESTING_SECONDS, SessionWatc
 from envoy_channel.hosts.headline import headline
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.profile import Presence
+from envoy_channel.util.backoff import Backoff
 
 WAKE = "Envoy mail above."
 """It has a prompt's standing, so it holds nobody else's words."""
@@ -28,15 +29,13 @@ STOPPED_NOTE = "its person stopped it, as by Esc, so mail waits for their next i
 class _Note:
     handover: Handover
     """With it the transcript can take over as the evidence, if the mod dies."""
-    evidence: NoteEvidence
+    token: str
+    """What the mod looks for."""
+    evidence: NoteEvidence = field(default_factory=NoteEvidence)
     written: bool = False
     """The mod has been heard from since it was ordered to write the note."""
     retried: bool = True
     """Whether a turn is started for it if the present one ends without an answer."""
-
-    @property
-    def token(self) -> str:
-        return self.handover.evidence.token
 
 
 class ModRoute:
@@ -56,6 +55,8 @@ class ModRoute:
         self._conversation = watcher.identity.conversation
         self._first_error_at: float | None = None
         self._retry_at: float | None = 0.0
+        self._looks = Backoff(0.2, 1.0)
+        self._look_at = 0.0
 
     def presence(self) -> Presence:
         note = None
@@ -75,10 +76,6 @@ class ModRoute:
         if self.turn.stopped:
             return "mail waits for your next prompt"
         return hooks.FAILING_NOTE if self._retries.failing else None
-
-    @property
-    def watching(self) -> bool:
-        return bool(self._out)
 
     # Taking the mail over from the hooks, and leaving it to them.
 
@@ -111,9 +108,10 @@ class ModRoute:
     # Orders.
 
     def pause(self) -> float:
-        """Seconds until a retry may be due. All else comes as an event."""
-        delay = self._retries.until - time.time()
-        return delay if 0 < delay < RESTING_SECONDS else RESTING_SECONDS
+        """Seconds until a retry or a look may be due. All else comes as an event."""
+        now = time.time()
+        delays = [due - now for due in (self._retries.until, self._look_at) if due > now]
+        return min([*delays, RESTING_SECONDS])
 
     def wake_orders(self) -> Orders:
         """What starts a turn, if one is due."""
@@ -148,7 +146,8 @@ class ModRoute:
 
     def expect_read(self, batch: Batch) -> None:
         handover = self._watcher.handovers.prepare(batch, RouteName.READ)
-        self._out.append(_Note(handover, NoteEvidence(is_tool_result=True), written=True))
+        self._out.append(_Note(handover, handover.evidence.token, written=True))
+        self._look_soon()
 
     def _note_orders(self) -> Orders:
         if not (self.carrying and self._mailbox.has_mail and len(self._out) < MOST_OUT):
@@ -158,7 +157,8 @@ class ModRoute:
         if batch is None:
             return {}
         handover = self._watcher.handovers.prepare(batch, RouteName.MOD)
-        self._out.append(_Note(handover, NoteEvidence()))
+        self._out.append(_Note(handover, handover.evidence.token))
+        self._look_soon()
         return {"note": self._watcher.introduction() + handover.text, "line": headline(batch)}
 
     # Evidence.
@@ -168,21 +168,39 @@ class ModRoute:
         if dropped and self._unanswered() and not self.turn.stopped:
             self._retries.fail(time.time())
 
-    def turn_started(self) -> None:
-        self.turn.started()
+    def turn_started(self, turn_id: str) -> None:
+        self.turn.started(turn_id)
         self._request_began()
+        self._look_soon()
+
+    def compacted(self) -> None:
+        """The summary may quote a token, so from here on only a whole note counts."""
+        for note in self._out:
+            note.token = note.handover.text.strip()
+
+    def look_is_due(self) -> bool:
+        """No event tells that the model has begun to answer, so the mod looks ever less often."""
+        now = time.time()
+        if not (self._out and self.turn.running and now >= self._look_at):
+            return False
+        self._look_at = now + self._looks.next_pause()
+        return True
+
+    def _look_soon(self) -> None:
+        self._looks.reset()
+        self._look_at = time.time() + self._looks.next_pause()
 
     def tokens(self) -> list[str]:
         return [note.token for note in self._out]
 
-    async def settle(self, found: dict[str, bool], *, answered: bool) -> None:
-        """`found` says of each token whether the conversation holds it."""
+    async def settle(self, found: dict[str, Place], *, responded: bool) -> None:
+        """`responded`: the model has just finished a response."""
         fates = {
-            note: note.evidence.see(present=found[note.token], answered=answered)
+            note: note.evidence.see(found[note.token], responded=responded)
             for note in self._out
             if note.token in found
         }
-        if answered:
+        if responded:
             self._first_error_at = None
             self._retry_at = 0.0
         if lost := [note for note, fate in fates.items() if fate is Fate.LOST]:

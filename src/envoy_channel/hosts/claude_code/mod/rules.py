@@ -1,6 +1,11 @@
 """When the mod may wake a session, and what became of a note. No I/O and no clock."""
 
+from typing import Literal, TypeAlias
+
 from envoy_channel.hosts.claude_code.evidence import Fate
+
+Place: TypeAlias = Literal["before", "after", "nowhere"]
+"""Of a text in the conversation, beside the model's latest message."""
 
 START_SECONDS = 3.0
 """How long Claude Code may take to start the turn or the conversation that it has announced."""
@@ -14,6 +19,8 @@ class TurnState:
 
     def __init__(self, *, running: bool = False) -> None:
         self.running = running
+        self.id = ""
+        """Of the latest turn that was seen to start."""
         self.stopped = False
         """The person cut the last turn short, and has sent nothing since."""
         self.started_by_mail = False
@@ -38,7 +45,8 @@ class TurnState:
         if not (dropped or self._started_since_submit):
             self._expected_until = now + START_SECONDS
 
-    def started(self) -> None:
+    def started(self, turn_id: str) -> None:
+        self.id = turn_id
         self.running = True
         self.stopped = False
         self.started_by_mail = self._waking
@@ -70,30 +78,30 @@ class TurnState:
 
 
 class NoteEvidence:
-    """The fate of one note, from whether the conversation holds it each time the mod looks.
+    """The fate of one note, from its place in the conversation each time the mod looks.
 
-    A note waits inside Claude Code, and joins the conversation with the request that carries it. So
-    it is taken if it is there when the model responds. If it is not, it may only have missed a
-    request that was under way; it is lost if it had been there before, or misses a second.
+    A note waits inside Claude Code, and joins the conversation with the request that carries it. It
+    is taken once a message of the model's follows it. No event will do for that, since Claude Code
+    may tell of one turn's end when the next is under way.
+
+    If the model has responded and the note is nowhere, it may only have missed a request that was
+    under way. It is lost if it had been there before, or misses a second.
     """
 
-    def __init__(self, *, is_tool_result: bool = False) -> None:
+    def __init__(self) -> None:
         self.stored = False
         """The conversation has held it."""
-        self._is_tool_result = is_tool_result
         self._requests = 0
         self._missed: set[int] = set()
 
     def request_began(self) -> None:
         self._requests += 1
 
-    def see(self, *, present: bool, answered: bool) -> Fate:
-        # A tool's result can be stored while the response that called it is still coming in.
-        answered = answered and (self._requests > 0 or not self._is_tool_result)
-        if present:
+    def see(self, place: Place, *, responded: bool) -> Fate:
+        if place != "nowhere":
             self.stored = True
-            return Fate.TAKEN if answered else Fate.KEPT
-        if not answered:
+            return Fate.TAKEN if place == "before" else Fate.KEPT
+        if not responded:
             return Fate.IN_DOUBT
         self._missed.add(self._requests)
         return Fate.LOST if self.stored or len(self._missed) > 1 else Fate.IN_DOUBT

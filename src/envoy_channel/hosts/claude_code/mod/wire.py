@@ -19,6 +19,7 @@ import h11
 from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
 from envoy_channel.hosts.claude_code.hook_folder import MOD_FOLDER_PREFIX, HookFolder
+from envoy_channel.hosts.claude_code.mod.rules import Place
 from envoy_channel.person import secret_socket
 from envoy_channel.util import files, jsontext
 from envoy_channel.util.tasks import background
@@ -50,7 +51,7 @@ class ModEvent:
     unwritten: bool = False
     reason: str = ""
     text: str = ""
-    found: dict[str, bool] | None = None
+    found: dict[str, Place] | None = None
     to: str = ""
     agents: list[str] = field(default_factory=list)
     peers: list[str] | None = None
@@ -69,7 +70,6 @@ class Orders(TypedDict, total=False):
     line: str
     wake: str
     status: str
-    watching: bool
     find: list[str]
     peers: bool
     again: bool
