@@ -70,8 +70,9 @@ def test_at_a_terminal_a_long_paste_is_one_whole_message_and_typing_outlasts_out
     gate = Gate(desk.sandbox)
     desk.model.on("PASTED", bash("git tag granted"), gate.call)
     terminal = Terminal(desk.sandbox, desk.sandbox.command("cli", "chat"))
-    terminal.wait_for_screen("\n>")
+    # Before the prompt: the editor turns bracketed paste off for a moment when it is resized.
     terminal.tmux("resize-window", "-x", "30")
+    terminal.wait_for_screen("\n>")
     pasted = "x" * 5000 + "\n/quit\nPASTED"
     terminal.tmux("set-buffer", pasted, ";", "paste-buffer", "-p", ";", "send-keys", "Enter")
     assert pasted in desk.model.wait_for("PASTED").new_text

@@ -74,6 +74,10 @@ def test_leaving_the_sandbox_is_asked_at_the_terminal_and_is_in_the_report(desk)
     argv = desk.sandbox.command("cli", "run", "--allow", "Bash(mkdir:*)", "GO!")
     terminal = Terminal(desk.sandbox, ["sh", "-c", '"$@"; read _', "sh", *argv])
     terminal.wait_for_screen("Allow? [y/N]")
+    assert (
+        "touch ~/granted"
+        in eventually(lambda: desk.hub.person.get("/v1/approvals").json())[0]["detail"]
+    )
     terminal.submit("yes")
     assert "Outside the sandbox: 2 calls" in terminal.wait_for_screen("Cost:")
     assert (desk.sandbox.home / "granted").exists()

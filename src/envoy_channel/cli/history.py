@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 
 import click
 
-from envoy_channel.cli import connect, output
+from envoy_channel.cli import completion, connect, output
 from envoy_channel.net import blocking
 from envoy_channel.protocol import history
 from envoy_channel.protocol.history import Entry, HistoryRequest, short_id
@@ -51,7 +51,7 @@ def _read_since(_: click.Context, __: click.Parameter, text: str | None) -> int:
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[NAME [NAME]]")
+@click.argument("names", nargs=-1, metavar="[NAME [NAME]]", shell_complete=completion.session_names)
 @click.option("--since", metavar="WHEN", callback=_read_since, help="As yesterday, 2h or a date.")
 @click.option("--grep", metavar="WORDS", default="", help="Only what has all of these words.")
 @click.option("--pending", is_flag=True, help="Only unread mail and open asks.")

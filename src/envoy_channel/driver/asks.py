@@ -13,7 +13,7 @@ import anyio
 from envoy_channel.dispatch.client import Dispatch, actor
 from envoy_channel.dispatch.failures import DispatchError
 from envoy_channel.driver.errors import DriverError
-from envoy_channel.driver.records import Question
+from envoy_channel.driver.records import Approver, Question
 from envoy_channel.net import servers
 from envoy_channel.net.pooled import Http
 from envoy_channel.protocol import approvals
@@ -23,6 +23,7 @@ from envoy_channel.session.approvals import ask as ask_on_hub
 from envoy_channel.session.session import Session
 from envoy_channel.settings.outcomes import DispatchServer
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.tasks import first_to_end
 from envoy_channel.util.text import printable, utf16_length
 
 ALLOW = "Allow"
@@ -30,6 +31,25 @@ DENY = "Deny"
 QUESTION_LENGTH = 2000
 POLL_SECONDS = 2.0
 RETRACT_SECONDS = 2.0
+
+
+async def ask_here_and_on_hub(session: Session, here: Approver, question: Question) -> bool:
+    """Ask at a terminal, and list the prompt meanwhile as any session's. The first answer wins."""
+    answers = []
+
+    async def at_terminal() -> None:
+        answers.append(await here(question))
+
+    async def from_elsewhere() -> None:
+        decision = await ask_on_hub(
+            session, tool=question.tool, tool_input=question.input, started_by_mail=False
+        )
+        if decision is None:
+            await anyio.sleep_forever()
+        answers.append(decision == "allow")
+
+    await first_to_end(at_terminal, from_elsewhere)
+    return answers[0]
 
 
 def wording(question: Question, title: str) -> str:

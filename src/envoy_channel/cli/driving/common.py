@@ -6,6 +6,7 @@ import importlib
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -56,17 +57,18 @@ class Flags:
     def approver(
         self, session: "Session", title: str, keyboard: Keyboard | None = None
     ) -> Approver | None:
-        if self.approve == "terminal":
-            return (keyboard or Keyboard(on_demand=True)).approve
-        if self.approve == "ask":
-            from envoy_channel.driver.asks import AskApprover
+        from envoy_channel.driver import asks
 
-            return AskApprover(session, title, self.issue, _asked)
+        if self.approve == "terminal":
+            here = (keyboard or Keyboard(on_demand=True)).approve
+            return partial(asks.ask_here_and_on_hub, session, here)
+        if self.approve == "ask":
+            return asks.AskApprover(session, title, self.issue, _asked)
         return permissions.allow_all if self.approve == "all" else None
 
 
 def _asked(ask_id: str, question: Question) -> None:
-    progress(f"{asking(question)}\nWaiting for approval: claude-envoy answer {ask_id} Allow")
+    progress(f"{asking(question)}\nWaiting for approval: claude-envoy answer {ask_id} allow")
 
 
 def main(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
