@@ -48,14 +48,15 @@ def rest(bench, processes):
     def used():
         return {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
 
-    time.sleep(3)  # The MCP SDK loads after the registration.
+    time.sleep(3)  # For the housekeeping that follows the registration.
     seconds, before = bench.scaled(30), used()
     time.sleep(seconds)
     for name, after in used().items():
         share = 100 * (after - before[name]) / seconds
         bench.row(f"Idle CPU of the {name}", "% of a core", share, limit=0.5)
     for name, process in processes.items():
-        bench.row(f"Idle memory of the {name}", "MiB", Footprint.of(process).memory)
+        limit = 40 if "session" in name else None  # It has not used Envoy yet.
+        bench.row(f"Idle memory of the {name}", "MiB", Footprint.of(process).memory, limit=limit)
 
 
 def soak_session(bench, claude, post, terminal, server):

@@ -120,7 +120,7 @@ def test_a_days_mail_reaches_the_right_sessions_once(sandbox):
     for name in ids:
         day.session(name)
     day.lose_power()
-    assert f"claude --resume {ids['builder']}" in day.type("send", "builder", "good morning")
+    assert "next session of that name" in day.type("send", "builder", "good morning")
     day.type("publish", "role.review", "one more review")
     day.type("publish", "team.ci", "the night's build")
     texts = {

@@ -107,7 +107,8 @@ def test_a_digest_counts_forwarded_events_under_their_own_topics(post, start):
         post.hub.publish(f"notifications.team.{'ci' if n < 30 else 'docs'}", "event")
     again = start()
     wait_pending(again, 40)
-    text = take(again).text
+    text = eventually(lambda: again.do(again.mailbox.take, ROOM)).text
+    assert read_all(again).count("\nevent\n") == 40  # Though the digest is not confirmed yet.
     assert "notifications.team.ci,30" in text
     assert "notifications.team.docs,10" in text
 

@@ -111,9 +111,8 @@ class Mailbox:
         packing = Packing(self._queue, room)
         self._pacing.pack(packing, most, monotonic())
         batch = self._hand_over(packing)
-        if (
-            batch is None and self._queue.problem and self.has_mail
-        ):  # All that is left needs a spool.
+        if batch is None and self._queue.problem and self.has_mail:
+            # All that is left needs a spool.
             self._stuck_until = monotonic() + 5 * RETRY_SECONDS
             self._chores.set()
         return batch
@@ -125,6 +124,8 @@ class Mailbox:
         packing.fill(queue.first(queue.flows, MOST_MESSAGES))
         if not packing.texts:
             packing.fill(queue.passed_over(room - short.AGE_ROOM, MOST_MESSAGES))
+        if not packing.texts:
+            packing.fill(self._in_digests()[:MOST_MESSAGES])
         batch = self._hand_over(packing)
         return Page(batch.text if batch else "", batch)
 
@@ -195,6 +196,7 @@ class Mailbox:
         queue = self._queue
         cut_direct, cut_events = queue.count_cut()
         offered = queue.counts[MessageState.WAITING] + queue.counts[MessageState.ASIDE]
+        offered += len(self._in_digests())
         return MailboxStatistics(
             pending=queue.pending,
             held=queue.held,
@@ -322,6 +324,15 @@ class Mailbox:
                 self._queue.hold(self._queue.in_memory)
             await self._settle()
             self._wake_waiters()
+
+    def _in_digests(self) -> list[PendingMessage]:
+        """A model can ask for what a digest stands for before the route has confirmed that."""
+        return [
+            message
+            for batch in self._out
+            for message in batch.covered
+            if message.batch is batch and message.row not in self._read_to
+        ]
 
     def _hand_over(self, packing: Packing) -> Batch | None:
         whole = packing.whole
