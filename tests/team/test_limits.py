@@ -1,5 +1,7 @@
 """Revocation, and the limits that keep one member or one guesser from starving the rest."""
 
+import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +56,14 @@ def test_of_several_joins_at_once_one_spends_the_invitation_and_may_repeat_itsel
     assert ok(join(min(statuses, key=statuses.get)))["machine"] == "x"
 
 
+def order(sandbox, **words):
+    """What a `team` command asks of the hub, without starting a program for it."""
+    with socket.socket(socket.AF_UNIX) as admin:
+        admin.connect(str(next((sandbox.state / "team").glob("*.sock"))))
+        admin.sendall(json.dumps(words).encode() + b"\n")
+        return json.loads(admin.recv(4096))["result"]
+
+
 def test_a_guesser_is_stopped_and_members_at_the_same_address_are_not(own_team):
     team = own_team()
     ann = team.enrol("ann")
@@ -66,7 +76,10 @@ def test_a_guesser_is_stopped_and_members_at_the_same_address_are_not(own_team):
             path, json=body, headers={"Authorization": f"Bearer {secret}"}
         ).status_code
 
-    assert {attempt("a-stale-shared-token", "/v1/replay") for _ in range(40)} == {401}
+    for _ in range(25):  # Right guesses do not count.
+        code = order(team.sandbox, do="invite", member="ci", seconds=60, for_person=False)
+        Member.enrol(team.sandbox, team.url, "ci", code=code_of(code))
+    assert {attempt("envoy-agent-stale", "/v1/replay") for _ in range(40)} == {401}
     guesses = [attempt(f"envoy-code-{number}") for number in range(40)]
     assert 15 <= guesses.count(401) <= 22
     assert attempt(unused) == attempt("envoy-agent-0", "/v1/replay") == 429
@@ -95,6 +108,15 @@ def test_a_member_who_calls_too_fast_is_slowed_and_then_refused_and_no_other_is(
         flood = list(pool.map(lambda _: ann.get("/v1/sessions").status_code, range(80)))
     assert 20 <= flood.count(200) == 80 - flood.count(429) < 60
     assert [bob.get("/v1/sessions").status_code for _ in range(10)] == [200] * 10
+
+
+def test_one_members_agents_cannot_fill_the_database_of_asks(team):
+    flooder, other = team.enrol("flooder"), team.enrol("other")
+    route = "/api/v1/projects/INBOX/related"
+    large = {"exclude_issue": "x" * 1_000_000}
+    statuses = [flooder.post(route, large).status_code for _ in range(70)]
+    assert (statuses[0], statuses[-1]) == (200, 429)
+    assert [each.post(route, {}).status_code for each in (flooder.person, other)] == [200, 200]
 
 
 @given(st.lists(st.tuples(st.floats(0, 2), st.sampled_from("ab")), max_size=200))

@@ -26,7 +26,7 @@ class Pace:
 
 
 class Guesses:
-    """An address that has tried too many wrong secrets may try only those that it got right before.
+    """An address that has tried too many wrong secrets may try no new one for a while.
 
     So members who share a proxy with a guesser keep working. A machine that repeats one stale
     token has guessed once.
@@ -35,17 +35,17 @@ class Guesses:
     def __init__(self) -> None:
         self._wrong = Pace(per_second=1 / 6, burst=20)
         self._tried: dict[tuple[str, str], bool] = {}
+        """Whether each address and secret is counted as a wrong guess."""
 
     def may_try(self, address: str, secret_hash: str, now: float) -> bool:
         return (address, secret_hash) in self._tried or not self._wrong.delay(address, now)
 
-    def is_new(self, address: str, secret_hash: str) -> bool:
-        return (address, secret_hash) not in self._tried
-
-    def note(self, address: str, secret_hash: str, now: float, *, right: bool) -> None:
-        if not right and self.is_new(address, secret_hash):
-            self._wrong.spend(address, 1, now)
-        _remember(self._tried, (address, secret_hash), right)
+    def note(self, address: str, secret_hash: str, now: float, *, wrong: bool) -> None:
+        """A secret that turns out to be right after all is taken off the count."""
+        was_wrong = self._tried.get((address, secret_hash), False)
+        if wrong != was_wrong:
+            self._wrong.spend(address, 1 if wrong else -1, now)
+        _remember(self._tried, (address, secret_hash), wrong)
 
 
 def _remember(latest: dict[Key, Value], key: Key, value: Value) -> None:

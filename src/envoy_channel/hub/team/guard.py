@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from envoy_channel.hub.auth import bearer_token, names_loopback
+from envoy_channel.hub.limits import BODY_BYTES
 from envoy_channel.hub.pace import Guesses, Pace
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.state import StateBucket
@@ -87,29 +88,18 @@ class TeamAccess:
         self, app: ASGIApp, request: HTTPConnection, receive: Receive, send: Send
     ) -> None:
         token = bearer_token(request)
-        attempt = (self._address(request), team.digest(token))
-        if not self._guesses.may_try(*attempt, time.monotonic()):
-            raise Refusal(429, "too many wrong tokens or invitations came from this address")
+        await self._check_guess(request, token)
         principal = self.members.holder(token)
-        ours = token.startswith((team.AGENT_TOKEN, team.PERSON_KEY, team.INVITATION_CODE))
-        if principal is None and ours:
-            # Counted before the first wait, so that guesses sent at once are limited too.
-            self._guesses.note(*attempt, time.monotonic(), right=False)
-        # A secret that this hub does not know may have been made on another a moment ago.
-        await self.members.refresh(at_once=principal is None and ours)
-        principal = self.members.holder(token)
+        if principal is None or self.is_revoked(principal):
+            await app(request.scope, receive, send)
+            return
         answered = False
 
         async def watch_answer(message: Message) -> None:
             nonlocal answered
-            if not answered:
-                answered = True
-                self._guesses.note(*attempt, time.monotonic(), right=message.get("status") != 401)
+            answered = True
             await send(message)
 
-        if principal is None or self.is_revoked(principal):
-            await app(request.scope, receive, watch_answer)
-            return
         running = self._open[principal.member, principal.machine]
         with anyio.CancelScope() as until_revoked:
             running.add(until_revoked)
@@ -121,6 +111,22 @@ class TeamAccess:
         if until_revoked.cancelled_caught and not answered:
             raise _revoked(principal)
 
+    async def _check_guess(self, request: HTTPConnection, token: str) -> None:
+        """Bring the list of members up to date, and count a secret that is not on it."""
+        if not token.startswith((team.AGENT_TOKEN, team.PERSON_KEY, team.INVITATION_CODE)):
+            await self.members.refresh()  # It can only be a page's key, which its route checks.
+            return
+        attempt = (self._address(request), team.digest(token))
+        if not self._guesses.may_try(*attempt, time.monotonic()):
+            raise Refusal(429, "too many wrong tokens or invitations came from this address")
+        unknown = not self.members.knows(token)
+        # Counted before the first wait, so that guesses sent at once are limited too.
+        self._guesses.note(*attempt, time.monotonic(), wrong=unknown)
+        # A secret that this hub does not know may have been made on another a moment ago.
+        await self.members.refresh(at_once=unknown)
+        if unknown and self.members.knows(token):
+            self._guesses.note(*attempt, time.monotonic(), wrong=False)
+
     async def _take_turn(self, member: str, request: HTTPConnection) -> None:
         """A member past their rate is slowed, and refused only when far ahead of it."""
         now = time.monotonic()
@@ -128,7 +134,8 @@ class TeamAccess:
         if delay > _LONGEST_DELAY:
             text = f"one member can make {self._member_rate} requests a second; nothing was done"
             raise Refusal(429, text, reason="sender_rate_limited", retry_after_seconds=1)
-        size = min(int(request.headers.get("content-length", 0)), 1 << 20)
+        unstated = BODY_BYTES if "transfer-encoding" in request.headers else 0
+        size = min(int(request.headers.get("content-length", unstated)), BODY_BYTES)
         self._pace.spend(member, 1 + size / _BYTES_OF_ONE_REQUEST, now)
         if delay:
             await anyio.sleep(delay)

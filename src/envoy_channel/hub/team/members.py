@@ -63,6 +63,10 @@ class Members:
         """Whom an agent's token or a person's key was given to, revoked since or not."""
         return self._holders.get(team.digest(secret))
 
+    def knows(self, secret: str) -> bool:
+        """Whether it is a token, a key or an invitation's code that the team has given out."""
+        return team.digest(secret) in self._holders or team.digest(secret) in self._invited
+
     def is_revoked(self, principal: Principal) -> bool:
         member = self.all.get(principal.member)
         machine = member.machines.get(principal.machine) if member else None

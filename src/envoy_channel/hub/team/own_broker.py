@@ -27,9 +27,9 @@ class OwnBroker:
         self._folder = folder
         self._program = program
         with socket.create_server((setup.HOST, 0)) as free:
-            port = free.getsockname()[1]
-        self.url = f"nats://{setup.HOST}:{port}"
-        setup.write_broker_config(folder, port, keys.team_users(self.hub_seed))
+            self._port = free.getsockname()[1]
+        self.url = f"nats://{setup.HOST}:{self._port}"
+        setup.write_broker_config(folder, self._port, keys.team_users(self.hub_seed))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -37,9 +37,18 @@ class OwnBroker:
         try:
             async with background() as tasks:
                 tasks.start_soon(self._keep_running)
+                await self._wait_listening()
                 yield
         finally:
             broker.end(self._folder)
+
+    async def _wait_listening(self) -> None:
+        """It reads its store first, which takes as long as that is large."""
+        while True:
+            with contextlib.suppress(OSError):
+                await (await anyio.connect_tcp(setup.HOST, self._port)).aclose()
+                return
+            await anyio.sleep(0.02)
 
     async def _keep_running(self) -> None:
         failures = 0
