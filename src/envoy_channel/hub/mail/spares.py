@@ -196,7 +196,7 @@ class Spares:
     async def _mend(self, dropped: list[Spare]) -> None:
         if not dropped:
             return
-        lost = [spare.receipt for spare in dropped if not spare.body]
+        lost = [_described(spare) for spare in dropped if not spare.body]
         for receipt, body in dropped:
             if body:
                 subject = subjects.inbox(receipt["recipient"])
@@ -226,10 +226,8 @@ class Spares:
             waiting = Waiting.of(message)
             settled = self._tracker.is_settled(waiting.inbox, waiting.seq)
             if not settled or waiting.event_id in self._vanished:
-                receipt = receipt_of(waiting)
-                receipt["remains"] = messages.remains(read(message.data).envelope)
                 # Outside its strings, which never hold a bare one, JSON needs no line break.
-                spares.append(Spare(receipt, message.data.replace(b"\n", b" ")))
+                spares.append(Spare(receipt_of(waiting), message.data.replace(b"\n", b" ")))
         self._listed.update(spare.receipt["event_id"] for spare in spares)
         await self._write(spares)
 
@@ -245,7 +243,7 @@ class Spares:
                 bodies = (await stream.append(SPARE_BODIES, data)).seq
             listed: SpareList = {
                 "format": 1,
-                "messages": [spare.receipt for spare in batch],
+                "messages": [spare.receipt if bodies else _described(spare) for spare in batch],
                 "bodies": bodies,
             }
             await stream.append(SPARE_LISTS, jsontext.encode(listed))
@@ -281,6 +279,14 @@ class Spares:
 
     def _take_damage(self, _: str, stored: Json | None) -> None:
         self._damage = cast(Damage | None, stored)
+
+
+def _described(spare: Spare) -> StoredReceipt:
+    """Its receipt with `remains`, by which both sides can tell what it was if it is lost."""
+    if "remains" in spare.receipt:
+        return spare.receipt
+    envelope = read(spare.body).envelope or {"event_id": spare.receipt["event_id"]}
+    return {**spare.receipt, "remains": messages.remains(envelope)}
 
 
 def _batches(spares: list[Spare], most_bytes: int) -> Iterator[list[Spare]]:
