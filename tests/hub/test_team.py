@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import nats
@@ -89,6 +90,26 @@ def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
     receiver.hub = other
     receiver.register()
     assert receiver.settled() == ["done", "held"]
+
+
+def test_two_hubs_agree_on_who_has_a_name_and_on_what_was_cancelled(sandbox):
+    team = Cluster(sandbox)
+    servers = [team.hub(), team.hub()]
+    ann = Member.enrol(sandbox, servers[0].url, "ann")
+    hubs = [ann.at(server.url) for server in servers]
+    named = {"name": "reviewer", "project": {"id": "example.com/api", "name": "api"}}
+    with ThreadPoolExecutor() as pool:
+        rivals = list(pool.map(lambda hub: hub.receiver(**named), hubs))
+    for hub in hubs:
+        hub.receipt(hub.send("reviewer", "raced")["event_id"], wait=20)
+    assert sorted(rival.settled() for rival in rivals) == [[], ["raced", "raced"]]
+    for rival in rivals:
+        rival.vanish()
+        rival.hub.delete(f"/v1/sessions/{rival.id}")
+    cancelled, _ = (hubs[0].send("reviewer", text) for text in ("cancelled", "kept"))
+    answer = ok(hubs[1].post(f"/v1/messages/{cancelled['event_id']}/cancel", {}))
+    assert answer["result"] == "in_time"
+    assert hubs[0].receiver(**named).settled() == ["kept"]
 
 
 def test_another_programs_stream_is_left_alone(sandbox):

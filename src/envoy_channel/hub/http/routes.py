@@ -26,6 +26,8 @@ Endpoint = Callable[[Request, Principal], Awaitable[object]]
 
 
 class Api:
+    """The routes under `/v1`, behind one check of the caller. It owns only their metrics."""
+
     def __init__(self, hub: Hub) -> None:
         self.metrics = Metrics(hub)
         self._hub = hub

@@ -28,6 +28,8 @@ Result: TypeAlias = Literal["in_time", "maybe_seen", "stopped", "too_late"]
 
 
 class Canceller:
+    """Keeps no state: the receipt is the record, and a returning session asks by its ids."""
+
     def __init__(
         self,
         *,

@@ -73,6 +73,8 @@ class Head(NamedTuple):
 
 
 class Position:
+    """One inbox's head and pages, as this hub knows them. Only the tracker changes it."""
+
     def __init__(self) -> None:
         self.head = Head()
         self.pages: dict[int, Marks] = {}

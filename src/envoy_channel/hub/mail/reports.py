@@ -19,6 +19,8 @@ from envoy_channel.util.errors import Refusal
 
 
 class Reports:
+    """Keeps no state. It checks that the mail is the reader's, and tells the tracker."""
+
     def __init__(
         self,
         registry: Registry,
