@@ -98,7 +98,7 @@ def time_queries(bench, hub):
     caller = Caller(hub)
     latest = json.loads(caller.call("POST", "/v1/history", {"kinds": ["mail"]}))["entries"][0]
     queries = {
-        "the latest page": {},
+        "the latest page": {"limit": 100},
         "the earliest page": {"before": 150},
         "the busiest session": {"between": ["s0"]},
         "a pair": {"between": ["s7", "s8"]},

@@ -17,6 +17,7 @@ import anyio.to_thread
 
 from envoy_channel.hub.history import database, entries
 from envoy_channel.hub.history.database import Cursor, Database, Settlement
+from envoy_channel.hub.history.reader import StreamReader
 from envoy_channel.hub.history.search import Search
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.store.message import StoredMessage
@@ -27,7 +28,6 @@ from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 
-BATCH = 500
 TIDY_MS = clock.HOUR_MS
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ class Archive:
         self, path: str, mail: Stream, receipts: Stream, describe: entries.Describe, limits: Limits
     ) -> None:
         self._path = path
-        self._mail = mail
-        self._receipts = receipts
+        self._mail = StreamReader(mail)
+        self._receipts = StreamReader(receipts)
         self._describe = describe
         self._limits = limits
         self._database: Database | None = None
@@ -71,8 +71,8 @@ class Archive:
                     raise
                 db = await self._opened()
             # In this order, so that no receipt is read before its message.
-            receipts = await self._receipts.info()
-            mail = await self._mail.info()
+            receipts = await self._receipts.stream.info()
+            mail = await self._mail.stream.info()
             await self._follow(db, "mail", self._mail, mail, self._add_mail)
             await self._follow(db, "receipts", self._receipts, receipts, self._add_receipts)
             if abs(clock.now_ms() - self._tidied_at) > TIDY_MS:
@@ -118,14 +118,11 @@ class Archive:
         self,
         db: Database,
         name: str,
-        stream: Stream,
+        reader: StreamReader,
         info: Info,
         add: Callable[[Database, list[StoredMessage], Cursor], Awaitable[None]],
     ) -> None:
-        cursor = db.cursor(name)
-        same_stream = cursor.stream_id == info.id and cursor.seq <= info.last_seq
-        seq = cursor.seq if same_stream else 0
-        async for messages in stream.pages(">", seq, info.last_seq, BATCH):
+        async for messages in reader.batches(await self._in_thread(db.cursor, name), info):
             await add(db, messages, Cursor(info.id, messages[-1].seq))
             await self._in_thread(db.shrink_to, self._limits.history_bytes)
 

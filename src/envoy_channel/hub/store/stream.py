@@ -21,6 +21,7 @@ from envoy_channel.hub.store.bus import HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.pushed import Page, read_pushed
 from envoy_channel.hub.tasks import Signal
+from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError, Refusal
 
 T = TypeVar("T")
@@ -112,6 +113,8 @@ class Stream:
         self.name = name
         self.capacity = 0
         """The bytes that it may hold, as last seen; not above 0 if there is no limit."""
+        self.appended: Signal[[StoredMessage]] = Signal()
+        """Each message that this hub has added."""
         self.failures: Signal[[]] = Signal()
         """Announced when a request fails, since the stream may be gone."""
         self._disk = disk
@@ -217,7 +220,10 @@ class Stream:
             raise Declined(error.get("description", ""), error.get("err_code"))
         if self._disk and self._durable:
             await self._disk.flush(self.name)
-        return Stored(ack["seq"], ack.get("duplicate", False))
+        stored = Stored(ack["seq"], ack.get("duplicate", False))
+        if not stored.duplicate:
+            self.appended.emit(StoredMessage.of(stored.seq, subject, data, now_ms(), headers))
+        return stored
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
         """Append if the subject's last message is `revision` (0: none), or raise `Conflict`."""
