@@ -43,6 +43,7 @@ def test_it_settles_on_a_revision_with_channels(server):
         "read",
         "status",
         "ask",
+        "log",
     ]
 
 
