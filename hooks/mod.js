@@ -17,11 +17,13 @@
  * @property {string} [remark] What the model should read after a tool's result.
  */
 
-const LONGEST_WAIT_MS = 600_000;
+/** Events whose answer may take long. For any other, a frozen server must not hold up the turn. */
+const SLOW = ["poll", "permission", "send", "list", "command"];
 const NO_SERVER = "Envoy's server is not running. Reconnect envoy in /mcp.";
 
 let addressFile = "";
 let socketPath = "";
+let wasConnected = false;
 const state = { status: "idle", status_changes: 0 };
 /**
  * Each SendMessage under way, and what came of it.
@@ -40,7 +42,8 @@ async function tell($, event, facts = {}) {
   try {
     socketPath ||= await $.fs.read(addressFile);
     const body = JSON.stringify({ ...facts, ...state, event });
-    const options = { method: "POST", body, socketPath, timeoutMs: LONGEST_WAIT_MS };
+    const timeoutMs = SLOW.includes(event) ? 600_000 : 3000;
+    const options = { method: "POST", body, socketPath, timeoutMs };
     orders = JSON.parse((await $.http.fetch("http://envoy/", options)).text);
   } catch {
     socketPath = "";
@@ -69,7 +72,8 @@ async function obey($, orders) {
   else if (orders.line) $.ui.log(orders.line);
   if (orders.status !== undefined) $.ui.status(orders.status || undefined);
   if (orders.find) return { found: await find($, orders.find) };
-  if (orders.peers) return { peers: namesIn(await $.tool.call({ tool: "ListAgents" })) };
+  if (orders.peers)
+    return { peers: await $.tool.call({ tool: "ListAgents" }).then(namesIn, () => []) };
   return orders.again ? {} : undefined;
 }
 
@@ -112,7 +116,6 @@ function namesIn(listed) {
  * @param {Engine} $
  */
 async function listen($) {
-  let wasConnected = false;
   for (let failures = 0; ; failures++) {
     const { transcriptPath } = await $.session.info();
     const hook = {
@@ -247,7 +250,7 @@ export const register = (on) => {
   on("session.*", { status: ["busy", "waiting", "idle"] }, async ($, e, next) => {
     if ("status" in e) Object.assign(state, { status: e.status });
     state.status_changes++;
-    if (socketPath) await tell($, "state");
+    if (wasConnected) await tell($, "state");
     return next(e);
   });
   on("session.start", async ($, e, next) => {

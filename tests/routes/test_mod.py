@@ -100,6 +100,19 @@ def test_hooks_settle_what_a_dead_mod_had_out_and_give_way_to_a_new_one(sandbox,
         assert claude.context(session).count(text) == 1
 
 
+@pytest.mark.parametrize("call", ["session.append", "session.messages"])
+def test_hooks_take_over_from_a_mod_whose_api_has_changed(sandbox, post, call):
+    mod = PluginCopy(sandbox).path / "hooks" / "mod.js"
+    mod.write_text(mod.read_text().replace(f"$.{call}(", f"$.{call}Gone("))
+    claude = Claude(sandbox, plugin=mod.parents[1])
+    claude.open()
+    session = post.wait_for_session(route="mod")["session_id"]
+    for text in ("first news", "second news"):
+        post.wait_delivered(post.send(session, text))
+        assert claude.context(session).count(text) == 1
+    assert post.sessions()[session]["route"] == "hooks"
+
+
 def test_the_mod_fits_the_types_that_claude_code_writes(sandbox):
     plugin = PluginCopy(sandbox).path
     terminal = Claude(sandbox, plugin=plugin).open()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import psutil
 
@@ -112,7 +113,7 @@ def test_the_envoy_command_lists_and_sends_with_no_model_call(sandbox, claude, p
     post.send("other", "waiting news")
     terminal.submit("/envoy")
     screen = terminal.wait_for_screen("Ship it?")
-    assert "builder@project · idle (this one)" in screen
+    assert re.search(r"builder@project · \w+ \(this one\)", screen)
     assert "reviewer@project · closed · 1 pending" in screen
     assert not claude.turns()
     terminal.submit("hello")

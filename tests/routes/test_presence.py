@@ -7,6 +7,7 @@ import psutil
 from support.claude import Terminal
 from support.claude_standin import ClaudeStandin
 from support.sandbox import eventually
+from support.server import Server
 
 
 def send(sandbox, session):
@@ -35,6 +36,8 @@ def test_both_sides_learn_that_a_server_was_killed(sandbox, claude, post, open_s
     server.kill()
     eventually(lambda: session not in post.sessions())
     assert "/mcp" in send(sandbox, session)
+    other = Server(sandbox, "other").ready()
+    assert "/mcp" in other.call("envoy_send", session_id=session, message="more")["message"]
     terminal.submit("good morning")
     assert "/mcp" in terminal.wait_for_screen("Envoy is receiving no mail", 20)
 

@@ -4,6 +4,18 @@ from enum import StrEnum
 
 from envoy_channel.cards import layout
 from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.records import Sent
+
+_OUTCOMES = {
+    "woken": "woken",
+    "busy": "busy, and reads it at its next step",
+    "dialog": "stuck on a dialog, and reads it once that is answered",
+    "quiet": "not woken, and reads it with its next turn",
+    "unwakeable": "cannot be woken",
+    "closed": "closed; it waits until that session is resumed",
+    "person": "it waits for them",
+}
+_CLOSED_NAME = "closed; it waits for the next session of that name"
 
 
 class Notice(StrEnum):
@@ -69,3 +81,18 @@ def loop_detail(peer: str, rounds: int) -> str:
 
 def loop_braked(peer: str, rounds: int) -> str:
     return layout.card({"notice": "conversation paused", "detail": loop_detail(peer, rounds)})
+
+
+def outcome(sent: Sent) -> str:
+    """In a few words, for its sender's model, what will happen to a message."""
+    kind = sent.get("outcome", "stored")
+    words = _OUTCOMES.get(kind, "stored")
+    if kind == "closed" and sent.get("by_name"):
+        words = _CLOSED_NAME
+    elif kind == "closed" and sent.get("note"):
+        words = "not running"
+    if sent.get("note"):
+        words += f" ({sent['note']})"
+    if sent.get("duplicate"):
+        words = "sent already, and delivered once"
+    return f"{sent.get('to')}: {words}"

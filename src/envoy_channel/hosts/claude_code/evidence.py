@@ -20,7 +20,8 @@ HOOK_SECONDS = 5.0
 """The timeout of our hooks."""
 PATIENCE = 10.0
 """Seconds that the transcript may lag behind the end of a turn."""
-SHORTEST_PAUSE, LONGEST_PAUSE = 5.0, 3600.0
+SHORTEST_PAUSE = 5.0
+LONGEST_PAUSE = 3600.0
 """Seconds between turns that an API error ends. Claude Code has itself retried within each."""
 STALL_SECONDS = 86_400.0
 """How long such turns are started. Each makes the conversation longer."""
@@ -118,9 +119,11 @@ class TranscriptEvidence:
         elif row.parent in self._record:
             self._record.add(row.uuid)
             if row.kind is RowKind.CUT_SHORT:
-                self._fate, self._stall = Fate.KEPT, None
+                self._fate = Fate.KEPT
+                self._stall = None
             elif row.kind is RowKind.API_ERROR:
-                self._fate, self._stall = Fate.KEPT, self._stall or (row.time, row.time)
+                self._fate = Fate.KEPT
+                self._stall = self._stall or (row.time, row.time)
                 self.retried(row.time)
         elif row.kind is RowKind.PROMPT and row.uuid:
             self._fate = Fate.LOST

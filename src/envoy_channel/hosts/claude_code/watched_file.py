@@ -21,7 +21,8 @@ class WatchedFile:
             version = (about.st_ino, about.st_mtime_ns, about.st_size)
             if version == self._version or about.st_mtime < self._not_before:
                 return None
-            self._version, self.modified = version, about.st_mtime
+            self._version = version
+            self.modified = about.st_mtime
             return read_small_file(self.path)
         except OSError:
             return None

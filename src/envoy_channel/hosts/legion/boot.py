@@ -27,7 +27,8 @@ class PaneLost(EnvoyError):
 
 class Boot:
     def __init__(self, launch: PaneLaunch, session: Session) -> None:
-        self._launch, self._session = launch, session
+        self._launch = launch
+        self._session = session
         self._daemon = Daemon(launch.daemon_url)
 
     async def take_claim(self, keep: Callable[[Claim], None]) -> Claim:

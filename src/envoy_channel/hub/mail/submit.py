@@ -215,8 +215,11 @@ class Submit:
             sent["duplicate"] = True
         if copy.inbox.startswith((NAME, ROLE)):
             sent["by_name"] = True
+        known = self._registry.records.get(copy.inbox)
         if running and sent["outcome"] == "unwakeable" and running.presence.get("note"):
             sent["note"] = running.presence["note"]
+        elif sent["outcome"] == "closed" and (why := _why_resuming_is_no_use(known)):
+            sent["note"] = why
         return sent
 
     async def _first_copy(
@@ -230,6 +233,14 @@ class Submit:
         if request.get("idempotency_key"):
             messages.check_repeat(first, envelope)
         return first or envelope
+
+
+def _why_resuming_is_no_use(record: SessionRecord | None) -> str | None:
+    if record and record.registered:
+        return "its Envoy server died, so it may be open still and need reconnecting in /mcp"
+    if record and record.presence.get("resumable") is False:
+        return "it has no stored conversation, so it cannot be resumed"
+    return None
 
 
 def _outcome(copy: Outgoing, running: SessionRecord | None) -> Outcome:

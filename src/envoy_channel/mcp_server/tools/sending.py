@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from envoy_channel.cards import notices
 from envoy_channel.cards.framing import defuse
 from envoy_channel.mcp_server.tools.results import only
 from envoy_channel.mcp_server.tools.tool import Arguments, tool
@@ -19,16 +20,6 @@ from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
 
 EVERYONE = "all"
-_OUTCOMES = {
-    "woken": "woken",
-    "busy": "busy, and reads it at its next step",
-    "dialog": "stuck on a dialog, and reads it once that is answered",
-    "quiet": "not woken, and reads it with its next turn",
-    "unwakeable": "cannot be woken",
-    "closed": "closed; it waits until that session is resumed",
-    "person": "it waits for them",
-}
-_CLOSED_NAME = "closed; it waits for the next session of that name"
 _EXTRAS = {
     "holder": "holder",
     "recipients": "recipients",
@@ -130,16 +121,7 @@ def _is_direct(envelope: Envelope) -> bool:
 
 
 def _outcome(sent: Sent) -> Json:
-    """In a few words, what will happen to one copy."""
-    outcome = sent.get("outcome", "stored")
-    words = _OUTCOMES.get(outcome, "stored")
-    if outcome == "closed" and sent.get("by_name"):
-        words = _CLOSED_NAME
-    if sent.get("note"):
-        words += f" ({sent['note']})"
-    if sent.get("duplicate"):
-        words = "sent already, and delivered once"
-    return {"message": defuse(f"{sent.get('to')}: {words}"), "event_id": sent.get("event_id")}
+    return {"message": defuse(notices.outcome(sent)), "event_id": sent.get("event_id")}
 
 
 def _reach(extras: Mapping[str, object]) -> str:

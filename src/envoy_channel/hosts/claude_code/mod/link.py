@@ -59,6 +59,7 @@ class ModLink:
         self._heard_at = 0.0
         self._status_changes = 0
         self._unfit = False
+        """This Claude Code cannot carry out the orders, so the mod is given no more."""
         self._status_line: str | None = None
         self._prompts: dict[str, _PermissionPrompt] = {}
         self._handlers: dict[str, Callable[[ModEvent], Awaitable[Orders]]] = {
@@ -140,11 +141,12 @@ class ModLink:
             case "failed":
                 log.warning("the mod has failed, so hooks carry the mail: %s", event.reason)
                 self._unfit = True
+                route.stand_down()
         return {}
 
     async def _hello(self, event: ModEvent) -> Orders:
         version = tuple(int(number) for number in re.findall(r"\d+", event.version)[:3])
-        self._unfit = version < OLDEST_VERSION
+        self._unfit |= version < OLDEST_VERSION
         self._status_line = None
         self.route.mod_started(running=event.status in ("busy", "waiting"))
         await self._watcher.hear(HookInput.of(event.hook))
@@ -152,7 +154,8 @@ class ModLink:
 
     async def _wait_for_orders(self, event: ModEvent) -> Orders:
         await self.route.settle(event.found or {}, responded=False)
-        self._poll = this_poll = object()
+        this_poll = object()
+        self._poll = this_poll
         self._watcher.look_again()
         patience = REDIAL_SECONDS
         orders: Orders = {}
@@ -169,7 +172,7 @@ class ModLink:
                 self._expected_until = time.monotonic() + patience
 
     def _due(self) -> Orders:
-        if self._watcher.identity.suspended:
+        if self._unfit or self._watcher.identity.suspended:
             return {}
         orders = self.route.wake_orders()
         if self.route.look_is_due():

@@ -6,13 +6,14 @@ as it always has.
 
 import anyio
 
+from envoy_channel.cards import notices
 from envoy_channel.cards.framing import defuse
 from envoy_channel.hosts import titles
 from envoy_channel.hosts.claude_code.gate import InboundPolicy
 from envoy_channel.hosts.claude_code.mod.wire import ModEvent, Orders
 from envoy_channel.hosts.claude_code.watcher import SessionWatcher
 from envoy_channel.protocol.hub_api import HubError
-from envoy_channel.protocol.records import ResolveRequest, Sent, SessionRow
+from envoy_channel.protocol.records import ResolveRequest, SessionRow
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head
 
@@ -25,17 +26,11 @@ NOT_DURABLE = (
 )
 _RESERVED = ("main", "team-lead", "*")
 """Names that mean something within a session or its team."""
-_OUTCOMES = {
-    "woken": "it is being woken",
-    "busy": "it is busy, and gets it with its next step",
-    "dialog": "it is stuck on a dialog, and gets it once that is answered",
-    "unwakeable": "it cannot be woken, so the message waits",
-    "closed": "it is closed, so the message waits for it",
-    "person": "the message waits for the person",
-}
 
 
 class NativeMessaging:
+    """Answers the mod's questions about those two tools. It keeps no state."""
+
     def __init__(self, watcher: SessionWatcher, policy: InboundPolicy) -> None:
         self._identity = watcher.identity
         self._session = watcher.session
@@ -95,7 +90,11 @@ class NativeMessaging:
             if isinstance(error, HubError) and error.uncertain:  # A second way could repeat it.
                 return {"result": defuse(f"Sent through Envoy, but {error}")}
             return {"remark": NOT_DURABLE}
-        return {"result": _describe(sent)}
+        return {
+            "result": defuse(
+                f"Stored by Envoy as {sent.get('event_id')} for {notices.outcome(sent)}"
+            )
+        }
 
     async def _recipient(self, address: str) -> SessionRow | None:
         """The session that `address` leads to, if Claude Code would let this one write to it."""
@@ -157,10 +156,3 @@ def describe_row(row: SessionRow) -> str:
 
 def _is_named(row: SessionRow, name: str) -> bool:
     return row.get("name", "").casefold() == name.casefold()
-
-
-def _describe(sent: Sent) -> str:
-    outcome = _OUTCOMES.get(sent.get("outcome", ""), "it has not been read yet")
-    why = f" ({note})" if (note := sent.get("note")) else ""
-    recipient = sent.get("to") or sent.get("recipient")
-    return defuse(f"Stored by Envoy as {sent.get('event_id')} for {recipient}: {outcome}{why}.")
