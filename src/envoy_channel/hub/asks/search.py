@@ -1,8 +1,9 @@
 """Keyword search over issues, asks, comments and messages."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NotRequired, TypedDict
 
 from envoy_channel.hub.asks.call import ApiCall
@@ -90,7 +91,7 @@ def find(
         "ORDER BY score DESC, number DESC LIMIT ? OFFSET ?",
         *(match, call.member, project, kind, limit, offset),
     )
-    return _hits(call, match, best.fetchall())
+    return list(_hits(call, match, best.fetchall()))
 
 
 def issues_with_all(call: ApiCall, wanted: Sequence[str], project: str) -> list[Hit]:
@@ -104,14 +105,15 @@ def suggestions(call: ApiCall, text: str, project: str, exclude_issue: str | Non
     wanted = terms(text)[:_MOST_TERMS]
     match = " OR ".join(f'"{term}"' for term in wanted)
     # A single word in common is chance, unless the text has no other.
-    related = [
+    alike = (
         hit
         for hit in _hits(call, match, _most_alike(call, wanted, project))
         if len(_stems(wanted) & _stems(terms(hit["snippet"]))) >= min(2, len(wanted))
         and hit["owner"]["key"] != exclude_issue
-    ]
+    )
+    related = list(itertools.islice(alike, 3))
     return {
-        "related": related[:3],
+        "related": related,
         "outcome": "found" if related else "none",
         "search": "keywords_only",
         "search_query": " ".join(wanted),
@@ -135,9 +137,8 @@ def _most_alike(call: ApiCall, wanted: Sequence[str], project: str) -> list[tupl
     return sorted(scores.items(), key=lambda row: (row[1], row[0]), reverse=True)[:8]
 
 
-def _hits(call: ApiCall, match: str, ranked: Sequence[tuple[int, float]]) -> list[Hit]:
-    hits = (_hit(call, match, number, rank) for number, rank in ranked)
-    return [hit for hit in hits if hit]
+def _hits(call: ApiCall, match: str, ranked: Sequence[tuple[int, float]]) -> Iterator[Hit]:
+    return filter(None, (_hit(call, match, number, rank) for number, rank in ranked))
 
 
 def _hit(call: ApiCall, match: str, number: int, rank: float) -> Hit | None:
@@ -155,7 +156,7 @@ def _hit(call: ApiCall, match: str, number: int, rank: float) -> Hit | None:
         "owner": {"kind": "issue", "key": key, "title": title, "status": status},
         "snippet": call.tables.value(
             "SELECT snippet(words, 0, '', '', '…', 32) FROM words "
-            "WHERE words MATCH ? AND rowid = ?",
+            "WHERE words MATCH ? AND rowid = ? ORDER BY rowid DESC",  # Most hits are recent.
             match,
             number,
         ),
