@@ -75,3 +75,12 @@ need_older_claude_code() {
                 @anthropic-ai/claude-code@$version || fail "could not install Claude Code $version"
     done
 }
+
+# Codex, OpenCode and Gemini CLI, at the releases that docs/hosts.md names.
+need_other_hosts() {
+    releases='@openai/codex@0.177.4 opencode-ai@1.19.5 @google/gemini-cli@0.72.0'
+    [ "$(cat .cache/hosts/releases 2>/dev/null)" != "$releases" ] || return 0
+    npm install --silent --no-audit --no-fund --save-exact --prefix .cache/hosts $releases ||
+        fail "could not install $releases"
+    echo "$releases" >.cache/hosts/releases
+}

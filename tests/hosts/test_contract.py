@@ -5,12 +5,13 @@ import re
 
 import pytest
 
+from support.agents.subjects import AGENTS
 from support.post import Post
 from support.routes import SUBJECTS
 from support.sandbox import eventually
 
 
-@pytest.mark.parametrize("kind", SUBJECTS)
+@pytest.mark.parametrize("kind", [*SUBJECTS, *AGENTS])
 def test_the_route_keeps_the_contract(sandbox, kind):
     subject = kind(sandbox, Post(sandbox))
     subject.start()

@@ -8,7 +8,9 @@ from support.server import Server
 
 @pytest.mark.parametrize("python", ['go"ne\\', "/bin/false"])
 def test_the_handshake_is_finished_and_names_the_cause(sandbox, python):
-    server = Server(sandbox, "one", argv=[SHIM, "server"], env={"ENVOY_PYTHON": python})
+    server = Server(
+        sandbox, "one", argv=[SHIM, "server"], env={"ENVOY_PYTHON": python}, client="some-client"
+    )
     assert server.hello["instructions"].endswith(python)
     assert server.request("tools/list")["result"] == {"tools": []}
     assert python in server.request("server/discover")["error"]["message"]

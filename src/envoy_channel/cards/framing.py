@@ -1,16 +1,18 @@
-"""Keeps other people's text from passing as Claude Code's framing or as a line of a card."""
+"""Keeps other people's text from passing as a host's framing or as a line of a card."""
 
 import re
 
 _INVISIBLE = r"\u00ad\u200b-\u200f\u2060-\u2064\ufeff"
 
-# Claude Code's own tags change between releases, but nearly all have a compound name, such as
-# `system-reminder`. So any tag of that shape is caught, with the few plain ones. Markup and
-# generics in ordinary text, such as `<div>` and `List<String>`, stay as they were written.
+# The hosts' own tags change between releases, but nearly all have a compound name, such as
+# `system-reminder` or `hook_context`. So any tag of that shape is caught, with the few plain ones
+# and a model's own `<|start|>`. Markup and generics in ordinary text, such as `<div>` and
+# `List<String>`, stay as they were written.
 _TAG = re.compile(
     rf"<(?=[\s/{_INVISIBLE}]{{0,16}}(?:"
     r"(?:channel|system|human|user|assistant|envoy|event|message|result|output|error|invoke"
-    r"|parameter|thinking)\b"
+    r"|parameter|thinking|developer|instructions|permissions|skill)\b"
+    r"|task\s+id=|\|\w{1,40}\|>"
     rf"|[a-z][a-z0-9]{{0,40}}[-_:{_INVISIBLE}][-\w:{_INVISIBLE}]{{1,80}}(?:[\s>\\]|/>|$)"
     r"))",
     re.IGNORECASE,

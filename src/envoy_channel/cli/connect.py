@@ -17,7 +17,12 @@ from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
 
 PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
-_SESSION_VARIABLES = ("ENVOY_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
+_SESSION_VARIABLES = (
+    "ENVOY_SESSION_ID",
+    "CLAUDE_CODE_SESSION_ID",
+    "CODEX_THREAD_ID",
+    "ENVOY_OPENCODE_SESSION",
+)
 
 
 def deployment(*, inbound: bool = False) -> Deployment:

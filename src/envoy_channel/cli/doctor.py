@@ -1,10 +1,11 @@
 """`claude-envoy doctor`: runs the checks in `checkup` and prints what they find."""
 
+import itertools
 import os
 
 import click
 
-from envoy_channel.cli import checkup, output
+from envoy_channel.cli import checkup, other_hosts, output
 from envoy_channel.util.text import counted, one_line
 
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
@@ -18,7 +19,7 @@ def doctor(as_json: bool) -> None:
     It exits with 1 if there is a fault. A note may be as you want it.
     """
     findings = []
-    for finding in checkup.examine(os.environ):
+    for finding in itertools.chain(checkup.examine(os.environ), other_hosts.examine(os.environ)):
         findings.append(finding)
         if not as_json:
             line = f"{finding.level:<6}{finding.check:<13}{one_line(finding.detail)}"

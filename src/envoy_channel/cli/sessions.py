@@ -12,7 +12,7 @@ from envoy_channel.util.text import age, counted
 
 HEADINGS = (
     *("SESSION", "NAME", "STATE", "WAKEABLE", "PENDING", "ROLES"),
-    *("PROJECT", "BRANCH", "FOLDER", "WORKING ON"),
+    *("HOST", "PROJECT", "BRANCH", "FOLDER", "WORKING ON"),
 )
 
 
@@ -75,6 +75,7 @@ def _cells(row: SessionRow) -> tuple[object, ...]:
         {True: "yes", False: "no", None: ""}[row.get("wakeable")],
         str(row.get("pending", "")),
         ",".join(map(str, row.get("roles") or ())),
+        row.get("program"),
         row.get("project"),
         row.get("branch"),
         row.get("dir"),

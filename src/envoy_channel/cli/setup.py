@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from envoy_channel.cli import allowance, on_path, output
+from envoy_channel.cli import allowance, on_path, other_hosts, output
 from envoy_channel.environment import broker_program, build, pruning
 from envoy_channel.environment.layout import Layout
 from envoy_channel.person import presence
@@ -20,12 +20,25 @@ from envoy_channel.util.errors import EnvoyError
 
 @click.command()
 @click.option("--driver", is_flag=True, help="Also install what run, chat and seat need.")
-def setup(driver: bool) -> None:
+@click.option(
+    "--for",
+    "hosts",
+    type=click.Choice(other_hosts.NAMES, case_sensitive=False),
+    multiple=True,
+    help="Connect this agent program, and ask nothing.",
+)
+@click.option("--remove", is_flag=True, help="Disconnect those given by --for, or all three.")
+def setup(driver: bool, hosts: tuple[str, ...], remove: bool) -> None:
     """Install the libraries and the broker, or repair them.
 
-    At a terminal it offers to allow the plugin's tools in Claude Code's settings.
+    At a terminal it offers to allow the plugin's tools in Claude Code's settings, and to connect
+    Codex, OpenCode and Gemini CLI.
     """
-    at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    if remove:
+        for installer in other_hosts.installers(os.environ, hosts or other_hosts.NAMES):
+            other_hosts.disconnect(installer)
+        return
+    at_terminal = sys.stdin.isatty() and sys.stdout.isatty() and not hosts
     pruning.prune(Layout(os.environ))
     output.say(f"Libraries: {sys.prefix} (Python {sys.version.split()[0]})")
     if driver:
@@ -36,6 +49,10 @@ def setup(driver: bool) -> None:
         _offer_allowances()
         _offer_answering_elsewhere()
         _offer_command()
+    for installer in other_hosts.installers(os.environ, hosts):
+        other_hosts.connect(installer)
+    if not hosts:
+        other_hosts.offer(may_ask=at_terminal)
     output.say("Ready.")
 
 

@@ -15,6 +15,13 @@ from envoy_channel.util.text import head, one_line
 
 MOST_LISTED = 10
 
+_RESUME_COMMANDS = {
+    "claude-code": "claude --resume",
+    "codex": "codex resume",
+    "opencode": "opencode --session",
+    "gemini": "gemini --resume",
+}
+
 
 def fetch(hub: HubApi) -> list[SessionRow]:
     """Stopped sessions too, where the server keeps them."""
@@ -88,10 +95,15 @@ def name(session: SessionRow) -> str:
 
 
 def how_to_resume(session: SessionRow) -> str:
-    if not is_uuid(session["session_id"]):
+    program = session.get("program") or "claude-code"
+    session_id = session["session_id"]
+    from_its_host = is_uuid(session_id) or re.fullmatch(r"ses_\w+", session_id)
+    if program not in _RESUME_COMMANDS or not from_its_host:
         return ""
     folder = one_line(session.get("dir") or "its folder")
-    advice = f"To resume it, run `claude --resume {session['session_id']}` in {folder}"
+    advice = f"To resume it, run `{_RESUME_COMMANDS[program]} {session_id}` in {folder}"
+    if program != "claude-code":
+        return f"\n{advice}"
     if session.get("resumable") is False:
         advice = "Claude Code has stored no conversation for it, so it cannot be resumed."
     if session.get("signed_off") is False:

@@ -28,6 +28,19 @@ def host_for(client: str) -> Host:
         from envoy_channel.hosts.claude_code.host import ClaudeHost
 
         return ClaudeHost(env)
+    if client == "codex-mcp-client":
+        from envoy_channel.hosts.codex.host import CodexHost
+
+        return CodexHost(env)
+    # Our plugin and our extension set these. Added by hand, a server has no way to the model.
+    if client == "opencode" and env.get("ENVOY_OPENCODE_SOCKET"):
+        from envoy_channel.hosts.opencode.host import OpenCodeHost
+
+        return OpenCodeHost(env)
+    if client == "gemini-cli-mcp-client" and env.get("ENVOY_GEMINI_HOOKS"):
+        from envoy_channel.hosts.gemini.host import GeminiHost
+
+        return GeminiHost(env)
 
     from envoy_channel.hosts.generic import GenericHost
 

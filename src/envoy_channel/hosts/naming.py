@@ -17,8 +17,8 @@ def new_session(env: Mapping[str, str], program: str, session_id: str, folder: s
         title="",
         directory=folder,
         data_dir=files.data_dir(env),
+        program=program,
     )
-    session.profile.program = program
     _show(session, titles.clean(env.get("ENVOY_SESSION_TITLE")) or given_name(session))
     return session
 

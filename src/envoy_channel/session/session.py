@@ -59,10 +59,12 @@ class Session:
         paced: bool = True,
         given: bool = False,
         withdraw: Withdraw | None = None,
+        program: str = "claude-code",
     ) -> None:
         """`paced` turns on the brakes. `given` is as for `set_title`."""
         self.id = session_id
-        self.profile = Profile(env, title, directory, data_dir, name=title if given else "")
+        name = title if given else ""
+        self.profile = Profile(env, title, directory, data_dir, name=name, program=program)
         self.link = HubClient(env)
         self.mailbox = Mailbox(paced=paced)
         self.roles = HeldRole(self.link, data_dir, session_id)

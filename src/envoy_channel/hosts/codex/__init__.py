@@ -1,0 +1,1 @@
+"""Codex CLI as the host. It starts one server for each thread."""

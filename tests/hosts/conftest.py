@@ -1,0 +1,8 @@
+import pytest
+
+from support.post import Post
+
+
+@pytest.fixture
+def post(sandbox):
+    return Post(sandbox)

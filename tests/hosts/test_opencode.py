@@ -1,0 +1,77 @@
+"""The real OpenCode, beyond the route contract."""
+
+import json
+
+import pytest
+
+from envoy_channel.hosts.opencode.terminal import agent_for
+from support.agents.opencode import OpenCode
+from support.model_standin import Text
+from support.sandbox import eventually
+
+IN_PLAN = "Plan mode"
+"""OpenCode reminds the model so with each prompt."""
+
+
+def sessions(post):
+    return {found for found in post.sessions() if found.startswith("ses_")}
+
+
+def test_mail_keeps_to_plan_and_to_the_session_on_the_screen(sandbox, post):
+    opencode = OpenCode(sandbox).connect()
+    terminal = opencode.open(env={"ENVOY_SESSION_TITLE": "tester"})
+    start_screen = post.wait_for_session(title="tester", wakeable=True)["session_id"]
+    terminal.press("Tab")
+    terminal.type("half a prompt")
+    opencode.model.on("first news", Text("I have read the first"))
+    event = post.send(start_screen, "first news")
+    assert IN_PLAN in opencode.model.wait_for("first news").new_text
+    post.wait_delivered(event)
+    assert "half a prompt" in terminal.wait_for_screen("I have read the first")
+    [first] = eventually(lambda: sessions(post))
+    assert post.sessions()[first]["title"] == "tester"
+
+    terminal.press("C-u", "Tab")
+    terminal.submit("/new")
+    eventually(lambda: not sessions(post))
+    out_of_sight = post.send(first, "second news")
+    opencode.model.on("who are you", opencode.call("envoy_whoami"), Text("that is me"))
+    terminal.submit("who are you")
+    terminal.wait_for_screen("that is me")
+    [second] = sessions(post)
+    assert second in opencode.turns()[-1].new_text
+    assert IN_PLAN not in opencode.model.wait_for("who are you").new_text
+
+    terminal.press("Tab")  # The person is now in Plan, though no prompt of theirs says so.
+    terminal.wait_for_screen("Plan ·")
+    post.wait_delivered(post.send(second, "third news"))
+    request = opencode.model.wait_for("third news")
+    assert IN_PLAN in request.new_text
+    assert "first news" not in json.dumps(request.body)
+    assert post.state(out_of_sight) == "stored"
+    assert not opencode.times_given("second news")
+
+    opencode.model.on("look for mail", opencode.call("envoy_read", wait=10), Text("read"))
+    sandbox.run([opencode.path, "run", "--session", first, "look for mail"]).check_returncode()
+    post.wait_delivered(out_of_sight)
+    assert opencode.times_given("second news") == 1
+
+
+def footer(label):
+    return f"  ┃  {label} · Claude Sonnet 4.5 Anthropic\n  ╹▀▀▀\n"
+
+
+@pytest.mark.parametrize(
+    ("screen", "last_used", "agent"),
+    [
+        (footer("Build"), "build", "build"),
+        (footer("Plan"), "build", "plan"),
+        (footer("Build"), "plan", "plan"),
+        (footer("Build") + "a dialog covers the prompt", "audit", "audit"),
+        (footer("Build") + footer("Plan"), "build", "plan"),
+        (footer("Audit"), None, "audit"),
+        ("a screen that this release cannot read", None, "plan"),
+    ],
+)
+def test_mail_never_runs_with_more_than_the_person_allows(screen, last_used, agent):
+    assert agent_for(screen, last_used, ["build", "plan", "audit"]) == agent
