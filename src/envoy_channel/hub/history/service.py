@@ -22,10 +22,11 @@ from envoy_channel.util.text import head
 USUAL_ENTRIES = 100
 MOST_ENTRIES = 1000
 LONGEST_SEARCH = 400
-GATHER_SECONDS = 0.1
-"""How long after a message the history is written: its delivery goes first."""
+LULL_SECONDS = 0.1
+"""The history is written once no message has come for this long: sending and delivery go first."""
+USUAL_DELAY_SECONDS = 1.0
 BURST = 30
-"""While that many messages come in that time, senders go first too."""
+"""Messages within `LULL_SECONDS`. While they come this fast, the history waits past the usual."""
 LONGEST_DELAY_SECONDS = 10.0
 CATCH_UP_SECONDS = 3.0
 """How long a question waits for the history to be up to date."""
@@ -112,11 +113,13 @@ class History:
         raise Refusal(409, "this hub keeps no history; ask the team's hub that keeps the asks")
 
     async def _wait_for_a_lull(self) -> None:
+        overdue_at = anyio.current_time() + USUAL_DELAY_SECONDS
         with anyio.move_on_after(LONGEST_DELAY_SECONDS):
             while True:
                 before = self._feed.seq
-                await anyio.sleep(GATHER_SECONDS)
-                if self._feed.seq - before < BURST:
+                await anyio.sleep(LULL_SECONDS)
+                came = self._feed.seq - before
+                if not came or (came < BURST and anyio.current_time() > overdue_at):
                     return
 
     async def _catch_up(self) -> None:

@@ -63,6 +63,9 @@ class Lists:
         self._approvals = approvals
         self._history = history
         self._database = database
+        self._news = _Watch(hub, shortest_rest=0.01)
+        # Later, so that a new message is drawn before the whole list of sessions is.
+        self._sessions = _Watch(hub, shortest_rest=0.3)
         self._waiting: dict[str, tuple[int, int]] = {}
         """By member, a revision of the asks and how many waited then."""
 
@@ -81,7 +84,7 @@ class Lists:
             ]
             return {"mail": mail, "asks": revision, **counts, "prompts": shown}
 
-        return await self._watch(request, await read_record(request, _Watching), look)
+        return await self._news.answer(request, await read_record(request, _Watching), look)
 
     async def sessions(self, request: Request, person: Principal) -> Json:
         asked = await read_record(request, _SessionsRequest)
@@ -96,7 +99,7 @@ class Lists:
                 including={self._hub.line(inbox)[0] for inbox in asked.get("including", [])},
             )
 
-        return await self._watch(request, asked, look)
+        return await self._sessions.answer(request, asked, look)
 
     async def mail(self, request: Request, person: Principal) -> Json:
         asked = await read_record(request, _MailRequest)
@@ -174,19 +177,29 @@ class Lists:
             if (inbox := party.get("inbox")) and (name := self._hub.address_of(inbox)) != inbox:
                 party["name"] = printable(name)
 
-    async def _watch(
+
+class _Watch:
+    """Holds requests for one list until it changes, and paces how often that is looked at."""
+
+    def __init__(self, hub: Services, shortest_rest: float) -> None:
+        self._hub = hub
+        self._shortest_rest = shortest_rest
+        self._rest = shortest_rest
+
+    async def answer(
         self, request: Request, asked: _Watching, look: Callable[[], Awaitable[Json]]
     ) -> Json:
         """What `look` gives, once it is not the version seen; or else only that version."""
         deadline = time.monotonic() + (HOLD_SECONDS if asked.get("hold") else 0)
         while True:
+            if asked.get("seen"):
+                await anyio.sleep(self._rest)
             change = await self._hub.wait_for_change(0)
-            began = time.monotonic()
+            began = time.thread_time()
             state = await look()
             version = hashlib.sha256(jsontext.encode(state)).hexdigest()[:32]
-            if asked.get("seen"):
-                # On a busy hub there is always news. Resting keeps a page to a tenth of its time.
-                await anyio.sleep(min(9 * (time.monotonic() - began), 2))
+            # On a busy hub there is always news. Resting keeps a page to a tenth of its time.
+            self._rest = min(max(9 * (time.thread_time() - began), self._shortest_rest), 2)
             if version != asked.get("seen"):
                 return {**state, "version": version}
             if time.monotonic() >= deadline or await request.is_disconnected():
