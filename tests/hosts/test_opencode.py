@@ -1,13 +1,14 @@
 """The real OpenCode, beyond the route contract."""
 
 import json
+import socket
 
 import pytest
 
 from envoy_channel.hosts.opencode.terminal import agent_for
 from support.agents.opencode import OpenCode
 from support.model_standin import Text
-from support.sandbox import eventually
+from support.sandbox import eventually, free_port
 
 IN_PLAN = "Plan mode"
 """OpenCode reminds the model so with each prompt."""
@@ -75,3 +76,33 @@ def footer(label):
 )
 def test_mail_never_runs_with_more_than_the_person_allows(screen, last_used, agent):
     assert agent_for(screen, last_used, ["build", "plan", "audit"]) == agent
+
+
+def test_terminals_that_share_a_server_each_get_their_own_mail(sandbox, post):
+    opencode = OpenCode(sandbox).connect()
+    port = free_port()
+    sandbox.start([opencode.path, "serve", "--port", str(port)])
+    eventually(lambda: listens(port), 60)
+    terminals = {name: opencode.open("attach", f"http://127.0.0.1:{port}") for name in ("a1", "b2")}
+    for name, terminal in terminals.items():
+        opencode.model.on(f"hello {name}", Text("good morning"))
+        terminal.submit(f"hello {name}")
+        terminal.wait_for_screen("good morning")
+        eventually(lambda shown=terminal: "New session -" not in shown.screen())
+        terminal.submit("/rename")
+        terminal.wait_for_screen("Rename Session")
+        terminal.press("C-u")
+        terminal.submit(f"named-{name}")
+        post.wait_for_session(name=f"named-{name}", wakeable=True)
+    post.wait_delivered(*(post.send(f"named-{name}", f"news for {name}") for name in terminals))
+    for name, terminal in terminals.items():
+        assert f"hello {name}" in json.dumps(opencode.model.wait_for(f"news for {name}").body)
+        assert terminal.wait_for_screen(f"news for {name}").count("news for") == 1
+
+    terminals["a1"].kill()
+    eventually(lambda: [row["name"] for row in post.sessions().values()] == ["named-b2"])
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -105,10 +105,12 @@ def _settings_of_commands(
 def _server(
     env: Mapping[str, str], settings: Deployment | Local
 ) -> Generator[Finding, None, Deployment | None]:
-    check, fix = "Listener", "Check that it runs, and that envoy.url or ENVOY_URL names it."
+    check = "Listener"
+    fix = "Check that it runs, and that envoy.url or ENVOY_URL names it."
     try:
         if isinstance(settings, Local):
-            check, fix = "Broker", "Run `claude-envoy setup`."
+            check = "Broker"
+            fix = "Run `claude-envoy setup`."
             if not (path := broker_program.find(env)):
                 raise EnvoyError(f"{broker_program.NAME} is not installed")
             yield Finding(check, "ok", f"{path} ({broker_program.checked_version(path)})")

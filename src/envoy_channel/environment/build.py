@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 import subprocess
@@ -13,15 +12,15 @@ from contextlib import contextmanager
 from envoy_channel import programs
 from envoy_channel.environment import failures
 from envoy_channel.environment.layout import REQUIREMENTS, Layout
-from envoy_channel.util import files
+from envoy_channel.util import files, locks
 from envoy_channel.util.errors import EnvoyError
 
 STEP_SECONDS = 1200
 EXTRAS = {"driver": "the Claude Agent SDK, a download of about 160 MB", "slack": "Slack's SDK"}
 # Importing these shows that the environment works, and compiles the part of it that we use.
 _CHECK = (
-    "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, "
-    "rich.cells, toon_format, uvicorn, uvloop, yaml"
+    "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, psutil, "
+    "rich.cells, toon_format, uvicorn, uvloop, websockets, yaml"
 )
 
 
@@ -55,11 +54,9 @@ def _turn(
 ) -> Iterator[_Installer]:
     try:
         with open(layout.lock, "ab", opener=files.open_private) as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not locks.try_lock(lock):
                 say("Waiting for another install of the libraries to finish")
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                locks.lock(lock)
             yield _Installer(layout, env, lock.fileno())
     except OSError as error:
         advice = "Free some space there, or set XDG_CACHE_HOME to a folder that you can write to."
