@@ -23,8 +23,9 @@ def test_a_server_that_gets_only_named_variables_still_uses_the_chosen_deploymen
 
 def test_every_variable_that_a_server_or_its_hub_reads_is_named_for_it():
     named = json.loads((ROOT / ".mcp.json").read_text())["mcpServers"]["envoy"]["env"]
-    pages = "".join((ROOT / "docs" / f"{name}.md").read_text() for name in ("settings", "webhooks"))
-    documented = set(re.findall(r"`((?:ENVOY|DISPATCH|NATS|SLACK)_[A-Z_]+)`", pages))
+    names = ("settings", "webhooks", "hub", "routes")
+    pages = "".join((ROOT / "docs" / f"{name}.md").read_text() for name in names)
+    documented = set(re.findall(r"`((?:ENVOY|DISPATCH|NATS|SLACK)_[A-Z_]+)[`=]", pages))
     assert documented - named.keys() == set(), "add them to settings/variables.py"
     assert all(value == f"${{{name}:-(unset)}}" for name, value in named.items())
 
