@@ -24,6 +24,7 @@ const NO_SERVER = "Envoy's server is not running. Reconnect envoy in /mcp.";
 let addressFile = "";
 let socketPath = "";
 let wasConnected = false;
+let waking = false;
 const state = { status: "idle", status_changes: 0 };
 /**
  * Each SendMessage under way, and what came of it.
@@ -83,7 +84,10 @@ async function obey($, orders) {
  */
 async function wake($, text, line) {
   try {
-    const { drop } = await $.prompt.submit({ text, wait: false });
+    waking = true;
+    const { drop } = await $.prompt.submit({ text, wait: false }).finally(() => {
+      waking = false;
+    });
     if (line) $.ui.log(line);
     await tell($, "entered", { dropped: drop !== undefined });
   } catch (error) {
@@ -250,7 +254,8 @@ export const register = (on) => {
   on("session.*", { status: ["busy", "waiting", "idle"] }, async ($, e, next) => {
     if ("status" in e) Object.assign(state, { status: e.status });
     state.status_changes++;
-    if (wasConnected) await tell($, "state");
+    // The end of a wake-up tells the same, without competing with the model's request.
+    if (wasConnected && !(waking && state.status === "busy")) await tell($, "state");
     return next(e);
   });
   on("session.start", async ($, e, next) => {

@@ -65,6 +65,15 @@ def test_after_esc_mail_waits_for_the_person_and_everyone_sees_why(claude, post,
     post.wait_for_session(wakeable=True)
 
 
+def test_a_wake_up_that_is_slow_to_enter_is_not_repeated(claude, post, open_session):
+    slow = {"type": "command", "command": "sleep 4.5"}
+    claude.configure(hooks={"UserPromptSubmit": [{"hooks": [slow]}]})
+    _, session = open_session()
+    post.wait_delivered(post.send(session, "some news"))
+    post.wait_for_session(activity="idle")
+    assert str(claude.transcript(session)).count("'operation': 'enqueue'") == 1
+
+
 def test_a_note_that_clear_cuts_off_comes_once_in_the_new_conversation(claude, post, open_session):
     claude.model.on("cut-off news", Text("too late", delay=60))
     terminal, first = open_session()

@@ -13,7 +13,6 @@ from envoy_channel.hosts.claude_code.hook_folder import HookInput
 from envoy_channel.hosts.claude_code.mod import command
 from envoy_channel.hosts.claude_code.mod.messaging import NativeMessaging
 from envoy_channel.hosts.claude_code.mod.route import MOST_VANISHED, ModRoute
-from envoy_channel.hosts.claude_code.mod.rules import START_SECONDS
 from envoy_channel.hosts.claude_code.mod.wire import ModEvent, ModSocket, Orders
 from envoy_channel.hosts.claude_code.status import ACTIVITIES
 from envoy_channel.hosts.claude_code.watcher import SessionWatcher
@@ -56,7 +55,8 @@ class ModLink:
         self._poll: object = None
         """Stands for the newest open poll, the only one that is given orders."""
         self._expected_until = 0.0
-        self._heard_at = 0.0
+        self._active_at = 0.0
+        """When the mod last said something, or was given orders."""
         self._status_changes = 0
         self._unfit = False
         """This Claude Code cannot carry out the orders, so the mod is given no more."""
@@ -82,8 +82,8 @@ class ModLink:
         """Have the open poll look for what is due, and make the socket again if it was deleted."""
         if self._watcher.identity.suspended and self.works:
             self._expected_until = time.monotonic() + RETURN_SECONDS
-        if self.route.activity == "idle" and time.monotonic() - self._heard_at > START_SECONDS:
-            self.route.turn.at_rest()
+        if self.route.activity == "idle":
+            self.route.turn.silent_for(time.monotonic() - self._active_at)
         if self._socket and not self._socket.mend():
             self._socket_changed.set()
         self._stepped.set()
@@ -112,13 +112,14 @@ class ModLink:
             return {}
         if event.event != "hello" and not event.unwritten:
             self.route.heard_from_mod()
-        self._heard_at = time.monotonic()
+        self._active_at = time.monotonic()
         # Requests can overtake each other.
         if event.event == "hello" or event.status_changes > self._status_changes:
             self._status_changes = event.status_changes
             self._set_state(event.status)
         handler = self._handlers.get(event.event)
         orders = await handler(event) if handler else self._observe(event)
+        self._active_at = time.monotonic()
         if event.event != "poll":
             self._watcher.look_again()
         return orders

@@ -90,11 +90,8 @@ class NativeMessaging:
             if isinstance(error, HubError) and error.uncertain:  # A second way could repeat it.
                 return {"result": defuse(f"Sent through Envoy, but {error}")}
             return {"remark": NOT_DURABLE}
-        return {
-            "result": defuse(
-                f"Stored by Envoy as {sent.get('event_id')} for {notices.outcome(sent)}"
-            )
-        }
+        stored = f"Stored by Envoy as {sent.get('event_id')} for {notices.outcome(sent)}"
+        return {"result": defuse(stored)}
 
     async def _recipient(self, address: str) -> SessionRow | None:
         """The session that `address` leads to, if Claude Code would let this one write to it."""
@@ -111,7 +108,9 @@ class NativeMessaging:
         self._policy.refresh()
         if self._policy.isolates_machines and row.get("host") != self._session.profile.machine:
             return None
-        # Only Claude Code says whom it admits, and no other host holds a message back.
+        if "peers" not in row and row.get("route") in ("hooks", "channel", "off"):
+            return None  # A Claude Code that does not say whom it admits, as with release 1.0.0.
+        # No other host holds a message back.
         own_class = self._policy.permission_class(self._identity.permission_mode)
         return row if row.get("peers", "any") in ("any", own_class) else None
 

@@ -9,6 +9,8 @@ Place: TypeAlias = Literal["before", "after", "nowhere"]
 
 START_SECONDS = 3.0
 """How long Claude Code may take to start the turn or the conversation that it has announced."""
+ENTRY_SECONDS = 120.0
+"""How long a prompt may take to enter. Other plugins' hooks run first."""
 
 
 class TurnState:
@@ -57,10 +59,12 @@ class TurnState:
     def ended(self) -> None:
         self.running = False
 
-    def at_rest(self) -> None:
-        """The session has been idle and silent for a while, so any end not told has been lost."""
-        self.running = False
-        self._submitting = 0
+    def silent_for(self, seconds: float) -> None:
+        """The session is idle and the mod has said nothing, so an end may have gone untold."""
+        if seconds > START_SECONDS:
+            self.running = False
+        if seconds > ENTRY_SECONDS:
+            self._submitting = 0
 
     def stop(self) -> None:
         self.stopped = True
