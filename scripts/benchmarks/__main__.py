@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.harness import Baseline, Bench
@@ -37,11 +38,12 @@ def main():
         for name in options.suites or suites():
             print(f"Running {name}", file=sys.stderr)
             bench = Bench(baseline, quick=options.quick)
+            began = time.monotonic()
             importlib.import_module(f"benchmarks.{name}").run(bench)
-            print(f"\n## {name}\n\n{bench.table()}", flush=True)
+            print(f"\n## {name} ({time.monotonic() - began:.0f} s)\n\n{bench.table()}", flush=True)
             results[name] = [row._asdict() for row in bench.rows]
-    if options.json:
-        Path(options.json).write_text(json.dumps(results, indent=2) + "\n")
+            if options.json:  # After each suite, so that a later failure loses nothing.
+                Path(options.json).write_text(json.dumps(results, indent=2) + "\n")
 
 
 main()

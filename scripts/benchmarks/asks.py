@@ -20,6 +20,7 @@ from support.installed import SHIM
 
 SIZE = 10_000
 ASKS = "/api/v1/issues/INBOX-1/asks"
+QUIET = {"ENVOY_DESKTOP_NOTIFICATIONS": "0"}
 ANSWER = {"selected": ["Yes"], "expected_edited_at": None}
 
 # Word frequencies fall off as in prose, so that the commonest are in a large share of the texts.
@@ -43,7 +44,7 @@ def ask(hub, path=ASKS, session="asker"):
     return write(hub, path, session, question=text(12), options=[{"label": "Yes"}])["id"]
 
 
-def fill(hub, count):
+def fill(hub, count, question=lambda: text(12)):
     """Straight into the database while the hub is down, and without the check for related items."""
 
     def post(path, arguments, **body):
@@ -62,7 +63,7 @@ def fill(hub, count):
     with unchecked, store.transaction():
         for number in range(2, count + 2):
             post("/issues", {}, project="INBOX", title=text(6), force=True)
-            post("/issues/{key}/asks", {"key": f"INBOX-{number}"}, question=text(12))
+            post("/issues/{key}/asks", {"key": f"INBOX-{number}"}, question=question())
         store.run("DELETE FROM outbox")
     store.close()
     hub.start()
@@ -93,10 +94,32 @@ def cases(hub):
     }
 
 
+def among_similar(bench):
+    """The check for related items has the most to do when every ask is like the new one."""
+
+    def similar():
+        return f"May I rotate the staging key {uuid.uuid4().hex[:6]}?"
+
+    def one_more(hub):
+        return time_call(write, hub, ASKS, question=similar())
+
+    with bench.sandbox() as few, bench.sandbox() as many:
+        hubs = {}
+        for sandbox, count in ((few, SIZE // 10), (many, SIZE)):
+            hub = hubs[bench.scaled(count)] = Hub(sandbox, QUIET)
+            fill(hub, bench.scaled(count), similar)
+        cases = {count: partial(one_more, hub) for count, hub in hubs.items()}
+        times = bench.interleave(cases, rounds=100)
+    less, more = hubs
+    label = f"One more ask among {more:,} similar ones; beside {less:,}"
+    bench.row(label, "ms", times[more], times[less], at_most=1.1)
+
+
 def run(bench):
+    among_similar(bench)
     for size in (0, bench.scaled(SIZE)):
         with bench.sandbox() as sandbox:
-            hub = Hub(sandbox, {"ENVOY_DESKTOP_NOTIFICATIONS": "0"})
+            hub = Hub(sandbox, QUIET)
             fill(hub, size)
             times = bench.interleave(cases(hub), rounds=100)
             listing = {

@@ -73,16 +73,20 @@ class Bench:
                     results[name].append(result)
         return results
 
-    def row(self, label, unit, ours, peer=None, *, at_most=None, at_least=None, limit=None):
+    def row(
+        self, label, unit, ours, peer=None, *, at_most=None, at_least=None, limit=None, floor=None
+    ):
         """A figure is a number, or samples whose median is taken.
 
-        `at_most` and `at_least` bound ours / peer; `limit` bounds our own figure from above.
+        `at_most` and `at_least` bound ours / peer; `limit` and `floor` bound our own figure.
         """
         ours, peer = (statistics.median(x) if isinstance(x, list) else x for x in (ours, peer))
         ratio = ours / peer if peer else None
         target, met = "", None
         if limit is not None:
             target, met = f"≤ {limit:g} {unit}", ours <= limit
+        elif floor is not None:
+            target, met = f"≥ {floor:g} {unit}", ours >= floor
         elif at_most is not None:
             target, met = f"≤ {at_most:g}x", ratio and ratio <= at_most
         elif at_least is not None:

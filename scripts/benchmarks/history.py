@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.harness import percentile, time_call, time_command
-from benchmarks.hub import Caller, Route
+from benchmarks.hub import Caller, Route, wait_for_history
 from support import browsers
 from support.asks import ask
 from support.hub import Hub
@@ -48,14 +48,12 @@ def time_sending(bench):
         on, off = Route(keeping), Route(forgetting)
         count = bench.scaled(4000)
 
-        def written():
-            while not on.hub.post("/v1/history", {"limit": 1}).json()["complete"]:
-                pass
-
         def burst(route):
             """Microseconds a message: until all are shown, and until the history has them too."""
             shown = 1e6 / route.rate(count)
-            return shown, shown + (1000 * time_call(written) / count if route is on else 0)
+            return shown, shown + (
+                1000 * time_call(wait_for_history, on.hub) / count if route is on else 0
+            )
 
         cases = {"on": on, "off": off}
         waits = bench.interleave(
@@ -90,8 +88,7 @@ def fill(bench, hub):
         list(senders.map(send, range(8)))
     for number in range(bench.scaled(ASKS)):
         ask(hub, f"Ship part {number}?", "Yes", "No", session=f"s{number % SESSIONS}")
-    while not hub.post("/v1/history", {"limit": 1}).json()["complete"]:
-        pass
+    wait_for_history(hub)
 
 
 def time_queries(bench, hub):

@@ -1,7 +1,8 @@
 """The local hub: from an HTTP send to a real server's stdout, and the time each route takes.
 
 The column beside ours is bare JetStream in the same run: a publish to a file stream on another
-nats-server, through one push consumer, to a callback in this process.
+nats-server, through one push consumer, to a callback in this process. The server writes to a
+channel that it trusts, with no brakes and no evidence; `throughput` has the routes that users get.
 """
 
 import asyncio
@@ -51,8 +52,9 @@ def run(bench):
         for rank, limit in ((50, 10), (99, 30)):
             figures = percentile(ours, rank), percentile(theirs, rank)
             bench.row(f"Send to stdout, p{rank}; beside JetStream", "ms", *figures, limit=limit)
-        bench.row("Messages; beside JetStream", "a second", rates["ours"], rates["bare"])
-        bench.row("Messages; beside the floor", "a second", rates["ours"], 1000, at_least=1)
+        bench.row(
+            "Messages; beside JetStream", "a second", rates["ours"], rates["bare"], floor=1000
+        )
         label = f"Messages with {IDLE} idle sessions; beside none"
         bench.row(label, "a second", rates["idle"], rates["ours"], at_least=0.8)
         time_routes(bench, among_many)
@@ -73,9 +75,9 @@ class Caller:
         assert response.status < 300, f"{method} {path}: {answer}"
         return answer
 
-    def send(self, target, text=TEXT):
+    def send(self, target, text=TEXT, sender="sender"):
         body = {"target_session": target, "message": text, "idempotency_key": str(uuid.uuid4())}
-        return self.call("POST", "/v1/messages/send", {**body, "source_session": "sender"})
+        return self.call("POST", "/v1/messages/send", {**body, "source_session": sender})
 
 
 class Route:
@@ -196,6 +198,11 @@ def time_routes(bench, route):
         bench.row(label, "ms", times[1:], limit=40 if body is replay else None)
 
 
+def wait_for_history(hub):
+    while not hub.post("/v1/history", {"limit": 1}).json()["complete"]:
+        pass
+
+
 def time_processes(bench, route):
     hub = route.hub
     processes = [psutil.Process(hub.status[name]) for name in ("pid", "broker_pid", "keeper_pid")]
@@ -203,6 +210,7 @@ def time_processes(bench, route):
     def cpu():
         return sum(sum(process.cpu_times()[:2]) for process in processes)
 
+    wait_for_history(hub)
     time.sleep(2)
     before, seconds = cpu(), bench.scaled(20)
     time.sleep(seconds)

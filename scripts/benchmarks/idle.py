@@ -63,7 +63,9 @@ def soak_session(bench, claude, post, terminal, server):
     def half(bursts):
         for _ in range(bursts):
             [session] = post.sessions()
-            post.wait_delivered([post.send(session, TEXT) for _ in range(BURST)][-1])
+            sender = f"sender-{time.time_ns()}"  # A second burst from one sender would be a flood.
+            sent = [post.send(session, TEXT, source_session=sender) for _ in range(BURST)]
+            post.wait_delivered(sent[-1])
             post.wait_for_session(activity="idle", pending=0)
             terminal.submit("/clear")
             eventually(lambda old=session: post.sessions().keys() - {old})

@@ -5,6 +5,7 @@ import itertools
 import os
 import pty
 import subprocess
+import time
 import uuid
 
 from benchmarks.harness import time_call, time_command
@@ -12,11 +13,14 @@ from envoy_channel.net import blocking, local_hub
 from envoy_channel.protocol.hub_api import HubApi
 from support.hub import Hub
 from support.installed import SHIM
+from support.post import Post
 from support.sandbox import ROOT
 from support.server import Server
 
 SIZES = {"small": (80, 1, 0), "large": (200_000, 100, 500)}
 """Characters in a message, topics in a call, and other sessions on the hub."""
+THINKING_SECONDS = 1
+"""A quick model, between being given a message and answering it."""
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -34,6 +38,7 @@ def run(bench):
             for name, times in (calls | commands).items():
                 bench.row(f"{name}, {size}", "ms", times)
 
+        first_calls(bench, sandbox)
         once = {
             "claude-envoy --help": lambda: time_command(sandbox, [SHIM, "--help"]),
             "claude-envoy setup, nothing to do": lambda: time_command(sandbox, [SHIM, "setup"]),
@@ -42,6 +47,29 @@ def run(bench):
         }
         for name, times in bench.interleave(once, rounds=3, warm_up=False).items():
             bench.row(name, "ms", times)
+
+
+def first_calls(bench, sandbox):
+    """A server loads the MCP SDK at its first mail or its first call, whichever comes first."""
+    post = Post(sandbox)
+
+    def first_send(*, is_reply):
+        server = Server(sandbox, str(uuid.uuid4()), argv=[SHIM, "server"])
+        post.wait_for_session(session_id=server.id)
+        if is_reply:
+            post.send(server.id, "a question")
+            server.wait_for("a question")
+        time.sleep(THINKING_SECONDS)
+        took = time_call(server.call, "envoy_send", to="theirs", message="an answer")
+        server.stop()
+        return took
+
+    cases = {
+        "envoy_send, in reply to a session's first mail": lambda: first_send(is_reply=True),
+        "envoy_send, as a session's first use of Envoy": lambda: first_send(is_reply=False),
+    }
+    for name, times in bench.interleave(cases, rounds=4, warm_up=False).items():
+        bench.row(name, "ms", times)
 
 
 def register(sandbox, count):

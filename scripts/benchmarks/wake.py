@@ -28,8 +28,6 @@ def run(bench):
 
 
 def wakes(bench, sandbox, claude, post, session):
-    time.sleep(3)  # The MCP SDK loads after the registration.
-
     def timed(send):
         text = f"news {time.time_ns()}"
         post.wait_for_session(activity="idle", pending=0)
@@ -106,7 +104,8 @@ def print_mode(bench):
             rounds=10,
         )
     added = statistics.median(times["with"]) - statistics.median(times["without"])
-    bench.row("Added to a run of `claude -p`, by starting the server and the hooks", "ms", added)
+    label = "Added to a run of `claude -p`, by starting the server, the hooks and the mod"
+    bench.row(label, "ms", added, limit=150)
 
 
 def tool_calls(bench):
