@@ -3,7 +3,6 @@
 import os
 
 import click
-from click.shell_completion import get_completion_class
 
 from envoy_channel.util.errors import EnvoyError
 
@@ -17,6 +16,8 @@ def completion(shell: str) -> None:
     In ~/.bashrc or ~/.zshrc:  eval "$(claude-envoy completion bash)"
     In fish's config:          claude-envoy completion fish | source
     """
+    from click.shell_completion import get_completion_class
+
     kind = get_completion_class(shell)
     assert kind
     root = click.get_current_context().find_root().command

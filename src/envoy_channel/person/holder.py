@@ -6,7 +6,6 @@ checking that the local hub does for itself. It lasts until the machine restarts
 
 import contextlib
 import os
-import subprocess
 import sys
 from collections.abc import Mapping
 
@@ -29,6 +28,8 @@ def key(env: Mapping[str, str]) -> str | None:
 
 def keep(env: Mapping[str, str], person_key: str) -> None:
     """Start a holder. An earlier one ends when it finds its socket gone."""
+    import subprocess  # Every command that sends loads this module.
+
     started = subprocess.run(
         programs.command("person-key", _path(env)),
         input=person_key.encode(),
