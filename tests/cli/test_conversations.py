@@ -6,13 +6,18 @@ import subprocess
 
 import pytest
 
-from support.sandbox import ROOT, Sandbox
+from support.hub import Hub
+from support.person import at_terminal
+from support.sandbox import ROOT, Sandbox, eventually
 from support.server import Server
 
 
 class Team:
     def __init__(self, sandbox):
         self.sandbox = sandbox
+        notifier = sandbox.bin / "notify-send"
+        notifier.write_text('#!/bin/sh\necho "$@" >> "$TMPDIR/notifications"\n')
+        notifier.chmod(0o700)
         self.web = sandbox.folder("web")
         sandbox.run(["git", "init", "-qb", "trunk"]).check_returncode()
         self.builder = self.session("id-1", "builder")
@@ -94,6 +99,62 @@ def test_mail_to_a_closed_name_can_be_cancelled_until_its_next_session_has_it(te
     assert successor.cards("kept") and not successor.cards("withdrawn")
     late = team.run("cancel", said.split()[1])
     assert (late.returncode, "too late" in late.stderr) == (1, True)
+
+
+def test_mail_to_the_person_is_announced_and_listed_until_they_have_seen_it(team):
+    sent = team.tester.call("envoy_send", to="person", message="the tests pass\nall of them")
+    shown = team.sandbox.tmp / "notifications"
+    eventually(lambda: shown.exists() and "1 new message" in shown.read_text())
+    listing = "tester · .* a message for you\n    \\| the tests pass\n    \\| all of them\n"
+    assert re.search(listing, team.run("asks").stdout), sent
+    assert re.search(listing, at_terminal(team.sandbox, "asks").stdout)
+    eventually(lambda: team.run("asks").stdout == "Nothing is waiting for you.\n")
+
+
+def test_what_is_piped_in_beside_text_is_sent_or_said_not_to_be(team):
+    forgotten = team.run("send", "builder", "look at this", input="the log\n")
+    assert "not sent" in forgotten.stderr
+    assert team.run("send", "builder", "just this").stderr == ""
+    sent = team.json("send", "builder", "look", "here", "-", input="the log\n")
+    assert team.run("show", sent["event_id"]).stdout == "look here\n\nthe log"
+
+
+def test_a_role_is_spelled_alike_for_send_and_publish(team):
+    assert "for its next holder" in team.run("send", "role:deployer", "one").stdout
+    assert "for the next holder" in team.run("publish", "role:deployer", "two").stdout
+
+
+def test_a_wait_says_that_quiet_mail_keeps_it_waiting(team):
+    Hub(team.sandbox).receiver("id-9", answers=(), presence={"activity": "idle", "wakeable": True})
+    team.json("send", "id-9", "no hurry", "--urgency", "LOW")
+    done = team.run("wait", "id-9", "--timeout", "3")
+    assert (done.returncode, "idle, with 1 pending message" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["sned"], "Did you mean 'send'?"),
+        (["help", "send"], "Usage: claude-envoy send"),
+        (["send", "builder", "- a bullet"], "Put -- before text"),
+        (["wait", "builder", "--timeout", "10m"], "a number of seconds"),
+        (["cancel", "9b0"], "first 8 characters"),
+    ],
+)
+def test_a_slip_is_answered_with_what_to_type(team, arguments, advice):
+    done = team.run(*arguments)
+    assert advice in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ('"$@" send builder <&-', "The message is empty"),
+        ('mkdir gone; cd gone; rmdir ../gone; "$@" log builder', "folder has been deleted"),
+    ],
+)
+def test_a_closed_stdin_or_a_deleted_folder_is_named(team, script, cause):
+    assert cause in team.sandbox.run(["sh", "-c", script, "sh", *team.sandbox.command("cli")]).stderr
 
 
 def test_bash_completes_commands_and_names(team):

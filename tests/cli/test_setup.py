@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -48,6 +49,13 @@ def test_at_a_terminal_setup_allows_the_tools_only_on_a_yes(sandbox, settings, k
     rules = json.loads(settings.read_text())["permissions"]["allow"]
     assert (TOOL + "envoy_send" in rules) == allowed
 
+    (sandbox.folder("home/.codex") / "config.toml").write_text("[")
+    removal = sandbox.run([SHIM, "setup", "--remove"])
+    assert (removal.returncode, "not valid TOML" in removal.stderr) == (1, True)
+    assert json.loads(settings.read_text()) == SETTINGS
+    assert not os.path.lexists(sandbox.home / ".local/bin/claude-envoy")
+    assert not approvals.is_on(sandbox.env)
+
 
 def test_the_command_of_an_installed_plugin_follows_its_updates(sandbox):
     def unpack(version):
@@ -59,9 +67,23 @@ def test_the_command_of_an_installed_plugin_follows_its_updates(sandbox):
     first = unpack("1.9.0")
     place = on_path.free_place(sandbox.env, first)
     on_path.install(place, first)
-    unpack("1.10.0")
+    second = unpack("1.10.0")
     assert sandbox.run([place, "a b"]).stdout == "1.10.0 a b\n"
     assert on_path.free_place(sandbox.env, first) is None
+    (second / ".orphaned_at").touch()  # As Claude Code marks the release that it has replaced.
+    assert sandbox.run([place]).stdout == "1.9.0\n"
+    shutil.rmtree(first.parent)
+    assert "the plugin has been removed" in sandbox.run([place]).stderr
+    assert on_path.remove(sandbox.env, first) == place
+
+
+def test_a_command_that_uv_installed_is_not_removed(sandbox):
+    script = sandbox.tmp / "claude-envoy"
+    script.write_text("#!/usr/bin/python3\n")
+    place = sandbox.folder("home/.local/bin") / "claude-envoy"
+    place.symlink_to(script)
+    sandbox.run([SHIM, "setup", "--remove"]).check_returncode()
+    assert place.exists()
 
 
 def test_allowing_keeps_the_persons_choices_and_leaves_slack_asking(sandbox, settings):

@@ -49,6 +49,11 @@ def test_sessions_in_one_folder_keep_their_own_mail_and_a_closed_one_runs_none(c
     assert post.state(late[0]) == "stored"
 
 
+def test_a_rename_typed_before_the_server_is_ready_names_the_session(codex, post):
+    codex.open().submit("/rename early")
+    assert post.wait_for_session(name="early")["program"] == "codex"
+
+
 def test_esc_names_subagents_and_a_rollout_that_stops(sandbox, codex, post):
     terminal, thread = open_session(codex, post)
     gate = Gate(sandbox)

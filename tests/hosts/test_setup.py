@@ -82,7 +82,11 @@ def test_at_a_terminal_setup_offers_what_is_installed_and_remove_restores_a_sett
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("[mcp_servers.envoy]\ncommand = 'proxy'\n", "another MCP server"), ("[", "not valid TOML")],
+    [
+        ("[mcp_servers.envoy]\ncommand = 'proxy'\n", "another MCP server"),
+        ("[", "not valid TOML"),
+        ("[[mcp_servers]]\nname = 'docs'\n", "[mcp_servers.NAME]"),
+    ],
 )
 def test_settings_that_are_not_ours_to_change_are_left_alone(sandbox, text, cause):
     codex = Codex(sandbox)

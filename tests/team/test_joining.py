@@ -96,6 +96,17 @@ def test_joining_keeps_local_mail_and_earlier_settings_and_can_be_undone(team, s
     assert "away-id" in cli(sandbox, "sessions", "--json").stdout
 
 
+def test_leaving_keeps_what_was_added_to_the_settings_since_joining(team, sandbox):
+    settings = sandbox.folder("home/.config/legion") / "envoy.json"
+    earlier = {"dispatch": {"enabled": False}}
+    settings.write_text(json.dumps(earlier))
+    cli(sandbox, "join", invite(team.sandbox, "dora"))
+    added = {"slack": {"botToken": "xoxb-made-up"}}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | added))
+    cli(sandbox, "join", "--undo")
+    assert json.loads(settings.read_text()) == earlier | added
+
+
 def test_an_invitation_works_once_in_time_and_only_with_its_own_hub(team, own_team, sandbox):
     def refusal(text, **options):
         return cli(sandbox, "join", text, status=1, **options).stderr

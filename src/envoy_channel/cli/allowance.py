@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envoy_channel import programs
@@ -36,6 +36,25 @@ def grant(path: str) -> None:
     settings = _read(path)
     settings.setdefault("permissions", {}).setdefault("allow", []).extend(missing(path))
     _write(path, settings)
+
+
+def withdraw(path: str) -> bool:
+    """Undo `grant` and `exempt`. False if there was nothing to undo."""
+    settings = _read(path)
+    ours = [*_missing_tools([]), *_missing_commands([])]
+    allowed = _take_out(settings.get("permissions"), "allow", ours)
+    exempted = _take_out(settings.get("sandbox"), "excludedCommands", UNSANDBOXED)
+    if allowed or exempted:
+        _write(path, settings)
+    return allowed or exempted
+
+
+def _take_out(section: object, key: str, ours: Sequence[str]) -> bool:
+    listed = section.get(key) if isinstance(section, dict) else None
+    if not isinstance(listed, list) or not any(entry in ours for entry in listed):
+        return False
+    listed[:] = [entry for entry in listed if entry not in ours]
+    return True
 
 
 def sandboxed(env: Mapping[str, str], project: str) -> list[str]:

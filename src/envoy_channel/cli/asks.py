@@ -9,7 +9,7 @@ from datetime import datetime
 
 import click
 
-from envoy_channel.cli import connect, output, prompts
+from envoy_channel.cli import connect, output, prompts, unread
 from envoy_channel.dispatch.client import Dispatch
 from envoy_channel.dispatch.failures import parsed, refusal
 from envoy_channel.net import blocking, servers
@@ -29,7 +29,7 @@ _LISTED = 100
 @click.option("--all", "everything", is_flag=True, help=f"Not only the newest {_LISTED}.")
 @output.json_option
 def asks(project: str | None, everything: bool, as_json: bool) -> None:
-    """List the open questions that sessions have asked you, and their permission prompts."""
+    """List what waits for you: unread mail, permission prompts and open questions."""
     server = _server(as_person=False)
     client = Dispatch(server.url, server.token, patient=False)
     newest = None if everything or as_json else _LISTED
@@ -38,6 +38,8 @@ def asks(project: str | None, everything: bool, as_json: bool) -> None:
     if as_json:
         output.show_json([*({**prompt, "kind": "permission"} for prompt in stuck), *found])
         return
+    mail = [] if project else unread.waiting()
+    unread.show(mail)
     for prompt in stuck:
         output.say(prompts.describe(prompt) + "\n")
     if found:
@@ -46,7 +48,7 @@ def asks(project: str | None, everything: bool, as_json: bool) -> None:
         if len(found) == newest:
             count = f"The newest {count}; --all lists any others"
         output.say(f"\n{count}. Answer with: claude-envoy answer ID TEXT")
-    elif not stuck:
+    elif not (stuck or mail):
         output.say("Nothing is waiting for you.")
 
 

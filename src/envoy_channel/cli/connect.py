@@ -36,6 +36,16 @@ def listener() -> HubApi:
     return HubApi(found.url, found.token)
 
 
+def as_person() -> HubApi:
+    """For calls that only the person may make. Raises `EnvoyError` for anyone else."""
+    presence.own_terminal()
+    found = deployment()
+    token = person_token(os.environ, local=found.local)
+    if not token:
+        raise EnvoyError(f"run `claude-envoy team sign-in` to act as yourself at {found.url}")
+    return HubApi(found.url, token)
+
+
 class Speaker:
     """A connection to the hub, and who this command says that it is."""
 

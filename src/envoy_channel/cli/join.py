@@ -28,6 +28,7 @@ from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
 
 _BEFORE = ".before-join"
+_SERVERS = ("envoy", "dispatch")
 _OVERRIDING = ("ENVOY_URL", "ENVOY_NATS_URL", "ENVOY_TOKEN", "DISPATCH_URL", "DISPATCH_TOKEN")
 
 
@@ -38,7 +39,7 @@ _OVERRIDING = ("ENVOY_URL", "ENVOY_NATS_URL", "ENVOY_TOKEN", "DISPATCH_URL", "DI
 )
 @click.option("--undo", is_flag=True, help="Leave the team, and put the earlier settings back.")
 def join(invitation: str | None, machine: str | None, undo: bool) -> None:
-    """Join a team's hub. With no INVITATION, or with -, it is read from stdin."""
+    """Join a team's hub. Leave INVITATION out to paste it, which keeps it out of your history."""
     env = os.environ
     if undo:
         _leave(env)
@@ -76,7 +77,10 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
         _show_key(terminal, key)
         holder.keep(env, key)
     else:
-        output.say("Agents can work here. To answer asks here too: claude-envoy team sign-in")
+        output.say(
+            "Agents can work here. To answer asks here too, give `claude-envoy team sign-in` the "
+            "person key of another machine of yours, or join again in your own terminal."
+        )
     output.say(f"Sessions that are running move over when you restart them. {_local_mail(env)}")
     finding = checkup.round_trip(env, servers.for_mail(env))
     if finding.level != "ok":
@@ -170,7 +174,7 @@ def _read_settings(path: str) -> dict[str, Any]:
     except FileNotFoundError:
         return {}
     except (OSError, EnvoyError) as error:
-        raise EnvoyError(f"{path}: {error}. Mend that; the invitation is unused") from error
+        raise EnvoyError(f"{path}: {error}. Mend that; nothing was done") from error
 
 
 def _has_joined(document: Mapping[str, Any]) -> bool:
@@ -182,7 +186,11 @@ def _save_settings(path: str, document: dict[str, Any], sections: Mapping[str, o
     """The old file is renamed, not changed: it may be a link into a repository of dotfiles."""
     if os.path.lexists(path) and not _has_joined(document):
         os.replace(path, path + _BEFORE)
-    text = json.dumps({**document, **sections}, indent=2) + "\n"
+    _write_settings(path, {**document, **sections})
+
+
+def _write_settings(path: str, document: dict[str, Any]) -> None:
+    text = json.dumps(document, indent=2) + "\n"
     files.replace_file(path, text.encode(), durable=True)
 
 
@@ -198,7 +206,7 @@ def _local_mail(env: Mapping[str, str]) -> str:
     if not waiting:
         return "No mail is pending on the local hub."
     count = counted(sum(row["pending"] for row in waiting), "message")
-    names = ", ".join(row.get("name") or row["session_id"] for row in waiting[:5])
+    names = ", ".join(dict.fromkeys(row.get("name") or row["session_id"] for row in waiting[:5]))
     return (
         f"The local hub keeps {count} for {names}{' and others' if waiting[5:] else ''}, for 30 "
         f"days. To read that mail, start the session with {USE_LOCAL_HUB}=1."
@@ -212,6 +220,7 @@ def _leave(env: Mapping[str, str]) -> None:
     }
     if not joined:
         raise EnvoyError("this machine has not joined a team")
+    earlier = {path: _read_settings(path + _BEFORE) for path in joined}
     settings = next(iter(joined.values()))
     try:
         blocking.run(HubApi(settings["url"], settings["token"]).call("DELETE", "/v1/team/machine"))
@@ -220,13 +229,17 @@ def _leave(env: Mapping[str, str]) -> None:
     holder.forget(env)
     files.remove_file(pins.path(env, *_host_and_port(settings["url"])))
     for path in joined:
-        kept = {
-            key: value for key, value in documents[path].items() if key not in ("envoy", "dispatch")
-        }
-        if os.path.lexists(path + _BEFORE):
-            os.replace(path + _BEFORE, path)
-        elif kept:
-            files.replace_file(path, json.dumps(kept, indent=2).encode() + b"\n")
-        else:
-            files.remove_file(path)
+        _restore(path, documents[path], earlier[path])
     output.say(f"Left {settings['url']}. Mail there waits for you, should you join again.")
+
+
+def _restore(path: str, present: dict[str, Any], earlier: dict[str, Any]) -> None:
+    """Put the earlier servers back. What the person has changed since, such as `slack`, stays."""
+    restored = {key: value for key, value in present.items() if key not in _SERVERS}
+    restored |= {key: value for key, value in earlier.items() if key in _SERVERS}
+    if restored == earlier and os.path.lexists(path + _BEFORE):
+        os.replace(path + _BEFORE, path)
+    elif restored:
+        _write_settings(path, restored)
+    else:
+        files.remove_file(path)

@@ -27,7 +27,7 @@ COMMANDS = {
     "log": ("history:log", "List past mail, asks and answers."),
     "show": ("history:show", "Print one message as it was sent, or its thread."),
     "tail": ("tail:tail", "Print messages as they pass."),
-    "asks": ("asks:asks", "List the questions that sessions have asked you."),
+    "asks": ("asks:asks", "List the mail, prompts and questions that wait for you."),
     "answer": ("asks:answer", "Answer a question."),
     "open": ("asks:open_page", "Open the local hub's page in a browser."),
     "accept": ("accept:accept", "Use the Dispatch server that this checkout names."),
@@ -56,6 +56,13 @@ class Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"{__package__}.{module}"), name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            raise click.exceptions.NoSuchCommand(args[0], possibilities=COMMANDS, ctx=ctx)
+        return super().resolve_command(ctx, args)
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
@@ -74,8 +81,18 @@ def cli() -> None:
     """A durable inbox for every Claude Code session."""
 
 
+def _explain(error: Exception) -> str:
+    """In a worktree that has been removed, `os.getcwd` fails and names no file."""
+    if isinstance(error, FileNotFoundError) and not error.filename:
+        return "the current folder has been deleted; change to another"
+    return str(error)
+
+
 def main(argv: list[str]) -> int:
     """A command fails by raising `EnvoyError`, or sets its status with `ctx.exit(n)`."""
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: SIM115 (A daemon may have closed it.)
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:], "--help"]
     try:
         if argv and argv[0] in DRIVER_COMMANDS and not set(argv) & set(HELP):
             from envoy_channel.cli.setup import prepare_driver
@@ -85,6 +102,8 @@ def main(argv: list[str]) -> int:
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
+        if isinstance(error, click.NoSuchOption) and " " in error.option_name:
+            output.note("Put -- before text that starts with a dash.")
         return error.exit_code
     except click.Abort:
         return 130
@@ -92,6 +111,6 @@ def main(argv: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (EnvoyError, OSError) as error:
-        output.note(f"claude-envoy: {error}")
+        output.note(f"claude-envoy: {_explain(error)}")
         return 1
     return status if isinstance(status, int) else 0

@@ -1,9 +1,12 @@
 """`claude-envoy send`, `publish` and `cancel`."""
 
+import fcntl
 import math
 import os
 import re
+import stat
 import sys
+import termios
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -32,12 +35,15 @@ MOST_READ = 16 * 2**20
 """Bytes of stdin. The hub states its own, lower limit."""
 FAILED = 1
 
+_URGENCY = click.Choice(envelope.URGENCIES, case_sensitive=False)
+_REPLY_WISH = click.Choice(envelope.REPLY_WISHES, case_sensitive=False)
 _OUTCOMES = {
     "woken": "woken",
     "busy": "busy; it gets the message after its current step",
     "dialog": "stuck on a dialog; it gets the message once that is answered",
     "quiet": "not woken; it gets the message with its next turn",
     "unwakeable": "cannot be woken",
+    "person": "`claude-envoy asks` and the page show it",
 }
 _CANCELLED = {
     "in_time": "Cancelled in time: no model was given it.",
@@ -62,8 +68,8 @@ def _message_options(command: Command) -> Command:
         click.option("--wait", is_flag=True, help="Wait until the message has reached the model."),
         click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
         click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
-        click.option("--expects-reply", type=click.Choice(envelope.REPLY_WISHES)),
-        click.option("--urgency", type=click.Choice(envelope.URGENCIES), help="low wakes nobody."),
+        click.option("--expects-reply", type=_REPLY_WISH),
+        click.option("--urgency", type=_URGENCY, help="low wakes nobody."),
     ):
         command = add(command)
     return command
@@ -78,8 +84,9 @@ def _message_options(command: Command) -> Command:
 def send(to: str | None, text: tuple[str, ...], everyone: bool, reply: bool, **given: Any) -> None:
     """Send TEXT to TO: a name, name@project, role:NAME or an id, or several with commas.
 
-    With no TEXT, or with -, the message is read from stdin. With --in-reply-to, TO may be left
-    out. A wait that runs out exits with 3, and the message stays pending.
+    With no TEXT the message is read from stdin, and a last - adds stdin below TEXT. With
+    --in-reply-to, TO may be left out. A wait that runs out exits with 3, and the message stays
+    pending.
     """
     as_json = given.pop("as_json")
     patience = _patience(given.pop("wait") or reply, given.pop("timeout"))
@@ -109,8 +116,8 @@ def send(to: str | None, text: tuple[str, ...], everyone: bool, reply: bool, **g
 def publish(topic: str, text: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Publish TEXT on TOPIC, such as team.builds or role.reviewer.
 
-    The leading `notifications.` may be left out. With no TEXT, or with -, the message is read
-    from stdin. Only mail to a role can be waited for.
+    The leading `notifications.` may be left out. With no TEXT the message is read from stdin,
+    and a last - adds stdin below TEXT. Only mail to a role can be waited for.
     """
     patience = _patience(given.pop("wait"), given.pop("timeout"))
     topic = subjects.rooted(topic)
@@ -193,10 +200,27 @@ def _split(words: tuple[str, ...], *, everyone: bool, is_reply: bool) -> tuple[l
 def _text(words: tuple[str, ...]) -> str:
     if not words and sys.stdin.isatty():
         raise click.UsageError("Give the message as TEXT, or as - to type it on stdin.")
-    text = read_stdin() if words in ((), ("-",)) else _decoded(os.fsencode(" ".join(words)))
+    *typed, last = words or ("-",)
+    if last == "-":
+        text = "\n\n".join(filter(None, (_joined(typed), read_stdin())))
+    else:
+        text = _joined(words)
+        if _is_piped_in():
+            output.note("What was piped in is not sent. To send it below the text, end with -")
     if not text.strip():
         raise click.UsageError("The message is empty.")
     return text
+
+
+def _joined(words: Sequence[str]) -> str:
+    return _decoded(os.fsencode(" ".join(words)))
+
+
+def _is_piped_in() -> bool:
+    """Whether input waits on stdin. None is read, as it may be for the loop around this command."""
+    mode = os.fstat(sys.stdin.fileno()).st_mode
+    can_count = stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+    return can_count and any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
 
 
 def _request(speaker: Speaker, text: str, given: dict[str, Any]) -> MessageRequest:
@@ -294,6 +318,8 @@ def _describe_sent(speaker: Speaker, sent: Sent) -> str:
     line = f"Sent {sent['event_id']} to {_recipient(sent)}"
     if sent.get("state") == "stopped" or sent.get("recipient_state") == "unresponsive":
         kept = f"{sent['kept_days']} days" if "kept_days" in sent else "72 hours"
+        if sent.get("recipient", "").startswith("role:"):
+            return f"{line}: nobody holds it; the message waits up to {kept} for its next holder."
         line += f": closed; the message waits for up to {kept}"
         if sent.get("by_name"):
             return f"{line}, for the next session of that name."

@@ -1,21 +1,23 @@
 """Putting `claude-envoy` on the person's PATH. Claude Code does that for its own shell only."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from envoy_channel import programs
+from envoy_channel.hosts import installer
 from envoy_channel.util import files
 
 NAME = "claude-envoy"
 
-# An update unpacks the plugin into a new folder and later removes the old one, so a link would die.
-_NEWEST_VERSION = """\
-#!/bin/sh
-# Written by `claude-envoy setup`. It runs the newest installed version of the plugin.
-exec "$(printf '%s\\n' {versions}/*/bin/claude-envoy | sort -V | tail -n 1)" "$@"
+_HEADING = "#!/bin/sh\n# Written by `claude-envoy setup`."
+_INSTALLED_RELEASE = """\
+{heading} It runs the installed release of the plugin.
+{choice}
+[ ! -x "$program" ] || exec "$program" "$@"
+echo "claude-envoy: the plugin has been removed; install it again, or delete $0" >&2
+exit 1
 """
 
 
@@ -25,7 +27,7 @@ def plugin_root() -> Path:
 
 def free_place(env: Mapping[str, str], root: Path) -> Path | None:
     """Where to put the command. None if it is on the PATH, or is there, or pip installed it."""
-    place = Path(files.home(env), ".local", "bin", NAME)
+    place = _place(env)
     if shutil.which(NAME, path=env.get("PATH")) or place.exists():
         return None
     return place if (root / "bin" / NAME).is_file() else None
@@ -34,11 +36,26 @@ def free_place(env: Mapping[str, str], root: Path) -> Path | None:
 def install(place: Path, root: Path) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     place.unlink(missing_ok=True)  # A link to a copy that has gone.
-    if root.parts[-5:-3] == ("plugins", "cache"):
-        place.write_text(_NEWEST_VERSION.format(versions=shlex.quote(str(root.parent))))
+    if installer.is_cached_plugin(str(root)):  # A link would die with this release.
+        choice = installer.choose_release(str(root))
+        place.write_text(_INSTALLED_RELEASE.format(heading=_HEADING, choice=choice))
         place.chmod(0o755)
     else:
         place.symlink_to(root / "bin" / NAME)
+
+
+def remove(env: Mapping[str, str], root: Path) -> Path | None:
+    """Undo `install`, and say where. What pip or uv has put there stays."""
+    place = _place(env)
+    is_our_link = place.is_symlink() and place.readlink() == root / "bin" / NAME
+    if not (is_our_link or installer.read_text(str(place)).startswith(_HEADING)):
+        return None
+    place.unlink()
+    return place
+
+
+def _place(env: Mapping[str, str]) -> Path:
+    return Path(files.home(env), ".local", "bin", NAME)
 
 
 def is_searched(env: Mapping[str, str], place: Path) -> bool:

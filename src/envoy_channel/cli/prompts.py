@@ -1,14 +1,11 @@
 """Sessions' permission prompts, as `asks`, `answer` and `sessions` show and settle them."""
 
-import os
 import re
 
 from envoy_channel.cli import connect
 from envoy_channel.net.blocking import run
-from envoy_channel.person import presence
 from envoy_channel.protocol import approvals
 from envoy_channel.protocol.approvals import Decision, Prompt
-from envoy_channel.protocol.hub_api import HubApi
 from envoy_channel.util.clock import SECOND_MS, now_ms
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, head, one_line
@@ -19,7 +16,7 @@ _DECISIONS: dict[str, Decision] = {"allow": "allow", "deny": "deny"}
 def waiting() -> list[Prompt]:
     """None for a caller that is not the person, or on a server that lists no prompts."""
     try:
-        return run(approvals.waiting(_hub()))
+        return run(approvals.waiting(connect.as_person()))
     except EnvoyError:
         return []
 
@@ -32,7 +29,7 @@ def answer(prompt_id: str, word: str) -> Prompt:
     decision = _DECISIONS.get(word.strip().lower())
     if decision is None:
         raise EnvoyError("answer a permission prompt with allow or deny")
-    return run(approvals.answer(_hub(), prompt_id.strip().lower(), decision))
+    return run(approvals.answer(connect.as_person(), prompt_id.strip().lower(), decision))
 
 
 def describe(prompt: Prompt) -> str:
@@ -53,12 +50,3 @@ def summary(prompt: Prompt) -> str:
 
 def _age(prompt: Prompt) -> str:
     return age((now_ms() - prompt["since"]) / SECOND_MS)
-
-
-def _hub() -> HubApi:
-    presence.own_terminal()
-    found = connect.deployment()
-    token = connect.person_token(os.environ, local=found.local)
-    if not token:
-        raise EnvoyError(f"run `claude-envoy team sign-in` to act as yourself at {found.url}")
-    return HubApi(found.url, token)

@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import click
 
@@ -27,7 +29,7 @@ from envoy_channel.util.errors import EnvoyError
     multiple=True,
     help="Connect this agent program, and ask nothing.",
 )
-@click.option("--remove", is_flag=True, help="Disconnect those given by --for, or all three.")
+@click.option("--remove", is_flag=True, help="Undo what setup changed, or only for --for.")
 def setup(driver: bool, hosts: tuple[str, ...], remove: bool) -> None:
     """Install the libraries and the broker, or repair them.
 
@@ -35,8 +37,7 @@ def setup(driver: bool, hosts: tuple[str, ...], remove: bool) -> None:
     Codex, OpenCode and Gemini CLI.
     """
     if remove:
-        for installer in other_hosts.installers(os.environ, hosts or other_hosts.NAMES):
-            other_hosts.disconnect(installer)
+        _remove(hosts)
         return
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty() and not hosts
     pruning.prune(Layout(os.environ))
@@ -54,6 +55,34 @@ def setup(driver: bool, hosts: tuple[str, ...], remove: bool) -> None:
     if not hosts:
         other_hosts.offer(may_ask=at_terminal)
     output.say("Ready.")
+
+
+def _remove(hosts: tuple[str, ...]) -> None:
+    """One file that cannot be changed does not stop the rest."""
+    installers = other_hosts.installers(os.environ, hosts or other_hosts.NAMES)
+    steps: list[Callable[[], None]] = [partial(other_hosts.disconnect, one) for one in installers]
+    failures = []
+    for step in steps if hosts else [*steps, _withdraw_allowances, _remove_command]:
+        try:
+            step()
+        except (EnvoyError, OSError) as error:
+            failures.append(str(error))
+    if failures:
+        raise EnvoyError(f"{'; '.join(failures)}. Mend that, and run this again")
+
+
+def _withdraw_allowances() -> None:
+    if approvals.is_on(os.environ):
+        approvals.turn(os.environ, on=False)
+        output.say("Permission prompts are answered in their own terminals again")
+    path = allowance.settings_path(os.environ)
+    if allowance.withdraw(path):
+        output.say(f"Claude Code: took Envoy's rules out of {path}")
+
+
+def _remove_command() -> None:
+    if place := on_path.remove(os.environ, on_path.plugin_root()):
+        output.say(f"Removed {place}")
 
 
 def prepare_driver() -> None:

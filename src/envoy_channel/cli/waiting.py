@@ -1,6 +1,6 @@
 """The waits of `send`, `publish` and `wait`. Each says meanwhile what is holding it up."""
 
-import math
+import contextlib
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,6 +14,7 @@ from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.protocol.records import Origin, Receipt, ResolveRequest, SessionRow
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
+from envoy_channel.util.text import counted
 
 T = TypeVar("T")
 
@@ -33,19 +34,14 @@ FAILURES = {
 }
 
 
-def _a_number(ctx: click.Context, param: click.Parameter, seconds: float | None) -> float | None:
-    if seconds is not None and math.isnan(seconds):
-        raise click.BadParameter("give a number of seconds")
-    return seconds
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise click.BadParameter(f"give a number of seconds, such as 600, not {text!r}")
 
 
-timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(0),
-    metavar="SECONDS",
-    callback=_a_number,
-    help="Wait so long.",
-)
+timeout_option = click.option("--timeout", type=_seconds, metavar="SECONDS", help="Wait so long.")
 
 
 def failure(receipt: Receipt) -> str | None:
@@ -105,6 +101,7 @@ class Waiter:
         """None if the time runs out. Raises `EnvoyError` for a session that has closed."""
         question: ResolveRequest = {**origin, "address": address}
         was_idle = False
+        speak_at = time.monotonic() + FIRST_POLL
 
         def look(seconds: float) -> SessionRow | None:
             nonlocal was_idle
@@ -118,6 +115,8 @@ class Waiter:
             was_idle = is_idle
             if session.get("activity") not in ("idle", "busy") or session.get("wakeable") is False:
                 self._say(obstacle(session, {}))
+            elif not is_idle and time.monotonic() > speak_at:
+                self._say(_work_left(session))
             time.sleep(min(seconds, SECOND_LOOK if is_idle else IDLE_POLL))
             return None
 
@@ -150,6 +149,13 @@ class Waiter:
         if why != self._last_said:
             output.note(f"Waiting: {why}.")
             self._last_said = why
+
+
+def _work_left(session: SessionRow) -> str:
+    if session.get("activity") == "busy":
+        return "the session is busy"
+    pending = counted(session.get("pending", 0), "pending message")
+    return f"the session is idle, with {pending}; low urgency or a brake can keep mail waiting"
 
 
 def obstacle(session: SessionRow | None, sent: Envelope) -> str:

@@ -104,6 +104,25 @@ def read_text(path: str) -> str:
         return ""
 
 
+def is_cached_plugin(root: str) -> bool:
+    """Claude Code unpacks each release into a folder of its own, and later removes the old one."""
+    return root.split(os.sep)[-5:-3] == ["plugins", "cache"]
+
+
+def choose_release(root: str) -> str:
+    """Shell that sets `program` to the command of the installed release, of those beside `root`.
+
+    Claude Code marks a release that it has replaced, which also makes that folder the latest.
+    """
+    return (
+        f"release=$(for folder in {shlex.quote(os.path.dirname(root))}/*; do\n"
+        '    [ -e "$folder/.orphaned_at" ] && rank=0 || rank=1\n'
+        "    printf '%s\\n' \"$rank$folder\"\n"
+        "done | sort -V | tail -n 1)\n"
+        "program=${release#?}/bin/claude-envoy"
+    )
+
+
 def starter_script() -> str:
     """A script that runs this copy of Envoy, and still answers the handshake once that is gone."""
     root = os.path.dirname(os.path.dirname(programs.PACKAGE))
@@ -112,9 +131,8 @@ def starter_script() -> str:
         script = os.path.join(sysconfig.get_path("scripts"), "claude-envoy")
         found = shlex.quote(script if os.path.exists(script) else os.path.abspath(sys.argv[0]))
         choice = f"program={found}\n[ -x {shlex.quote(sys.executable)} ] || program="
-    elif "/plugins/cache/" in root:  # Claude Code puts each release in a folder of its own.
-        releases = shlex.quote(os.path.dirname(root))
-        choice = f"program=$(ls -td {releases}/*/ 2>/dev/null | head -n 1)bin/claude-envoy"
+    elif is_cached_plugin(root):
+        choice = choose_release(root)
     else:
         choice = f"program={shlex.quote(shim)}"
     fallback = read_text(os.path.join(programs.PACKAGE, "launcher", "no_python.sh"))

@@ -14,6 +14,7 @@ import anyio
 from starlette.requests import HTTPConnection
 
 from envoy_channel import __version__
+from envoy_channel.hub.asks import desktop
 from envoy_channel.hub.auth import Access
 from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.names import ROLE, Viewpoint
@@ -205,6 +206,9 @@ class Hub:
                 tasks.start_soon(self._promises.run)
                 tasks.start_soon(self.history.run)
                 tasks.start_soon(persist, "tidying up", self._do_chores)
+                if notifier := desktop.for_site(self.site, "new message"):
+                    self.submit.told_person.listen(lambda: notifier.add(1))
+                    tasks.start_soon(persist, "desktop notifications", notifier.show_next)
                 yield
                 with anyio.move_on_after(2), contextlib.suppress(Refusal):
                     await self.store.bus.round_trip()

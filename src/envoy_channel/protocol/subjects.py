@@ -35,7 +35,9 @@ class BadSubject(EnvoyError):
 
 
 def rooted(topic: str) -> str:
-    """Every topic starts with the same word, so whoever types one may leave it out."""
+    """A topic as it is typed: its first word may be left out, and a role spelled as an address."""
+    if topic.startswith("role:"):
+        return role(topic.removeprefix("role:"))
     return ROOT + topic.removeprefix(ROOT)
 
 

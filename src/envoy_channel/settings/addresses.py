@@ -19,7 +19,7 @@ def http_url(text: str, name: str) -> str:
     except ValueError:
         usable = False
     if not usable or not url.isprintable() or " " in url or "\\" in url:
-        raise SettingsError(f"{name} must be an http or https URL")
+        raise SettingsError(f"{name} must be an http or https URL, as in https://host:9020")
     if "@" in parts.netloc or "?" in url or "#" in url:
         raise SettingsError(f"{name} must be a URL with no user, password, query or fragment")
     return url.rstrip("/")

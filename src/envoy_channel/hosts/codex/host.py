@@ -120,7 +120,10 @@ class CodexHost(GenericHost):
         if thread.get("parentThreadId") or thread.get("ephemeral"):
             await anyio.sleep_forever()
         await self._enter(self._thread)
-        self._title = thread.get("name")
+        if thread.get(
+            "preview"
+        ):  # A name from before the first prompt is a /rename that we missed.
+            self._title = thread.get("name")
         if thread["status"].get("type") == "active":  # Its start is behind us in the rollout.
             self.route.turn_began()
         settings = await connection.call("config/read", cwd=thread["cwd"])

@@ -101,7 +101,10 @@ class CodexInstaller(Installer):
         }
 
     def _server_in(self, settings: Json) -> Json:
-        server: Json = settings.get("mcp_servers", {}).get(SERVER, {})
+        servers = settings.get("mcp_servers", {})
+        server = servers.get(SERVER, {}) if isinstance(servers, dict) else None
+        if not isinstance(server, dict):
+            raise EnvoyError(f"{self._config}: write each MCP server as [mcp_servers.NAME]")
         return server
 
     def _is_ours(self, server: Json) -> bool:

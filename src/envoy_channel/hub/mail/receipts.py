@@ -44,7 +44,8 @@ class Receipts:
         everyones = await self._matching(plain_id(event_id))
         found = [receipt for receipt in everyones if self._concerns(principal, receipt)]
         if not found:
-            raise Refusal(404, f"no receipt for {event_id[:128]}: only direct mail has one")
+            advice = "give its first 8 characters or all of it. Topic events have no receipt"
+            raise Refusal(404, f"no direct message has the id {event_id[:128]!r}; {advice}")
         if len(found) > 1:
             ids = ", ".join(receipt["event_id"] for receipt in found)
             raise Refusal(409, f"{event_id} is the start of several ids; give one of {ids}")

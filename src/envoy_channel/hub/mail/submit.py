@@ -17,7 +17,7 @@ from envoy_channel.hub.mail.writer import Writer
 from envoy_channel.hub.refusals import bad_field, check_topic
 from envoy_channel.hub.services import Principal, Stored
 from envoy_channel.hub.store.stream import Stream
-from envoy_channel.hub.tasks import each
+from envoy_channel.hub.tasks import Signal, each
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import SHORT_ID_LENGTH, Envelope, read
 from envoy_channel.protocol.records import (
@@ -64,6 +64,8 @@ class Submit:
         self._addresses = addresses
         self._resolver = resolver
         self._limits = limits
+        self.told_person: Signal[[]] = Signal()
+        """Mail for the person was stored. Not an answer, which its asker is watching for."""
 
     async def send(self, principal: Principal, request: SendRequest) -> list[Sent]:
         author = await self._senders.decide(principal, request)
@@ -188,6 +190,8 @@ class Submit:
             stored = await self._writer.store(copy.envelope["topic"], copy.envelope)
         running = reader and self._registry.may_be_live(reader) and not probe.missing
         sent = await self._answer(request, copy, stored, reader if running else None)
+        if sent["outcome"] == "person" and not (stored.duplicate or request.get("in_reply_to")):
+            self.told_person.emit()
         last = self._addresses.last_reader(copy.inbox)
         if last and copy.inbox.startswith(NAME):
             sent["recipient"] = last.id

@@ -163,7 +163,8 @@ def _open_port(listen: str, url: str | None, cert: str | None, web: WebOptions) 
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
-        raise EnvoyError(f"cannot listen on {listen}: {error.strerror}") from error
+        advice = "--listen sets the address, and only root may have a port below 1024"
+        raise EnvoyError(f"cannot listen on {listen}: {error.strerror}; {advice}") from error
     shown = f"[{host}]" if ":" in host else host
     own_url = f"{'https' if tls else 'http'}://{shown}:{listener.getsockname()[1]}"
     return _Port(listener, url or own_url, tls, pin)
