@@ -31,6 +31,8 @@ def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(desk):
     assert "git tag granted" in person("asks").stdout
     assert "for permission: Bash" in person("sessions").stderr
 
+    eventually(lambda: desk.hub.sessions()[seat_id]["activity"] == "dialog")
+
     # All that an agent, a script or a webhook can do.
     hub = desk.hub
     for listing in (desk.cli("asks"), desk.cli("asks", "--json"), desk.cli("sessions")):
@@ -100,3 +102,15 @@ async def test_a_sessions_prompt_is_answered_only_once_turned_on_and_only_if_sho
         assert await asking == ("allow" if racing[0] == 200 else "deny")
     said = eventually(lambda: notified.exists() and notified.read_text())
     assert "1 permission prompt" in said and "hunter2" not in said
+
+
+def test_whoever_waits_for_a_seat_hears_that_it_is_stuck_on_a_prompt(desk):
+    lead = desk.hub.receiver("lead")
+    desk.model.on("GO!", outside("git tag asked"))
+    seat = desk.start("seat", "--role", "builder", "--from", "lead")
+    seat_id = seat.wait_for(r"(\S+) holds the role")
+    desk.send("notifications.role.builder", "GO!", expects_reply="required")
+    prompt = seat.wait_for(ASKED)
+    eventually(lambda: any(frame.envelope.get("notice") == "stuck" for frame in lead.frames), 30)
+    assert at_terminal(desk.sandbox, "answer", prompt, "deny").returncode == 0
+    eventually(lambda: desk.hub.sessions()[seat_id]["activity"] == "idle")

@@ -2,10 +2,11 @@
 
 import json
 import re
+import time
 
 from support.claude import Terminal
 from support.driving import PICTURE, Gate, bash, write
-from support.model_standin import Text
+from support.model_standin import Call, Text
 from support.sandbox import eventually
 
 READY = r"Chat (\S+) is ready"
@@ -134,3 +135,27 @@ def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):
     chat.wait_for(ANSWERED)
     assert chat.finish() == 0
     assert [desk.heard(text) for text in ("WAKE", "Woken.", "GO!", "WHILE-AWAY")] == [1, 1, 1, 1]
+
+
+def test_mail_from_envoy_read_is_delivered_only_once_the_model_has_answered(desk, monkeypatch):
+    answer = desk.model.answer
+    chat = desk.start("chat", "--approve", "all")
+    session = chat.wait_for(READY)
+    eventually(lambda: session in desk.sessions())
+    long = desk.send(session, "large", payload="x" * 35_000 + "THE-END")
+    assert desk.receipt(long, wait=30) == "cut"
+    chat.wait_for(ANSWERED)
+    last_page = Call("mcp__host__envoy_read", {"item": 1, "offset": 25_000})
+    desk.model.on("READ!", last_page)
+    receipts = []
+
+    def answer_slowly(request):
+        if "THE-END" in request.new_text:
+            time.sleep(1.5)
+            receipts.append(desk.receipt(long))
+        return answer(request)
+
+    monkeypatch.setattr(desk.model, "answer", answer_slowly)
+    chat.type("READ!")
+    eventually(lambda: desk.receipt(long) == "delivered" and receipts, 30)
+    assert receipts == ["cut"]

@@ -13,7 +13,8 @@ from anyio.abc import TaskGroup
 from envoy_channel.driver import stored
 from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.options import Options
-from envoy_channel.driver.records import HostTool, ToolCall
+from envoy_channel.driver.permissions import allow_all
+from envoy_channel.driver.records import Approver, HostTool, Question, ToolCall
 from envoy_channel.hosts.base import Route
 from envoy_channel.mcp_server.catalog import INSTRUCTIONS
 from envoy_channel.mcp_server.tools import TOOLS
@@ -61,17 +62,50 @@ def new_session(
     return session
 
 
-def presence(*, busy: bool, tasks: tuple[str, ...] = ()) -> Presence:
-    return Presence("driver", ("aside", "steer"), True, "busy" if busy else "idle", tasks=tasks)
+def presence(*, busy: bool, asking: bool = False, tasks: tuple[str, ...] = ()) -> Presence:
+    working = Presence("driver", ("aside", "steer"), True, "busy" if busy else "idle", tasks=tasks)
+    return working._replace(activity="dialog") if asking else working
 
 
-def with_tools(options: Options, session: Session, only: Collection[str] = ()) -> Options:
-    """`options` with the envoy_* tools, or `only` some of them, acting for `session`."""
+class OpenQuestions:
+    """Owns the permission questions that wait for a person, so that senders can be told."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.folders: list[str] = []
+        """For each question, where the Claude Code that asks it works."""
+        self._changed = changed
+
+    def watch(self, approve: Approver | None) -> Approver | None:
+        if approve is None or approve is allow_all:
+            return approve
+
+        async def ask(question: Question) -> bool:
+            self.folders.append(question.folder)
+            self._changed()
+            try:
+                return await approve(question)
+            finally:
+                self.folders.remove(question.folder)
+                self._changed()
+
+        return ask
+
+
+def with_tools(
+    options: Options,
+    session: Session,
+    only: Collection[str] = (),
+    on_read: Callable[[Batch, ToolCall], None] | None = None,
+) -> Options:
+    """`options` with the envoy_* tools, or `only` some of them, acting for `session`.
+
+    `on_read` has to settle the mail that `envoy_read` returns.
+    """
 
     async def call(tool: Tool[Any], given: ToolCall) -> str:
         text, batch = await tool.call(session, given.arguments)
-        if batch:
-            await session.mailbox.confirm(batch)
+        if batch and on_read:
+            on_read(batch, given)
         return text
 
     tools = [
@@ -101,6 +135,8 @@ class Courier(Route):
         self._untaken: set[Batch] = set()
         """Those of them that it will never take."""
         self._closing = False
+        self._questions = OpenQuestions(lambda: session.set_presence(self.presence()))
+        self._tasks: TaskGroup
         self._resources = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -118,7 +154,12 @@ class Courier(Route):
         return await self._resources.__aexit__(kind, error, traceback)
 
     def presence(self) -> Presence:
-        return presence(busy=self._busy)
+        return presence(busy=self._busy, asking=bool(self._questions.folders))
+
+    def equip(self, options: Options) -> Options:
+        """`options` for the Claude Code that this carries mail to."""
+        options = replace(options, approve=self._questions.watch(options.approve))
+        return with_tools(options, self._session, on_read=self._follow_read)
 
     def person_spoke(self) -> None:
         """The person has typed, which releases the brakes on agents that wake each other."""
@@ -136,7 +177,7 @@ class Courier(Route):
         self._changed.set()
 
     async def run(self) -> None:
-        async with background() as tasks:
+        async with background() as self._tasks:
             while True:
                 self._changed.clear()
                 mail_changed = self._mailbox.changed()
@@ -145,24 +186,31 @@ class Courier(Route):
                         self._mailbox.give_back(self._out.pop())
                     self._untaken.clear()
                     await anyio.sleep(RETRY_SECONDS)
-                elif not self._take(tasks):
+                elif not self._take():
                     await first_to_end(mail_changed.wait, self._changed.wait)
 
-    def _take(self, tasks: TaskGroup) -> bool:
+    def _take(self) -> bool:
         # Nothing may overtake a batch that is about to be given back.
         if self._closing or self._untaken or len(self._out) >= MOST_OUT:
             return False
         due = self._mailbox.has_mail if self._busy else self._mailbox.has_waking_mail
         batch = self._mailbox.take(ROOM) if due else None
         if batch:
-            self._out.append(batch)
-            tasks.start_soon(self._carry, batch)
+            self._follow(batch, partial(self._deliver, f"{HEADING}\n\n{batch.text}"))
         return batch is not None
 
-    async def _carry(self, batch: Batch) -> None:
+    def _follow_read(self, batch: Batch, call: ToolCall) -> None:
+        assert call.wait_read
+        self._follow(batch, call.wait_read)
+
+    def _follow(self, batch: Batch, wait_read: Callable[[], Awaitable[bool]]) -> None:
+        self._out.append(batch)
+        self._tasks.start_soon(self._settle, batch, wait_read)
+
+    async def _settle(self, batch: Batch, wait_read: Callable[[], Awaitable[bool]]) -> None:
         taken = False
         with contextlib.suppress(DriverError):  # The host meets the same error at its next turn.
-            taken = await self._deliver(f"{HEADING}\n\n{batch.text}")
+            taken = await wait_read()
         if taken:
             await self._mailbox.confirm(batch)
             self._out.remove(batch)

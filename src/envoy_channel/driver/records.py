@@ -88,6 +88,8 @@ class ToolCall:
     id: str
     name: str
     arguments: dict[str, Any]
+    wait_read: Callable[[], Awaitable[bool]] | None = field(default=None, compare=False, repr=False)
+    """Await it once the tool has returned: whether the model was given the result."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from envoy_channel.driver.options import (
     session_arguments,
 )
 from envoy_channel.driver.process import Child, open_child
-from envoy_channel.driver.records import Answer, Event, Progress
+from envoy_channel.driver.records import Answer, Event, Progress, Step
 from envoy_channel.driver.sandbox import Sandbox
 from envoy_channel.util.tasks import Flag, background
 from envoy_channel.util.text import age
@@ -45,7 +45,7 @@ class Launch:
 
 
 class Submission:
-    """A message that was written to Claude Code, which may yet withdraw it or die.
+    """A message or a tool's result, written to Claude Code, which may yet withdraw it or die.
 
     First it is taken into the conversation, which Claude Code echoes. It has been read only once
     the model replies after that: the request that carries it may fail.
@@ -144,8 +144,10 @@ class RunningClaude:
         self._turns = turns.Turns()
         self._transport = sdk.ChildTransport(child)
         self.permissions = permissions.Permissions(options, sandboxed=sandboxed)
-        self._client = sdk.client(options, self.permissions, self._transport)
+        self._client = sdk.client(options, self.permissions, self._transport, self._follow_result)
         self._submissions: dict[str, Submission] = {}
+        self._results: dict[str, Submission] = {}
+        """Those of the host's tools that Claude Code has yet to echo, by call."""
         self._unread: list[Submission] = []
         self._idle = Flag()
         self._idle.set()
@@ -246,8 +248,6 @@ class RunningClaude:
     async def _read(self) -> None:
         from claude_agent_sdk import ClaudeSDKError
 
-        from envoy_channel.driver.turns import is_model_reply
-
         why = "The session was closed."
         # Shielded, as a turn that is being stopped still reports its cost. It ends with the child.
         with anyio.CancelScope(shield=True):
@@ -257,7 +257,7 @@ class RunningClaude:
                     self._publish(*self._turns.read(message, time.monotonic()))
                     if before not in (None, self.session_id):  # `/clear` has dropped them.
                         self._finish_unread(read=False)
-                    elif is_model_reply(message):
+                    elif self._turns.note_reply(message):
                         self._finish_unread(read=True)
                 why = str(self._transport.failure or await self._child.crash())
             except ClaudeSDKError as error:
@@ -267,7 +267,24 @@ class RunningClaude:
                 await self._child.end(at_once=True)
                 self._ended.set()
                 self._publish(*self._turns.ended(why))
+                self._drop_results()
                 self._finish_unread(read=False)
+
+    def _follow_result(self, call_id: str) -> Callable[[], Awaitable[bool]]:
+        result = Submission(None, None)
+        self._results[call_id] = result
+        return result.wait_read
+
+    def _take_result(self, step: Step) -> None:
+        result = self._results.pop(step.id, None)
+        if result and step.is_error:  # As when the call was interrupted.
+            result.settle(taken=False)
+        elif result:
+            self._unread.append(result)
+
+    def _drop_results(self) -> None:
+        while self._results:
+            self._results.popitem()[1].settle(taken=False)
 
     def _finish_unread(self, *, read: bool) -> None:
         while self._unread:
@@ -276,6 +293,10 @@ class RunningClaude:
 
     def _publish(self, *readings: Any) -> None:
         for reading in readings:
+            if isinstance(reading, Step):
+                self._take_result(reading)
+            elif isinstance(reading, Answer):
+                self._drop_results()
             if isinstance(reading, Event | Answer):
                 self._report(reading)
             else:

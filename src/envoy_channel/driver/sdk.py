@@ -1,7 +1,7 @@
 """The Agent SDK, attached to a child that is already starting. Importing this is slow."""
 
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import claude_agent_sdk as sdk
@@ -14,6 +14,9 @@ from envoy_channel.driver.options import SHELL_TOOLS, TOOL_SERVER, Options
 from envoy_channel.driver.permissions import EDITING_TOOLS, Permissions
 from envoy_channel.driver.process import Child
 from envoy_channel.driver.records import OWN, HostTool, Question, ToolCall
+
+FollowResult = Callable[[str], Callable[[], Awaitable[bool]]]
+"""Given a call's id, returns its `ToolCall.wait_read`."""
 
 
 class ChildTransport(sdk.Transport):
@@ -60,7 +63,7 @@ class ChildTransport(sdk.Transport):
 
 
 def client(
-    options: Options, permissions: Permissions, transport: ChildTransport
+    options: Options, permissions: Permissions, transport: ChildTransport, follow: FollowResult
 ) -> sdk.ClaudeSDKClient:
     async def can_use_tool(
         tool: str, given: dict[str, Any], context: sdk.ToolPermissionContext
@@ -86,7 +89,7 @@ def client(
         return {"hookSpecificOutput": output}
 
     guarded = "|".join((*SHELL_TOOLS, *EDITING_TOOLS))
-    server = _tool_server(options.offered_tools)
+    server = _tool_server(options.offered_tools, follow)
     served = sdk.McpSdkServerConfig(type="sdk", name=TOOL_SERVER, instance=server)
     settings = sdk.ClaudeAgentOptions(
         can_use_tool=can_use_tool,
@@ -96,7 +99,7 @@ def client(
     return sdk.ClaudeSDKClient(settings, transport)
 
 
-def _tool_server(tools: Sequence[HostTool]) -> Server[Any]:
+def _tool_server(tools: Sequence[HostTool], follow: FollowResult) -> Server[Any]:
     """The SDK's own tool server does not tell a handler which call it answers."""
     by_name = {tool.name: tool for tool in tools}
 
@@ -111,8 +114,9 @@ def _tool_server(tools: Sequence[HostTool]) -> Server[Any]:
     async def call_tool(
         _: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        call_id = dict(params.meta or {}).get("claudecode/toolUseId") or uuid.uuid4()
-        call = ToolCall(f"{OWN}{call_id}", params.name, params.arguments or {})
+        use_id = dict(params.meta or {}).get("claudecode/toolUseId") or uuid.uuid4()
+        call_id = f"{OWN}{use_id}"
+        call = ToolCall(call_id, params.name, params.arguments or {}, follow(call_id))
         try:
             text = await by_name[call.name].run(call)
         except Exception as error:

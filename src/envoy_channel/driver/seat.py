@@ -104,7 +104,8 @@ class SeatRoute(Route):
             options, session_id, f"seat {seat.role}", paced=False, withdraw=self._withdraw
         )
         self._seat = seat
-        options = replace(options, approve=seat.approver(self.session))
+        self._questions = mail.OpenQuestions(lambda: self.session.set_presence(self.presence()))
+        options = replace(options, approve=self._questions.watch(seat.approver(self.session)))
         self._options = mail.with_tools(options, self.session, _TOOLS)
         self._journal = journal
         self._senders = Senders(self.session, seat.role, seat.senders, seat.say)
@@ -124,7 +125,9 @@ class SeatRoute(Route):
 
     def presence(self) -> Presence:
         titles = tuple(task.title for task in self._running.values())
-        return mail.presence(busy=bool(self._jobs), tasks=titles)
+        # While one task goes on, those who wait for it must not hear that it is stuck.
+        all_ask = 0 < len(titles) <= len(set(self._questions.folders))
+        return mail.presence(busy=bool(self._jobs), asking=all_ask, tasks=titles)
 
     async def run(self) -> None:
         mailbox = self.session.mailbox

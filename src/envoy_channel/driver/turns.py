@@ -42,6 +42,7 @@ class Turns:
         self._result: sdk.ResultMessage | None = None
         self._last = Answer("")
         self._calls: dict[str, tuple[sdk.ToolUseBlock, float]] = {}
+        self._reply_id: str | None = None
 
     def sent(self, message_id: str) -> None:
         self._open()
@@ -86,6 +87,19 @@ class Turns:
         if self.busy:
             yield from self._flush_text()
             yield self._close(results.crashed(self._last, why, self.session_id))
+
+    def note_reply(self, message: sdk.Message) -> bool:
+        """True if it shows that the model was given all that had been echoed before it.
+
+        A reply comes block by block, and a tool's result can come between two of them.
+        """
+        if isinstance(message, sdk.ResultMessage):
+            return not message.is_error and message.num_turns > 0
+        if not isinstance(message, sdk.AssistantMessage) or message.parent_tool_use_id:
+            return False
+        is_new = message.message_id is None or message.message_id != self._reply_id
+        self._reply_id = message.message_id
+        return is_new and message.error is None
 
     def _open(self) -> None:
         if not self.busy:
@@ -144,13 +158,6 @@ class Turns:
     def _answer(self, result: sdk.ResultMessage) -> Answer:
         frame: Mapping[str, Any] = {**vars(result), "modelUsage": result.model_usage}
         return results.answer(frame, billed=self._billed, fill=self._fill, model=self._model)
-
-
-def is_model_reply(message: sdk.Message) -> bool:
-    """Whether it shows that the model was given all that had been echoed before it."""
-    if isinstance(message, sdk.AssistantMessage):
-        return message.parent_tool_use_id is None and message.error is None
-    return isinstance(message, sdk.ResultMessage) and not message.is_error and message.num_turns > 0
 
 
 def _text_of(content: str | list[dict[str, Any]] | None) -> str:

@@ -65,7 +65,7 @@ async def _run_with_mail(task: Task, flags: common.Flags, asker: str) -> TaskRes
         mail.Courier(session, task.deliver) as courier,
     ):
         options = replace(task.options, approve=flags.approver(session, asker))
-        task.configure(mail.with_tools(options, session))
+        task.configure(courier.equip(options))
         courier.set_busy(True)
         result = await task.run(common.show)
         await courier.end_turn(result.answer or None)
