@@ -10,10 +10,10 @@ from support.sandbox import eventually
 TEXTS = [f"message {number}" for number in range(100)]
 
 
-def damage(sandbox, offset):
+def damage(sandbox, offset, stream="ENVOY_NOTIFICATIONS"):
     """Change a byte of the eleventh record. Each starts with its length."""
     streams = sandbox.state / "hub" / "jetstream" / "$G" / "streams"
-    block = streams / "ENVOY_NOTIFICATIONS" / "msgs" / "1.blk"
+    block = streams / stream / "msgs" / "1.blk"
     data, start = bytearray(block.read_bytes()), 0
     for _ in range(10):
         start += struct.unpack_from("<I", data, start)[0] & 0x7FFFFFFF
@@ -90,3 +90,23 @@ def test_mail_that_was_taken_is_not_missed_and_its_copy_goes(sandbox):
     body = {"target_session": away.id, "message": "after the damage"}
     eventually(lambda: hub.post("/v1/messages/send", body).is_success)
     assert set(hub.receiver(away.id).settled()) == {"after the damage"}
+
+
+@pytest.mark.parametrize("stream", ["KV_envoy_hub", "ENVOY_RECEIPTS"])
+def test_names_and_receipts_written_after_damage_can_be_read(sandbox, stream):
+    hub = Hub(sandbox)
+    for number in range(20):
+        reader = hub.receiver(name=f"before-{number}")
+        hub.receipt(hub.send(reader.id, "before")["event_id"], wait=20)
+    hub.stop()
+    damage(sandbox, 0, stream)
+    hub.start()
+    reader = hub.receiver(name="after")
+    sent = hub.send("after", "after the damage")["event_id"]
+    reader.wait_for("after the damage")
+    assert hub.receipt(sent, wait=20)["state"] == "delivered"
+    reader.vanish()
+    hub.stop()
+    hub.start()
+    assert hub.receipt(sent)["state"] == "delivered"
+    assert hub.sessions()[reader.id]["name"] == "after"

@@ -53,9 +53,8 @@ class Store:
             return Stream(bus, name, replicas, disk, **config)
 
         def bucket(name: str, **config: Any) -> Stream:
-            return stream(
-                f"KV_{name}", subjects=[f"$KV.{name}.>"], max_msgs_per_subject=1, **config
-            )
+            config.update(subjects=[f"$KV.{name}.>"], padding=f"$KV.{name}.padding")
+            return stream(f"KV_{name}", max_msgs_per_subject=1, **config)
 
         self.bus = bus
         # No age limit: the sweeper deletes, so that no mail goes before its sender is told.
@@ -79,7 +78,11 @@ class Store:
         )
         self.state = StateBucket(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
         self.receipts = stream(
-            "ENVOY_RECEIPTS", subjects=[RECEIPT_PREFIX + "*"], max_msgs=RECEIPTS, max_age=90 * _DAY
+            "ENVOY_RECEIPTS",
+            subjects=[RECEIPT_PREFIX + "*"],
+            padding=RECEIPT_PREFIX + "padding",
+            max_msgs=RECEIPTS,
+            max_age=90 * _DAY,
         )
         self.spares = stream(
             "ENVOY_SPARES",

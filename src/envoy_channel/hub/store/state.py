@@ -62,7 +62,8 @@ class StateBucket:
 
     def _hear(self, message: StoredMessage) -> None:
         key = message.subject.removeprefix(self._prefix)
-        self._take(key, message.seq, jsontext.parse(message.data) if message.data else None)
+        if "." in key:  # The stream's padding has no kind.
+            self._take(key, message.seq, jsontext.parse(message.data) if message.data else None)
 
     def _take(self, key: str, revision: int, value: Json | None) -> None:
         if revision > self._entries.get(key, (0, None))[0]:
