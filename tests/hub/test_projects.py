@@ -1,8 +1,12 @@
 """A project is a repository with all its worktrees and clones, as the real git makes them."""
 
+import shutil
+
 import pytest
 
 from envoy_channel.protocol.projects import checkout_of
+from support.hub import Hub
+from support.server import Server
 
 
 def git(sandbox, *words):
@@ -51,3 +55,28 @@ def test_every_spelling_of_an_origin_is_one_project_and_holds_no_secret(sandbox,
 def test_outside_git_the_project_is_the_folder(sandbox):
     folder = sandbox.folder("notes").resolve()
     assert checkout_of(str(folder)) == ({"id": str(folder), "name": "notes"}, "")
+
+
+@pytest.mark.parametrize("same_clone", [True, False], ids=["new origin", "another repository"])
+def test_a_names_mail_follows_its_clone_to_a_new_origin(sandbox, same_clone):
+    hub = Hub(sandbox)
+    folder = repository(sandbox, sandbox.project)
+    git(sandbox, "-C", folder, "remote", "add", "origin", "https://example.com/acme/api")
+    old_project = checkout_of(str(folder)).project
+    named = {"ENVOY_SESSION_TITLE": "reviewer"}
+    Server(sandbox, "first", env=named).ready().stop()
+    hub.send("reviewer", "before the move", project=old_project)
+    if same_clone:
+        git(sandbox, "-C", folder, "remote", "remove", "origin")
+    else:
+        shutil.rmtree(folder / ".git")
+        repository(sandbox, folder)
+    git(sandbox, "-C", folder, "remote", "add", "origin", "https://example.com/other/service")
+    second = Server(sandbox, "second", env=named).ready()
+    hub.send("reviewer", "after the move", project=checkout_of(str(folder)).project)
+    second.wait_for("after the move")
+    assert ("before the move" in str(second.cards())) == same_clone
+    left_behind = hub.receiver(name="reviewer", project=old_project)
+    hub.send("reviewer", "to the old origin", project=old_project)
+    left_behind.wait_for("to the old origin")
+    assert ("before the move" in left_behind.texts) != same_clone

@@ -75,6 +75,33 @@ def test_the_hub_sends_again_what_a_session_no_longer_holds(sandbox, post, start
     post.wait_delivered(*sent)
 
 
+@pytest.mark.parametrize("mishap", [lose_the_folder, clear_and_exit, garble_a_card])
+def test_the_hub_sends_again_the_events_that_a_session_no_longer_holds(
+    sandbox, post, start, mishap
+):
+    session = start()
+    session.call("envoy_subscribe", topics=["team.ci"])
+    for n in range(300):
+        post.hub.publish("notifications.team.ci", f"mail {n}.")
+    wait_pending(session, 300)
+    eventually((sandbox.state / "spool" / "s.sqlite").exists)
+    read = [] if mishap is garble_a_card else numbers(session.call("envoy_read")["mail"])
+    mishap(sandbox, session)
+    again = start()
+
+    def read_more():
+        cards = read_all(again).split("\n\n")
+        read.extend(numbers("".join(card for card in cards if "not shown" not in card)))
+        return len(read) >= 300
+
+    eventually(read_more)
+    again.stop()
+    again = start()
+    post.send("s", "mail 300.")
+    eventually(lambda: read_more() and 300 in read)
+    assert sorted(read) == list(range(301))
+
+
 def test_a_large_message_is_cut_until_every_part_of_it_is_read(post, start):
     session = start()
     event_id = post.send("s", "large", payload="x" * 100_000)

@@ -29,6 +29,21 @@ def checkout_of(folder: str) -> Checkout:
     return Checkout(_project(git_folder), "" if branch == ".invalid" else branch)
 
 
+def clone_mark(folder: str) -> str:
+    """What tells one clone from any other, even a later one in its place. Empty outside git.
+
+    Git writes `description` when it makes a repository, and never again.
+    """
+    git_folder = _enclosing_git_folder(os.path.realpath(folder))
+    if git_folder is None:
+        return ""
+    try:
+        made = os.stat(os.path.join(git_folder, _read(git_folder, "commondir"), "description"))
+    except OSError:
+        return ""
+    return f"{made.st_ino:x}-{made.st_mtime_ns:x}"
+
+
 def _project(git_folder: str) -> Project:
     """A repository is known by its origin. One that has none is known by its place on the disk."""
     for _ in range(_CLONES_OF_CLONES):

@@ -66,6 +66,8 @@ class Presence(TypedDict, total=False):
     """How many messages wait in its spool."""
     cut: Count
     """How many more it holds, of which the model has seen only a part."""
+    events_from: Count
+    """The sequence of the first topic event that waits in its spool, or an earlier one."""
     promised: list[Key]
     """The messages that require a reply, and that no finished turn has read."""
     tasks: list[Label]
@@ -83,6 +85,8 @@ class DeliveryRequest(TypedDict, total=False):
     resume: ResumePoint
     holds: Key
     """Ours: a fingerprint of the direct mail in the session's spool."""
+    lost_from: Count
+    """Ours: its spool may have lost topic events from this sequence on."""
 
 
 class RegisterRequest(TypedDict, total=False):
@@ -108,6 +112,8 @@ class RegisterRequest(TypedDict, total=False):
     host_name: Label
     """The name that the host made up for it, which stays with the conversation."""
     project: Project
+    clone: Key
+    """Marks its clone of the project, whose names stay with it when its origin changes."""
     branch: Label
     program: Label
     """The host: `claude-code`, `codex`, or what an MCP client calls itself."""

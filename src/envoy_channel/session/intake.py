@@ -11,7 +11,13 @@ from envoy_channel.protocol import frames
 from envoy_channel.protocol.envelope import Envelope, Reading, event_key
 from envoy_channel.session.background import BackgroundRequests
 from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
-from envoy_channel.session.mailbox.messages import Origin, PendingMessage, notice, priority_of
+from envoy_channel.session.mailbox.messages import (
+    Origin,
+    PendingMessage,
+    Priority,
+    notice,
+    priority_of,
+)
 from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.parts import SessionParts
 from envoy_channel.session.registration import Registration
@@ -88,8 +94,9 @@ class Intake:
         key = event_key(envelope)
         if self._closed or await self._mailbox.join(event_id, key, origin):
             return
+        priority = priority_of(envelope, arrival.subject)
         withdrawn = self._withdrawn.has(event_id, None, now_ms())
-        is_new = not withdrawn and not self._was_shown(event_id, key, arrival)
+        is_new = not withdrawn and not self._was_shown(event_id, key, arrival, priority)
         card = self._card(reading, arrival) if is_new else None
         if card is None:
             if origin:
@@ -102,7 +109,7 @@ class Intake:
             envelope=envelope,
             event_id=event_id,
             key=key,
-            priority=priority_of(envelope, arrival.subject),
+            priority=priority,
             order=(arrival.stored_at, arrival.seq),
             sender=cards.address(envelope),
             origins=(origin,) if origin else (),
@@ -143,7 +150,11 @@ class Intake:
             origin = _OwedNotice(kind, self._queued_notices, self._state)
             self._mailbox.put(notice(notices.about_stream(kind), now_ms(), (origin,)))
 
-    def _was_shown(self, event_id: str | None, key: str | None, arrival: Arrival) -> bool:
+    def _was_shown(
+        self, event_id: str | None, key: str | None, arrival: Arrival, priority: Priority
+    ) -> bool:
+        if arrival.held and priority is Priority.EVENTS:
+            return self._state.was_shown(event_id, None)  # Its key went in with the spooling.
         if arrival.held:
             # Release 1.0.0 entered mail in the ledger as it went into the spool, unshown.
             return self._state.was_shown(event_id, key, since=self._began)

@@ -120,6 +120,7 @@ class Profile:
             "name": self.name,
             "host_name": self.host_name,
             "project": projects.checkout_of(self.directory).project,
+            "clone": projects.clone_mark(self.directory),
             "branch": self.branch,
             "program": self.program,
             "withdraws": True,

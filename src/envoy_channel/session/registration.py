@@ -77,6 +77,7 @@ class Registration:
         self._reported: records.Presence | None = None
         self._fingerprinted_in = ""
         self._fingerprint = ""
+        self._told_losses = 0
 
     def clock(self) -> int:
         """The time on the hub's clock."""
@@ -166,8 +167,12 @@ class Registration:
         request["presence"] = self._presence()
         if succeeds:
             request["previous_session_id"] = succeeds
+        counts = self._parts.mailbox.statistics()
+        if counts.lost_from and counts.spool_losses != self._told_losses:
+            request["delivery"]["lost_from"] = counts.lost_from
         self.tried = True
         answer = await self._link.call(lambda hub: hub.register(request))
+        self._told_losses = counts.spool_losses
         self._reported = request["presence"]
         self._learn(answer)
         if not self._closed:
@@ -210,6 +215,8 @@ class Registration:
         counts = self._parts.mailbox.statistics()
         presence = self._parts.profile.presence.report(counts.held)
         presence["cut"] = counts.cut
+        if counts.events_from:
+            presence["events_from"] = counts.events_from
         if promised := self._parts.promises.open_ids:
             presence["promised"] = promised
         return presence

@@ -10,7 +10,7 @@
 
 import asyncio
 from dataclasses import replace
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from envoy_channel.hub.directory import names
 from envoy_channel.hub.directory.names import NAME, PERSON, ROLE, Name
@@ -33,6 +33,8 @@ class NameClaim(TypedDict):
     project_id: str
     project_name: str
     holder: str
+    clone: NotRequired[str]
+    """The mark of the clone that its holder worked in."""
 
 
 class Addresses:
@@ -128,13 +130,21 @@ class Addresses:
         return entry.host_name or next(free, old.id)
 
     def name_inbox_for(self, entry: SessionRecord, former_project_id: str) -> str:
-        """The inbox of the name that a session asks for. It stays when a project gets an origin."""
+        """The inbox of the name that a session asks for. It follows a clone to a new origin."""
         if not entry.name or not entry.relayed:
             return ""
         known = self.index.given(entry.name, entry.viewpoint)
         if not known and former_project_id:
             known = self.index.given(entry.name, names.Viewpoint(entry.member, former_project_id))
-        return known.inbox if known else names.name_inbox(entry.name, entry.viewpoint)
+        if known:
+            return known.inbox
+        for name in self.index.all_given(entry.name, entry.member) if entry.clone else ():
+            if self._claims[name.inbox].get("clone") == entry.clone:
+                return name.inbox
+        inbox = names.name_inbox(entry.name, entry.viewpoint)
+        while inbox in self._claims:  # It has gone with another clone, to another origin.
+            inbox = names.name_inbox(inbox, entry.viewpoint)
+        return inbox
 
     # Changing what points where.
 
@@ -161,6 +171,7 @@ class Addresses:
             "project_id": record.project_id,
             "project_name": record.project_name,
             "holder": record.id,
+            "clone": record.clone,
         }
         # Of two that found the name free, the second finds it changed.
         key = f"name.{inbox.removeprefix(NAME)}"

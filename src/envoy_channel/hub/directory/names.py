@@ -79,10 +79,15 @@ class NameIndex:
         if not same:
             self._names.pop(key, None)
 
+    def all_given(self, text: str, member: str) -> list[Name]:
+        """That name wherever the member has given it."""
+        same = self._names.get(fold(text), {}).values()
+        return [name for name in same if name.given and name.member == member]
+
     def given(self, text: str, place: Viewpoint) -> Name | None:
         """The name that a person gave in exactly that project."""
-        same = self._names.get(fold(text), {}).values()
-        return next((n for n in same if n.given and (n.member, n.project_id) == place), None)
+        same = self.all_given(text, place.member)
+        return next((name for name in same if name.project_id == place.project_id), None)
 
     def lookup(self, address: str, viewpoint: Viewpoint) -> list[Name]:
         """What `address` can mean. The writer's own project hides all the others."""

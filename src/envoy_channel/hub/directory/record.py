@@ -28,6 +28,7 @@ class SessionRecord:
     host_name: str = ""
     project_id: str = ""
     project_name: str = ""
+    clone: str = ""
     branch: str = ""
     program: str = ""
     host: str = ""
@@ -53,6 +54,8 @@ class SessionRecord:
     follows: dict[str, int] = field(default_factory=dict)
     """Each topic, with the sequence in `stream_id` after which it counts."""
     stream_id: str = ""
+    lost_from: int = 0
+    """Topic events from this sequence on may be gone from its spool, and are to be sent again."""
     registered: bool = False
     """True until it says goodbye, so also for a session that was killed."""
     last_seen: int = 0
@@ -81,7 +84,7 @@ class SessionRecord:
         if stream_id == self.stream_id:
             return self
         follows = dict.fromkeys(self.follows, 0)
-        return replace(self, stream_id=stream_id, follows=follows, cleared_at=0)
+        return replace(self, stream_id=stream_id, follows=follows, cleared_at=0, lost_from=0)
 
 
 class CheckedRegistration:
@@ -107,6 +110,7 @@ class CheckedRegistration:
         _check_count(len(topics) - 1)
         self.topics = [topic for topic in map(str.strip, topics) if self._accepts(topic)]
         self._resume = delivery.get("resume", {})
+        self._lost_from = delivery.get("lost_from", 0)
         project = request.get("project", {"id": "", "name": ""})
         self.former_project_id = project.get("former_id", "")
         capabilities = dict.fromkeys(request.get("capabilities", []))
@@ -118,6 +122,7 @@ class CheckedRegistration:
             host_name=names.usable(request.get("host_name", "")),
             project_id=project["id"],
             project_name=names.tidy(project["name"]),
+            clone=request.get("clone", ""),
             branch=request.get("branch", ""),
             program=names.tidy(request.get("program", "")),
             host=request.get("host", ""),
@@ -156,11 +161,20 @@ class CheckedRegistration:
                 member=old.member,
                 hub=old.hub,
                 stream_id=old.stream_id,
+                lost_from=self._first_lost(old),
                 registered=True,
                 last_seen=now,
                 ever_relayed=old.ever_relayed or self.entry.relayed,
             )
         return replace(old, dir=self.entry.dir, follows=follows, has_interests=True, updated_at=now)
+
+    def _first_lost(self, old: SessionRecord) -> int:
+        """A session that was last known to hold topic events, and now holds none, may have lost
+        them. If it read them instead, it knows the second copies for repeats."""
+        marks = [old.lost_from, self._lost_from]
+        if old.epoch != self.entry.epoch and not self.entry.presence.get("events_from"):
+            marks.append(old.presence.get("events_from", 0))
+        return min(filter(None, marks), default=0)
 
     def _accepts(self, topic: str) -> bool:
         if not topic or topic == subjects.inbox(self.id):

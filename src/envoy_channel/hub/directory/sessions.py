@@ -218,6 +218,7 @@ class Sessions:
         presence = record.presence.copy()
         held = presence.pop("held", 0)
         cut = presence.pop("cut", 0)
+        presence.pop("events_from", None)
         always = {
             **self.interests(record),
             "port": 0,

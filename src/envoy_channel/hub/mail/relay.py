@@ -5,7 +5,7 @@ import itertools
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import anyio
@@ -82,6 +82,10 @@ class Relay:
         """The process, epoch and inboxes whose spool was last compared with what counts as held."""
         self._resending: set[int] = set()
         """Held mail that the session may not have, until it has answered for each again."""
+        self._lost_from = 0
+        """The record's `lost_from`, while the topic events from there on are being sent again."""
+        self._lost_events: set[int] = set()
+        """Those of them that are queued, or in flight."""
 
     async def run(self) -> None:
         with self._running:
@@ -154,6 +158,7 @@ class Relay:
     def _finish(self, frame: SentFrame, word: bytes) -> None:
         self._drop(frame)
         self._resending.discard(frame.seq)
+        self._pass_lost_event(frame.seq)
         tracker = self._parts.tracker
         if self._stream_id != self._parts.store.feed.id:
             return
@@ -168,6 +173,8 @@ class Relay:
     async def _step(self) -> None:
         if self._stale:
             await self._catch_up()
+        if self._lost_from and not self._lost_events:
+            await self._end_loss()
         window = self._window
         again = window.due(time.monotonic())
         if window.may_send and self._urgent and window.room + URGENT_FRAMES > 0:
@@ -191,6 +198,7 @@ class Relay:
         self._stale = False
         try:
             await self._compare_spool()
+            self._begin_loss()
             wanted = self._wanted()
             self._covered &= wanted
             found = await each(self._older, list(wanted - self._covered), width=16)
@@ -226,6 +234,26 @@ class Relay:
             self.forget_replies()
             self._covered = set()
 
+    def _begin_loss(self) -> None:
+        lost_from = self._parts.registry.records[self.id].lost_from
+        if lost_from and lost_from != self._lost_from:
+            self.forget_replies()
+            self._covered = set()
+        self._lost_from = lost_from
+
+    def _pass_lost_event(self, seq: int) -> None:
+        if seq in self._lost_events:
+            self._lost_events.remove(seq)
+            self._wake.set()
+
+    async def _end_loss(self) -> None:
+        """Until this is stored, a relay that starts afresh sends those events once more."""
+        resent_from = self._lost_from
+        await self._parts.registry.update(
+            self.id, lambda old: replace(old, lost_from=0) if old.lost_from == resent_from else old
+        )
+        self._lost_from = 0
+
     def _wanted(self) -> set[tuple[str, str]]:
         addresses = self._parts.addresses
         wanted = {(inbox, subjects.inbox(inbox)) for inbox in addresses.inboxes(self.id)}
@@ -247,10 +275,16 @@ class Relay:
             pattern = layout.stored_subject(subject)
             if not record or subject not in record.follows or not pattern:
                 return []
-            after = max(tracker.done_through(owner), record.follows[subject])
+            after = tracker.done_through(owner)
+            if self._lost_from:
+                after = min(after, self._lost_from - 1)
+            after = max(after, record.follows[subject])
             until = record.cleared_at if record.successor else store.feed.seq
             events = await store.mail.scan(pattern, after, until)
             items = [Queued(event.seq, owner, event.size, event.urgent) for event in events]
+            if self._lost_from:
+                done = (item.seq for item in items if tracker.is_done(owner, item.seq))
+                self._lost_events.update(seq for seq in done if seq >= self._lost_from)
         return [item for item in items if self._is_due(owner, item.seq)]
 
     async def _send(
@@ -287,10 +321,12 @@ class Relay:
         parts = self._parts
         if not self._is_due(frame.owner, frame.seq) or not self._reads(frame.owner):
             self._drop(frame)
+            self._pass_lost_event(frame.seq)
             return
         subject = message and self._shown_subject(message, frame.owner)
         if not message or not subject:
             self._drop(frame)
+            self._pass_lost_event(frame.seq)
             waiting = parts.tracker.drop(frame.owner, frame.seq)
             if waiting and waiting.event_id:
                 parts.vanished.emit(waiting.event_id)
@@ -314,7 +350,7 @@ class Relay:
             headers["Envoy-Epoch"] = epoch
         if sent := parts.sent.get(self.id):
             headers["Envoy-Sent"] = str(sent)
-        if frame.seq in self._resending:
+        if frame.seq in self._resending or frame.seq in self._lost_events:
             headers["Envoy-Held"] = "true"
         await parts.store.bus.publish(subjects.relay(self.id), message.data, reply, headers)
 
@@ -322,7 +358,7 @@ class Relay:
         tracker = self._parts.tracker
         if seq in self._resending:
             return not tracker.is_settled(owner, seq)
-        return not tracker.is_done(owner, seq)
+        return seq in self._lost_events or not tracker.is_done(owner, seq)
 
     def _reads(self, inbox: str) -> bool:
         if inbox == self.id:

@@ -42,6 +42,10 @@ class MailboxStatistics:
     spool_problem: str | None
     spool_losses: int
     """Rises whenever the spool turns out to lack something that was put in it."""
+    events_from: int
+    """The sequence of the first topic event that waits in the spool, or an earlier one; else 0."""
+    lost_from: int
+    """The same, as it was before the last loss."""
     prompts: int
     """How often the person has spoken."""
 
@@ -204,6 +208,8 @@ class Mailbox:
             unread=offered + cut_direct + cut_events - queue.counts[MessageState.READING],
             spool_problem=queue.problem,
             spool_losses=queue.losses,
+            events_from=queue.events_from,
+            lost_from=queue.lost_from,
             prompts=self._prompts,
         )
 

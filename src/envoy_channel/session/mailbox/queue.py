@@ -48,6 +48,11 @@ class MessageQueue:
         """How the spool last failed, until `tend` succeeds."""
         self.losses = 0
         """How often the spool has turned out to lack something that was put in it."""
+        self.events_from = 0
+        """The sequence of the first pending topic event in the spool, or an earlier one; else 0."""
+        self.lost_from = 0
+        """What `events_from` was when the spool last lost something while it held events."""
+        self._held_events = 0
         self._spool: Spool | None = None
         self._by_row: dict[int, PendingMessage] = {}
         self._aside: dict[PendingMessage, None] = {}
@@ -142,9 +147,12 @@ class MessageQueue:
 
     def add(self, message: PendingMessage) -> None:
         # A clock that is set back must not put it ahead of what came before.
-        at, seq = self._newest
-        self._newest = max(message.order, (at, seq + 1))
-        message.order = self._newest
+        # A sequence in the stream stays true: by that, the hub resends what the spool loses.
+        at, last_seq = self._newest
+        seq = message.order[1]
+        if message.order <= self._newest:
+            message.order = (at + 1, seq) if seq else (at, last_seq + 1)
+        self._newest = message.order
         message.size = len(message.text)
         self._enter(message)
 
@@ -171,8 +179,8 @@ class MessageQueue:
                     self._leave_memory(message)
                     message.row = row
                     self._by_row[row] = message
+                    self._count_held(message, 1)
                     _unload(message)
-                self.held += len(fresh)
                 self._newly_held += fresh
                 return True
         return False
@@ -216,8 +224,8 @@ class MessageQueue:
         with self._writing():
             if self._spool.file.damaged:
                 self._spool.file.salvage()
+                self._count_loss()
                 self.forget_rows()
-                self.losses += 1
                 self.add(notice(notices.spool_damaged(), now_ms()))
         self._save()
         with self._reading():
@@ -237,7 +245,7 @@ class MessageQueue:
         if message.state in _COUNTED:
             self.counts[message.state] += 1
         if message.state in PENDING:
-            self.held += message.row is not None
+            self._count_held(message, 1)
         if message.state is MessageState.ASIDE:
             self._aside[message] = None
         elif message.state is MessageState.WAITING:
@@ -250,7 +258,7 @@ class MessageQueue:
         if message.state in _COUNTED:
             self.counts[message.state] -= 1
         if message.state in PENDING:
-            self.held -= message.row is not None
+            self._count_held(message, -1)
         if message.state is MessageState.ASIDE:
             del self._aside[message]
         elif message.state is MessageState.WAITING:
@@ -259,6 +267,19 @@ class MessageQueue:
             if not self.flows[flow]:
                 del self.flows[flow]
             self._leave_memory(message)
+
+    def _count_held(self, message: PendingMessage, change: int) -> None:
+        if message.row is None:
+            return
+        self.held += change
+        seq = message.order[1]
+        if seq and not message.is_direct:
+            self._held_events += change
+            self.events_from = min(self.events_from or seq, seq) if self._held_events else 0
+
+    def _count_loss(self) -> None:
+        self.losses += 1
+        self.lost_from = self.events_from or self.lost_from
 
     def _leave_memory(self, message: PendingMessage) -> None:
         if message in self.in_memory:
@@ -284,7 +305,7 @@ class MessageQueue:
     def _lose(self, message: PendingMessage) -> None:
         """It gets no outcome, so our hub still counts it as held, and sends it again."""
         if Step.LOSE in TRANSITIONS[message.state]:
-            self.losses += 1
+            self._count_loss()
             self.advance([message], Step.LOSE)
             if message.envelope:
                 self.add(notice(notices.not_shown(message.envelope, "damaged on disk"), now_ms()))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from envoy_channel.session.mailbox.messages import PendingMessage
 from envoy_channel.session.mailbox.states import MessageState
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 class Settlement:
     """Owns the messages whose origins have not been told yet, by id and by key.
 
-    A message is settled once it is delivered or in the spool. Direct mail enters the ledger only
+    A message is settled once it is delivered or in the spool. Its id enters the ledger only
     when it is delivered: if the spool is lost, the hub's second copy must not pass for a repeat.
     """
 
@@ -52,11 +52,7 @@ class Settlement:
                 await origin.settle(message.state)
 
     def _record(self, state: SessionState | None) -> bool:
-        names = [
-            (message.event_id, message.key)
-            for message in self._unrecorded
-            if message.state is MessageState.DELIVERED or not message.is_direct
-        ]
+        names = [pair for message in self._unrecorded for pair in _ledger_names(message)]
         if state and (not names or state.record_shown(names)):
             self._recorded += self._unrecorded
             self._unrecorded = []
@@ -66,3 +62,15 @@ class Settlement:
             log.warning("the journal cannot be written; mail stays unconfirmed until it can")
         self.behind = True
         return False
+
+
+def _ledger_names(message: PendingMessage) -> Iterator[tuple[str | None, str | None]]:
+    """A spooled event's key goes in at once, since the spool cannot find a resend by that."""
+    is_delivered = message.state is MessageState.DELIVERED
+    if message.row is not None and not message.is_direct:
+        if message.key:
+            yield None, message.key
+        if is_delivered:
+            yield message.event_id, None
+    elif is_delivered:
+        yield message.event_id, message.key
