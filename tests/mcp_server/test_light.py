@@ -2,13 +2,14 @@
 
 import shutil
 import sys
+import textwrap
 
 import psutil
 import pytest
 
 from support.post import Post
 from support.sandbox import ROOT, eventually
-from support.server import Server
+from support.server import Server, ToolFailed
 
 
 def has_sdk(server):
@@ -44,3 +45,33 @@ def test_an_update_before_the_first_call_does_not_end_the_server(sandbox, update
     server.wait_for("after the update")
     assert server.call("envoy_subscribe", topics=["team.ci"])["topics"]
     assert copy.exists() == (update == "rewritten")
+
+
+def test_a_send_is_answered_while_the_sdk_is_still_loading(sandbox):
+    post = Post(sandbox)
+    gate = sandbox.tmp / "gate"
+    program = textwrap.dedent(f"""
+        import os, runpy, sys, time
+
+        def hold_the_sdk(event, arguments):
+            while event == "import" and arguments[0] == "mcp" and not os.path.exists({str(gate)!r}):
+                time.sleep(0.05)
+
+        sys.addaudithook(hold_the_sdk)
+        sys.argv = [{str(ROOT / "src" / "envoy_channel" / "__main__.py")!r}, "server"]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """)
+    server = Server(sandbox, "s", argv=[sys.executable, "-I", "-c", program])
+    post.wait_for_session(session_id="s")
+    asker = post.hub.receiver()
+    question = post.send("s", "which branch?", source_session=asker.id)
+    server.wait_for("which branch?")
+    assert server.call("envoy_send", in_reply_to=question, message="main")["event_id"]
+    asker.wait_for("main")
+    with pytest.raises(ToolFailed, match="give `to`"):
+        server.call("envoy_send", message="to nobody")
+    with pytest.raises(AssertionError, match="nothing after"):
+        server.request("tools/call", {"name": "envoy_list"}, timeout=1)
+    gate.touch()
+    assert server.call("envoy_send", to=asker.id, message="through the SDK")["event_id"]
+    assert asker.settled() == ["main", "through the SDK"]

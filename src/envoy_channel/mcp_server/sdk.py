@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import logging
-from collections.abc import Sequence
 from typing import Any
 
 import anyio
@@ -14,16 +12,13 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
-from envoy_channel.hosts.base import Caller, Host, ToolCall
+from envoy_channel.hosts.base import Caller, ToolCall
+from envoy_channel.mcp_server.calls import ToolRunner
 from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
-from envoy_channel.mcp_server.tools.tool import Tool
 from envoy_channel.protocol.handshake import REVISIONS, Handshake
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
-from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag
-
-log = logging.getLogger(__name__)
 
 _REPLAYED = "replayed-handshake"
 
@@ -31,13 +26,9 @@ _REPLAYED = "replayed-handshake"
 class ToolServer:
     """Answers the client's tool calls. It owns each request until its answer is written."""
 
-    def __init__(
-        self, session: Session, host: Host, tools: Sequence[Tool[Any]], handshake: Handshake
-    ) -> None:
-        self._session = session
-        self._host = host
+    def __init__(self, runner: ToolRunner, handshake: Handshake) -> None:
+        self._runner = runner
         self._handshake = handshake
-        self._tools = {tool.name: tool for tool in tools}
         self._unanswered: set[object] = set()
         self._unwritten: dict[object, tuple[Session, Batch]] = {}
         """What `envoy_read` has taken, by request, where no route will find evidence for it."""
@@ -64,23 +55,12 @@ class ToolServer:
     async def _call(
         self, context: ServerRequestContext[None], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        failed = True
-        try:
-            made = ToolCall(call.name, call.arguments or {}, dict(call.meta or {}))
-            caller = await self._host.caller(made, self._session)
-            if call.name not in self._tools:
-                raise EnvoyError(f"Unsupported Envoy tool: {call.name}")
-            text, batch = await self._tools[call.name].call(caller.session, caller.arguments)
-            if batch:
-                self._settle_read(context.request_id, caller, batch)
-            failed = False
-        except EnvoyError as error:
-            text = str(error)
-        except Exception as error:
-            log.exception("%s failed", call.name)
-            text = f"{call.name} failed with {type(error).__name__}; the server's log has more"
-        content = types.TextContent(type="text", text=text.encode(errors="replace").decode())
-        return types.CallToolResult(content=[content], is_error=failed)
+        made = ToolCall(call.name, call.arguments or {}, dict(call.meta or {}))
+        result = await self._runner.run(made)
+        if result.read:
+            self._settle_read(context.request_id, *result.read)
+        content = types.TextContent(type="text", text=result.text)
+        return types.CallToolResult(content=[content], is_error=result.failed)
 
     async def _feed(self, to_sdk: ObjectSendStream[SessionMessage | Exception]) -> None:
         line = await self._lines.get()

@@ -5,16 +5,18 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import anyio
 import anyio.to_thread
 
 from envoy_channel.hosts.base import Host
 from envoy_channel.mcp_server import kept_source
+from envoy_channel.mcp_server.calls import EarlySends, ToolRunner
 from envoy_channel.mcp_server.stderr import LogHandler
 from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
 from envoy_channel.protocol.handshake import Handshake
@@ -25,6 +27,8 @@ from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background, first_to_end
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 LAST_ANSWERS_SECONDS = 1.2
@@ -32,6 +36,10 @@ LAST_ANSWERS_SECONDS = 1.2
 KEEP_SECONDS = 0.3
 """How long the first registration may go ahead of reading the rest of our source."""
 HEAD_START_SECONDS = 0.05
+SEND_SECONDS = 0.25
+"""How long a send that is under way may put off the loading of the SDK, which would slow it."""
+SWITCH_SECONDS = 0.0002
+"""How long a thread that imports may hold up each step of a wake-up or a send. Python's is 5 ms."""
 INTERNAL_ERROR = -32603
 
 
@@ -63,6 +71,8 @@ class _Server:
         """Every request has been answered."""
         self._idle.set()
         self._needs_sdk = Flag()
+        self._has_sdk = False
+        self._early = EarlySends()
 
     async def run(self, backlog: bytes) -> None:
         self._stdout = Stdout()
@@ -100,18 +110,24 @@ class _Server:
             if line is not None and not line.strip():
                 continue
             if line is None or (reply := self._handshake.answer(line)) is None:
-                self._pass_to_sdk(line)
+                self._pass_on(line)
             elif reply:
                 await self._stdout.write(reply)
             self._note_progress()
         with anyio.move_on_after(LAST_ANSWERS_SECONDS):
+            await self._early.idle.wait()
             await self._idle.wait()
 
-    def _pass_to_sdk(self, line: bytes | None) -> None:
-        if not self._needs_sdk.is_set():
+    def _pass_on(self, line: bytes | None) -> None:
+        if not self._has_sdk or not self._early.idle.is_set():
             message = jsontext.parse_object(line or b"") or {}
-            if "method" in message and "id" not in message:
-                return  # With no call under way, no notification concerns the SDK.
+            self._early.notice_cancellation(message)
+            if self._idle.is_set() and not self._has_sdk:  # So it overtakes no other call.
+                if "method" in message and "id" not in message:
+                    return  # With no call of its own, no notification concerns the SDK.
+                if self._handshake.initialized and self._early.take(message):
+                    self._needs_sdk.set()
+                    return
         self._needs_sdk.set()
         self._idle.clear()
         self._requests.put_nowait(line)
@@ -135,15 +151,18 @@ class _Server:
             with suppress(OSError):
                 await anyio.to_thread.run_sync(kept_source.keep, abandon_on_cancel=True)
             await self._needs_sdk.wait()
-        try:
-            sdk = await anyio.to_thread.run_sync(self._load_sdk, session, abandon_on_cancel=True)
-        except Exception as error:  # Mail does not need it, and must go on.
-            log.exception("the tools cannot be loaded")
-            await self._refuse_all(
-                f"Envoy's tools cannot be loaded ({error}); reconnect it in /mcp"
-            )
-        gc.freeze()  # What is loaded by now stays, so collections need not walk it.
-        await sdk(self._requests, self._stdout, self._idle)
+        async with background() as tasks:
+            runner = await _load(partial(self._load_tools, session))
+            tasks.start_soon(self._early.run, runner, self._stdout)
+            if isinstance(runner, str):
+                await self._refuse_all(runner)
+            await self._early.idle.wait_at_most(SEND_SECONDS)
+            sdk = await _load(partial(self._load_sdk, runner))
+            if isinstance(sdk, str):
+                await self._refuse_all(sdk)
+            self._has_sdk = True
+            gc.freeze()  # What is loaded by now stays, so collections need not walk it.
+            await sdk(self._requests, self._stdout, self._idle)
 
     async def _expect_a_reply(self, session: Session) -> None:
         """Load the SDK while the model reads its first mail, but let that mail go first."""
@@ -163,18 +182,36 @@ class _Server:
             if self._requests.empty():
                 self._idle.set()
 
-    def _load_sdk(self, session: Session) -> Callable[..., Awaitable[None]]:
+    def _load_tools(self, session: Session) -> ToolRunner:
         import pydantic
 
         # The SDK has some hundreds of models and we use a dozen. Building each on first use
         # saves a third of its loading time and 10 MB.
         pydantic.BaseModel.model_config["defer_build"] = True
 
-        from envoy_channel.mcp_server.sdk import ToolServer
-        from envoy_channel.mcp_server.tools import TOOLS
+        from envoy_channel.mcp_server.tools import TOOLS, sending
 
-        tools = [*TOOLS, *self._host.tools()]
-        return ToolServer(session, self._host, tools, self._handshake).run
+        # Here, so that a send during the SDK's import does not wait for a module that it holds.
+        sending.envoy_send.arguments.model_rebuild()
+        return ToolRunner(session, self._host, [*TOOLS, *self._host.tools()])
+
+    def _load_sdk(self, runner: ToolRunner) -> Callable[..., Awaitable[None]]:
+        from envoy_channel.mcp_server.sdk import ToolServer
+
+        return ToolServer(runner, self._handshake).run
+
+
+async def _load(imports: Callable[[], T]) -> T | str:
+    """What `imports` returns, or else why it failed: mail does not need it, and must go on."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    try:
+        return await anyio.to_thread.run_sync(imports, abandon_on_cancel=True)
+    except Exception as error:
+        log.exception("the tools cannot be loaded")
+        return f"Envoy's tools cannot be loaded ({error}); reconnect it in /mcp"
+    finally:
+        sys.setswitchinterval(usual)
 
 
 async def _log_settings(session: Session) -> None:
