@@ -35,10 +35,28 @@ Deliver = Callable[[str], Awaitable[bool]]
 """`Task.deliver` or `Conversation.deliver`."""
 
 
+class DrivenSession(Session):
+    """Also owns the mail that `envoy_read` has returned, until the model has been given that."""
+
+    async def run(self) -> None:
+        async with background() as self._read_tasks:
+            await super().run()
+
+    def settle_read(self, batch: Batch, call: ToolCall) -> None:
+        self._read_tasks.start_soon(self._settle_read, batch, call)
+
+    async def _settle_read(self, batch: Batch, call: ToolCall) -> None:
+        # A call that the host made by itself has no model to wait for.
+        if call.wait_read is None or await call.wait_read():
+            await self.mailbox.confirm(batch)
+        else:
+            self.mailbox.give_back(batch)
+
+
 @contextlib.asynccontextmanager
 async def envoy_session(
     options: Options, session_id: str, title: str, *, paced: bool = True
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[DrivenSession]:
     """It registers in the background, so work does not wait for Envoy, or fail when that is off."""
     session = new_session(options, session_id, title, paced=paced)
     async with background() as tasks:
@@ -48,8 +66,8 @@ async def envoy_session(
 
 def new_session(
     options: Options, session_id: str, title: str, *, paced: bool, withdraw: Withdraw | None = None
-) -> Session:
-    session = Session(
+) -> DrivenSession:
+    session = DrivenSession(
         options.env,
         session_id=session_id,
         title=title,
@@ -91,21 +109,13 @@ class OpenQuestions:
         return ask
 
 
-def with_tools(
-    options: Options,
-    session: Session,
-    only: Collection[str] = (),
-    on_read: Callable[[Batch, ToolCall], None] | None = None,
-) -> Options:
-    """`options` with the envoy_* tools, or `only` some of them, acting for `session`.
-
-    `on_read` has to settle the mail that `envoy_read` returns.
-    """
+def with_tools(options: Options, session: DrivenSession, only: Collection[str] = ()) -> Options:
+    """`options` with the envoy_* tools, or `only` some of them, acting for `session`."""
 
     async def call(tool: Tool[Any], given: ToolCall) -> str:
         text, batch = await tool.call(session, given.arguments)
-        if batch and on_read:
-            on_read(batch, given)
+        if batch:
+            session.settle_read(batch, given)
         return text
 
     tools = [
@@ -136,7 +146,6 @@ class Courier(Route):
         """Those of them that it will never take."""
         self._closing = False
         self._questions = OpenQuestions(lambda: session.set_presence(self.presence()))
-        self._tasks: TaskGroup
         self._resources = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -156,10 +165,9 @@ class Courier(Route):
     def presence(self) -> Presence:
         return presence(busy=self._busy, asking=bool(self._questions.folders))
 
-    def equip(self, options: Options) -> Options:
-        """`options` for the Claude Code that this carries mail to."""
-        options = replace(options, approve=self._questions.watch(options.approve))
-        return with_tools(options, self._session, on_read=self._follow_read)
+    def watching(self, approve: Approver | None) -> Approver | None:
+        """`approve`, with the session listed as stuck on a dialog while it waits for a person."""
+        return self._questions.watch(approve)
 
     def person_spoke(self) -> None:
         """The person has typed, which releases the brakes on agents that wake each other."""
@@ -177,7 +185,7 @@ class Courier(Route):
         self._changed.set()
 
     async def run(self) -> None:
-        async with background() as self._tasks:
+        async with background() as tasks:
             while True:
                 self._changed.clear()
                 mail_changed = self._mailbox.changed()
@@ -186,31 +194,24 @@ class Courier(Route):
                         self._mailbox.give_back(self._out.pop())
                     self._untaken.clear()
                     await anyio.sleep(RETRY_SECONDS)
-                elif not self._take():
+                elif not self._take(tasks):
                     await first_to_end(mail_changed.wait, self._changed.wait)
 
-    def _take(self) -> bool:
+    def _take(self, tasks: TaskGroup) -> bool:
         # Nothing may overtake a batch that is about to be given back.
         if self._closing or self._untaken or len(self._out) >= MOST_OUT:
             return False
         due = self._mailbox.has_mail if self._busy else self._mailbox.has_waking_mail
         batch = self._mailbox.take(ROOM) if due else None
         if batch:
-            self._follow(batch, partial(self._deliver, f"{HEADING}\n\n{batch.text}"))
+            self._out.append(batch)
+            tasks.start_soon(self._carry, batch)
         return batch is not None
 
-    def _follow_read(self, batch: Batch, call: ToolCall) -> None:
-        assert call.wait_read
-        self._follow(batch, call.wait_read)
-
-    def _follow(self, batch: Batch, wait_read: Callable[[], Awaitable[bool]]) -> None:
-        self._out.append(batch)
-        self._tasks.start_soon(self._settle, batch, wait_read)
-
-    async def _settle(self, batch: Batch, wait_read: Callable[[], Awaitable[bool]]) -> None:
+    async def _carry(self, batch: Batch) -> None:
         taken = False
         with contextlib.suppress(DriverError):  # The host meets the same error at its next turn.
-            taken = await wait_read()
+            taken = await self._deliver(f"{HEADING}\n\n{batch.text}")
         if taken:
             await self._mailbox.confirm(batch)
             self._out.remove(batch)

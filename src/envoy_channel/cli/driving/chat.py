@@ -57,10 +57,11 @@ async def run(flags: common.Flags, resume: str | None, latest: bool) -> int:
         await common.load_libraries(tasks)
         title = f"chat in {os.path.basename(options.folder)}"
         async with mail.envoy_session(options, chat_id, title) as session:
-            options = replace(options, approve=flags.approver(session, "the chat", keyboard))
+            options = mail.with_tools(options, session)
             conversation = Conversation(chat_id, options)
             async with mail.Courier(session, conversation.deliver) as courier, conversation:
-                await conversation.configure(courier.equip(options))
+                approve = courier.watching(flags.approver(session, "the chat", keyboard))
+                await conversation.configure(replace(options, approve=approve))
                 await conversation.start()
                 common.progress(f"Chat {chat_id} is ready. /help lists the commands.")
                 try:

@@ -64,8 +64,8 @@ async def _run_with_mail(task: Task, flags: common.Flags, asker: str) -> TaskRes
         mail.envoy_session(task.options, task.id, f"run: {task.title}") as session,
         mail.Courier(session, task.deliver) as courier,
     ):
-        options = replace(task.options, approve=flags.approver(session, asker))
-        task.configure(courier.equip(options))
+        approve = courier.watching(flags.approver(session, asker))
+        task.configure(mail.with_tools(replace(task.options, approve=approve), session))
         courier.set_busy(True)
         result = await task.run(common.show)
         await courier.end_turn(result.answer or None)
