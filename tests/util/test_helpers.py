@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import strategies as st
 
 from envoy_channel.util import clock, jsontext, locks
 from envoy_channel.util.backoff import Backoff
+from support.broker import Broker
+from support.sandbox import ROOT
 
 
 @given(st.integers(0, 2**42))
@@ -51,3 +55,27 @@ def test_a_lock_lasts_until_its_file_is_closed(tmp_path):
             assert not locks.try_lock(second)
             assert locks.try_lock(second, shared=True)
         assert locks.try_lock(second)
+
+
+def test_a_deferred_submodule_loads_when_its_package_first_uses_it(sandbox):
+    """As nats-py does on a status message, such as the one for "no responders"."""
+    code = f"""
+import asyncio, sys
+sys.path.insert(0, {str(ROOT / "src")!r})
+import envoy_channel.hosts.main, nats
+
+async def ask():
+    client = await nats.connect(sys.argv[1])
+    print("nats.js.api" in sys.modules)
+    try:
+        await client.request("nobody", timeout=20)
+    except nats.errors.NoRespondersError:
+        print("nats.js.api" in sys.modules)
+
+asyncio.run(ask())
+"""
+    argv = [sys.executable, "-I", "-c", code, Broker(sandbox).url]
+    assert sandbox.start(argv, stdout=subprocess.PIPE).communicate()[0].split() == [
+        b"False",
+        b"True",
+    ]

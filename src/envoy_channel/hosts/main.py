@@ -1,6 +1,11 @@
 """The server that an agent program starts: chooses the host by the name that the client gives."""
 
+# ruff: noqa: E402
 import os
+
+from envoy_channel.util.deferred import import_deferring
+
+import_deferring("nats", "nats.js")  # Only the hub uses JetStream, a tenth of a server's start.
 
 from envoy_channel import programs
 from envoy_channel.hosts import titles

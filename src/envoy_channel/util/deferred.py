@@ -26,6 +26,10 @@ def import_deferring(module: str, *dependencies: str) -> None:
     placeholders = [sys.modules.setdefault(name, _Placeholder(name)) for name in dependencies]
     try:
         __import__(module)
+        for name, placeholder in zip(dependencies, placeholders, strict=True):
+            package, _, submodule = name.rpartition(".")
+            if package == module:  # Its code may say `package.submodule.name`.
+                vars(sys.modules[package]).setdefault(submodule, placeholder)
     finally:
         for placeholder in placeholders:
             _withdraw(placeholder)

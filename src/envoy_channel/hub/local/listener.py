@@ -3,6 +3,7 @@
 The keeper sends one thing there: the seed of the hub's NATS user.
 """
 
+import gc
 import logging
 import os
 import socket
@@ -37,6 +38,7 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
 
 
 async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, seed: str) -> None:
+    gc.disable()  # Imports make many objects and no garbage.
     # Imported here so that a broken installation is reported like any other failure.
     import anyio
 
@@ -48,6 +50,9 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     from envoy_channel.hub.services import Site
     from envoy_channel.hub.store.bus import HubBus
     from envoy_channel.util import tasks
+
+    gc.freeze()
+    gc.enable()
 
     url = f"http://{setup.HOST}:{http.getsockname()[1]}"
     person = PersonSocket(env, seed)
