@@ -149,12 +149,15 @@ def test_a_slip_is_answered_with_what_to_type(team, arguments, advice):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
+        ('cd /; "$@" send zzz hi', "`claude-envoy sessions --all` lists"),
         ('"$@" send builder <&-', "The message is empty"),
         ('mkdir gone; cd gone; rmdir ../gone; "$@" log builder', "folder has been deleted"),
     ],
 )
-def test_a_closed_stdin_or_a_deleted_folder_is_named(team, script, cause):
-    assert cause in team.sandbox.run(["sh", "-c", script, "sh", *team.sandbox.command("cli")]).stderr
+def test_a_failure_names_its_cause_whatever_the_shell_has_left(team, script, cause):
+    assert (
+        cause in team.sandbox.run(["sh", "-c", script, "sh", *team.sandbox.command("cli")]).stderr
+    )
 
 
 def test_bash_completes_commands_and_names(team):

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 
 import pytest
@@ -30,6 +31,7 @@ def test_without_a_terminal_setup_asks_nothing_and_changes_no_settings(sandbox, 
     done = sandbox.run([SHIM, "setup"], input="y\n")
     assert done.returncode == 0
     assert "?" not in done.stdout + done.stderr
+    assert f"approval prompts: {shlex.quote(str(SHIM))} setup" in done.stdout
     assert json.loads(settings.read_text()) == SETTINGS
 
 

@@ -11,14 +11,15 @@ def message(text="", producer="agent", **envelope):
     )
 
 
-def mail(source="human", topic="agent.s1", summary="hi"):
-    return message(source=source, topic=f"notifications.{topic}", payload_summary=summary)
+def mail(source="human", topic="agent.s1", summary="hi", **more):
+    return message(source=source, topic=f"notifications.{topic}", payload_summary=summary, **more)
 
 
 @pytest.mark.parametrize(
     ("messages", "covered", "line"),
     [
         ([mail()], [], 'mail from human: "hi"'),
+        ([mail(member="ann", from_address="ann:person")], [], 'mail from ann:person: "hi"'),
         ([mail(topic="team.ci")], [], 'mail from human on team.ci: "hi"'),
         ([mail("github", "github.acme.app.pr.7")], [], 'mail from github: "hi"'),
         ([message(notices.loop_braked("s2", 25), "envoy")], [], "notice: conversation paused"),

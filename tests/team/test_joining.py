@@ -30,6 +30,8 @@ def test_two_members_on_their_own_networks_exchange_a_message_and_its_reply_by_n
     builder = session(anns, "builder")
     reviewer = session(bobs, "reviewer")
 
+    assert "\tbob:reviewer\t" in cli(anns, "sessions").stdout
+    cli(anns, "wait", "ann:builder", "--timeout", "10")
     sent = builder.call("envoy_send", to="bob:reviewer", message="Is it ready?")
     assert "member: ann" in reviewer.wait_for("Is it ready?")["content"]
     reviewer.call("envoy_send", to="ann:builder", message="LGTM", in_reply_to=sent["event_id"])

@@ -82,8 +82,9 @@ def cli() -> None:
 
 
 def _explain(error: Exception) -> str:
-    """In a worktree that has been removed, `os.getcwd` fails and names no file."""
-    if isinstance(error, FileNotFoundError) and not error.filename:
+    if str(error).startswith("no live session"):  # The listener's words, which programs match.
+        return f"{error}; `claude-envoy sessions --all` lists those that can be written to"
+    if isinstance(error, FileNotFoundError) and not error.filename:  # From `os.getcwd`.
         return "the current folder has been deleted; change to another"
     return str(error)
 

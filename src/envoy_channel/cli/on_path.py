@@ -1,6 +1,7 @@
 """Putting `claude-envoy` on the person's PATH. Claude Code does that for its own shell only."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,12 @@ exit 1
 
 def plugin_root() -> Path:
     return Path(programs.PACKAGE).parents[1]
+
+
+def spelling(root: Path) -> str:
+    """How to run this copy from a shell whose PATH may lack it, as Claude Code's has it."""
+    shim = root / "bin" / NAME
+    return shlex.quote(str(shim)) if shim.is_file() else NAME
 
 
 def free_place(env: Mapping[str, str], root: Path) -> Path | None:

@@ -70,7 +70,7 @@ def _cells(row: SessionRow) -> tuple[object, ...]:
     title = row.get("title", "")
     name = row.get("name") or title
     cells = (
-        name,
+        f"{row['member']}:{name}" if row.get("member") else name,
         state(row),
         {True: "yes", False: "no", None: ""}[row.get("wakeable")],
         str(row.get("pending", "")),

@@ -50,6 +50,9 @@ def setup(driver: bool, hosts: tuple[str, ...], remove: bool) -> None:
         _offer_allowances()
         _offer_answering_elsewhere()
         _offer_command()
+    elif not hosts:
+        again = f"{on_path.spelling(on_path.plugin_root())} setup"
+        output.say(f"In a terminal of your own, this also offers to stop approval prompts: {again}")
     for installer in other_hosts.installers(os.environ, hosts):
         other_hosts.connect(installer)
     if not hosts:

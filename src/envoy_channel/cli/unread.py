@@ -46,6 +46,6 @@ def _describe(entry: Entry) -> str:
     lines = [f"| {line}" for line in entry["text"].splitlines()]
     if entry["length"] > len(entry["text"]):
         lines.append(f"All of it: claude-envoy show {short_id}")
-    if entry["sender"]["kind"] == "session":
+    if entry["sender"]["kind"] in ("session", "person"):
         lines.append(f"To reply: claude-envoy send --in-reply-to {short_id} 'TEXT'")
     return "\n    ".join([first, *lines])

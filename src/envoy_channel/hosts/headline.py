@@ -2,6 +2,7 @@
 
 from envoy_channel.hosts import titles
 from envoy_channel.protocol import subjects
+from envoy_channel.protocol.envelope import other_member
 from envoy_channel.session.mailbox.messages import Batch, PendingMessage
 from envoy_channel.util.text import counted, head
 
@@ -23,7 +24,10 @@ def _about(message: PendingMessage) -> str:
         # A notice's card has its title on the line after `envoy:`.
         return _short(message.text.splitlines()[1], 80)
     source, topic = envelope.get("source", ""), envelope.get("topic", subjects.INBOXES)
-    sender = _short(envelope.get("sender", {}).get("title") or source, 40) or "an unknown sender"
+    name = envelope.get("sender", {}).get("title") or source
+    if other_member(envelope):  # Or a teammate would pass for the person, or for their own session.
+        name = envelope["from_address"]
+    sender = _short(name, 40) or "an unknown sender"
     # A service's summary says what it is about, and its topics are long.
     if source in ("agent", "human") and not topic.startswith(subjects.INBOXES):
         sender += f" on {_short(topic.removeprefix(subjects.ROOT), 60)}"
