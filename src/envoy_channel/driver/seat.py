@@ -23,7 +23,7 @@ from envoy_channel.driver.errors import DriverError, NotReady
 from envoy_channel.driver.journal import Job, Journal, key_of
 from envoy_channel.driver.options import Options
 from envoy_channel.driver.records import Approver, OnEvent
-from envoy_channel.driver.senders import Senders
+from envoy_channel.driver.senders import SeatSenders
 from envoy_channel.driver.task import MAX_SECONDS, Task, TaskResult
 from envoy_channel.driver.task_messages import MailKind
 from envoy_channel.hosts.base import Route
@@ -108,7 +108,7 @@ class SeatRoute(Route):
         options = replace(options, approve=self._questions.watch(seat.approver(self.session)))
         self._options = mail.with_tools(options, self.session, _TOOLS)
         self._journal = journal
-        self._senders = Senders(self.session, seat.role, seat.senders, seat.say)
+        self._senders = SeatSenders(self.session, seat.role, seat.senders, seat.say)
         self._queue, self._queued = anyio.create_memory_object_stream[Job](math.inf)
         self._jobs: dict[str, Job] = {}
         """By key, those that are queued or running."""

@@ -1,8 +1,7 @@
 """A seat's dealings with those who write to it: whether they may, and what they are told."""
 
 import uuid
-from collections.abc import Callable, Collection
-from typing import cast
+from collections.abc import Awaitable, Callable, Collection
 
 import anyio
 
@@ -12,19 +11,13 @@ from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import (
-    PublishRequest,
-    ReportRequest,
-    Resolved,
-    ResolveRequest,
-    SendRequest,
-)
+from envoy_channel.protocol.records import ReportRequest, Resolved, ResolveRequest
 from envoy_channel.session.session import Session
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
 
 
-class Senders:
+class SeatSenders:
     """Each call goes on trying until the hub has answered it, or refused it for good."""
 
     def __init__(
@@ -55,24 +48,17 @@ class Senders:
 
     async def reply(self, to: Envelope, text: str, key: str) -> None:
         """`key`, a UUID, makes a repeat harmless."""
-        message: SendRequest = {
-            "source": "agent",
-            "source_session": self._session.id,
-            "message": text,
-            "in_reply_to": to.get("event_id", ""),
-            "expects_reply": "none",
-            "idempotency_key": key,
-        }
+        session = self._session
+        fields = {"in_reply_to": to.get("event_id", ""), "expects_reply": "none"}
         sender = to.get("source_session")
         if not sender and "member" not in to:  # A team's topics are for all its members to read.
-            notice = cast(PublishRequest, {**message, "topic": f"{subjects.ROOT}seat.{self._role}"})
-            await self._call(lambda hub: hub.publish(notice))
-            message["idempotency_key"] = str(uuid.uuid5(uuid.UUID(key), "the direct copy"))
+            topic = f"{subjects.ROOT}seat.{self._role}"
+            await _persist(lambda: session.publish(topic, text, idempotency_key=key, **fields))
+            key = str(uuid.uuid5(uuid.UUID(key), "the direct copy"))
         address = to["reply_to"] if "from_address" in to else sender
         if not address:
             return
-        message["target_session"] = address
-        sent = await self._call(lambda hub: hub.send(message))
+        sent = await _persist(lambda: session.send(address, text, idempotency_key=key, **fields))
         if sent is None:
             self._say(f"The answer to {cards.sender_name(to)} was refused by the hub.")
 
@@ -81,12 +67,16 @@ class Senders:
         return await self._call(lambda hub: hub.resolve(question))
 
     async def _call(self, describe: Callable[[HubApi], Exchange[T]]) -> T | None:
-        """None if it is refused."""
-        retries = Backoff(0.5, 5.0)
-        while True:
-            try:
-                return await self._session.link.call(describe)
-            except EnvoyError as error:
-                if isinstance(error, HubError) and error.refused:
-                    return None
-            await anyio.sleep(retries.next_pause())
+        return await _persist(lambda: self._session.link.call(describe))
+
+
+async def _persist(attempt: Callable[[], Awaitable[T]]) -> T | None:
+    """None if it is refused."""
+    retries = Backoff(0.5, 5.0)
+    while True:
+        try:
+            return await attempt()
+        except EnvoyError as error:
+            if isinstance(error, HubError) and error.refused:
+                return None
+        await anyio.sleep(retries.next_pause())
