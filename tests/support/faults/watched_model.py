@@ -4,11 +4,10 @@ import contextlib
 import json
 import queue
 import threading
-import uuid
 
 from support.faults.reader import READ_TOOL, marks, wants_to_read
 from support.faults.receipt_checker import Reading
-from support.model_standin import Call, ModelStandin, Text
+from support.model_standin import Call, ModelStandin, Text, assistant_message
 
 SUMMARISER = "Your task is to create a detailed summary"
 
@@ -59,7 +58,7 @@ class WatchedModel(ModelStandin):
     def answer(self, request):
         if SUMMARISER in request.new_text:
             self.summaries += 1
-            return _message(request, Text("<summary>Work went on.</summary>"))
+            return assistant_message(request, Text("<summary>Work went on.</summary>"))
         if not request.body.get("tools"):
             return super().answer(request)
         with contextlib.suppress(queue.Empty):
@@ -67,13 +66,13 @@ class WatchedModel(ModelStandin):
             hold.reached.set()
             hold.released.wait(300)
             if not hold.answered:
-                return _message(request, Text("too late"))
+                return assistant_message(request, Text("too late"))
         self._note(request)
         message = super().answer(request)
         just_read = any(b.get("tool_use_id") in self._read_calls for b in request.new_blocks)
         ends_turn = message["stop_reason"] == "end_turn"
         if ends_turn and wants_to_read(request.new_text, just_read=just_read):
-            message = _message(request, Call(READ_TOOL))
+            message = assistant_message(request, Call(READ_TOOL))
             self._read_calls.add(message["content"][0]["id"])
         return message
 
@@ -86,21 +85,3 @@ class WatchedModel(ModelStandin):
         new = {number for number, count in counts.items() if count > before.get(number, 0)}
         self.readings.append(Reading(self._reader, request.time, new))
         self.answered += request.new_text
-
-
-def _message(request, reply):
-    if isinstance(reply, Call):
-        call_id = f"toolu_{uuid.uuid4().hex}"
-        block = {"type": "tool_use", "id": call_id, "name": reply.tool, "input": reply.input}
-    else:
-        block = {"type": "text", "text": reply.text}
-    return {
-        "id": f"msg_{uuid.uuid4().hex}",
-        "type": "message",
-        "role": "assistant",
-        "model": request.body.get("model"),
-        "content": [block],
-        "stop_reason": "tool_use" if isinstance(reply, Call) else "end_turn",
-        "stop_sequence": None,
-        "usage": {"input_tokens": 1, "output_tokens": 1},
-    }
