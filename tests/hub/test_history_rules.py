@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.hub.history import entries
-from envoy_channel.hub.history.database import Cursor, Database, Settlement
+from envoy_channel.hub.history.database import Database, StateChange, StreamCursor
 from envoy_channel.hub.history.search import Query, Search
 
 PEOPLE = st.sampled_from(["a", "b", "c"])
@@ -34,9 +34,9 @@ def filled(mail):
         search = Search(f"{folder}/history.db")
         with contextlib.closing(database), contextlib.closing(search):
             for _ in range(2):  # As after a stream has been given a new id.
-                database.add([draft(n, *each[:3]) for n, each in enumerate(mail)], Cursor())
-            taken = [Settlement("delivered", 1, str(n)) for n, each in enumerate(mail) if each[3]]
-            database.settle(taken, Cursor())
+                database.add([draft(n, *each[:3]) for n, each in enumerate(mail)], StreamCursor())
+            taken = [StateChange("delivered", 1, str(n)) for n, each in enumerate(mail) if each[3]]
+            database.settle(taken, StreamCursor())
             yield database, search
 
 

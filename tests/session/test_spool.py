@@ -233,7 +233,7 @@ async def test_whatever_routes_and_the_disk_do_each_message_is_shown_once(sandbo
         states = Counter(message.state for message in box._queue._by_row.values())
         assert box.statistics().held == sum(states[state] for state in PENDING)
     disk(full=False)
-    box._queue.tend()
+    box._queue.maintain()
     while batch := (out.pop() if out else box.read(5000).batch):
         await confirm(batch)
     assert sorted(shown) == sorted(f"e{n}" for n in range(count))

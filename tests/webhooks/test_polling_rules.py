@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from envoy_channel.hub.webhooks.config import Policy
 from envoy_channel.hub.webhooks.github import payloads
 from envoy_channel.hub.webhooks.github.translate import Delivery, translate
-from envoy_channel.hub.webhooks.github.twins import Arrival, Arrivals
+from envoy_channel.hub.webhooks.github.twins import Arrivals, Sighting
 from envoy_channel.hub.webhooks.polling import access, changes
 from envoy_channel.hub.webhooks.polling.allowance import PER_MINUTE, Allowance
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
@@ -71,7 +71,7 @@ def test_each_event_gets_one_id_in_whatever_order_its_copies_come(copies):
     arrivals = Arrivals()
     ids = set()
     for way, at in copies:
-        arrivals.add(Arrival(way=way, id=f"{way}{at}", at=at + (way == "poll")))
+        arrivals.add(Sighting(way=way, id=f"{way}{at}", at=at + (way == "poll")))
         ids.add((at, arrivals.id_for(f"{way}{at}")))
     assert len(ids) == len({shared for _, shared in ids}) == 3
 

@@ -1,6 +1,5 @@
 """The checks behind `doctor`. Each rests on those before it, and is left out if they failed."""
 
-import asyncio
 import hashlib
 import json
 import os
@@ -13,6 +12,8 @@ from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Literal, NamedTuple
+
+import anyio
 
 from envoy_channel import __version__
 from envoy_channel.cli import allowance, sessions, targets
@@ -226,7 +227,7 @@ def _probe_id(deployment: Deployment) -> str:
 
 
 def _claude_code(env: Mapping[str, str]) -> Iterator[Finding]:
-    reading = asyncio.run(readiness.check(env))
+    reading = anyio.run(readiness.check, env)
     yield Finding("Claude Code", "ok" if reading.ready else "note", reading.summary)
     if not reading.program:
         return

@@ -34,7 +34,7 @@ from envoy_channel.driver.records import (
     Started,
     Step,
 )
-from envoy_channel.driver.running import Launch, RunningClaude, Submission
+from envoy_channel.driver.running import RunningClaude, StartOptions, Submission
 from envoy_channel.util.tasks import Flag, background
 from envoy_channel.util.text import counted
 
@@ -342,7 +342,9 @@ class Conversation:
         tools = names and f"You run inside {self.options.host}, whose own tools are: {names}."
         instructions = "\n\n".join(filter(None, (tools, _OUTWARD, self.options.instructions)))
         options = replace(self.options, instructions=instructions)
-        fresh = Launch(session_id=str(uuid.uuid4()), identity=self.id, variables=_CHECKPOINTING)
+        fresh = StartOptions(
+            session_id=str(uuid.uuid4()), identity=self.id, variables=_CHECKPOINTING
+        )
         if self._session:
             resumed = replace(fresh, session_id=self._session, resume=True)
             with contextlib.suppress(Crashed):

@@ -33,7 +33,7 @@ PULSE_SECONDS = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class StartOptions:
     """What a task or a conversation adds to the host's `Options` for one start."""
 
     session_id: str
@@ -83,7 +83,10 @@ class Submission:
 
 
 async def start(
-    tasks: TaskGroup, options: Options, launch: Launch, on_event: Callable[[Event | Answer], None]
+    tasks: TaskGroup,
+    options: Options,
+    launch: StartOptions,
+    on_event: Callable[[Event | Answer], None],
 ) -> "RunningClaude":
     """Start Claude Code in `tasks`, whose cancellation stops and closes it.
 

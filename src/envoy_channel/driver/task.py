@@ -16,7 +16,7 @@ from envoy_channel.driver.options import Options
 from envoy_channel.driver.permissions import allow_all
 from envoy_channel.driver.process import end_marked
 from envoy_channel.driver.records import Answer, Ending, Event, OnEvent, Progress
-from envoy_channel.driver.running import Launch, RunningClaude
+from envoy_channel.driver.running import RunningClaude, StartOptions
 from envoy_channel.driver.worktree import Change, Worktree
 from envoy_channel.util.tasks import background, in_own_task
 from envoy_channel.util.text import age, head, one_line
@@ -184,7 +184,7 @@ class Task:
                 on_event(event)
 
         options, bounds = await self._confine(place, on_event)
-        launch = Launch(
+        launch = StartOptions(
             session_id=self.id, identity=self._identity, variables=_FOREGROUND_ONLY, sandbox=bounds
         )
         if self._resumed:

@@ -52,7 +52,7 @@ class Route(ABC):
         return False
 
 
-class ToolCall(NamedTuple):
+class ClientCall(NamedTuple):
     """A call as the client made it."""
 
     name: str
@@ -85,7 +85,7 @@ class Host(ABC):
         """
         await self.route.run()
 
-    async def caller(self, call: ToolCall, session: Session) -> Caller:
+    async def caller(self, call: ClientCall, session: Session) -> Caller:
         """Who makes `call`, given the session that `open` returned. `EnvoyError` refuses it."""
         return Caller(session, self.route, call.arguments)
 

@@ -74,7 +74,7 @@ class Follow(NamedTuple):
     """Going by its heartbeat, so also for some minutes after it was killed."""
 
 
-class Entry(NamedTuple):
+class BucketEntry(NamedTuple):
     value: bytes
     revision: int
 
@@ -85,7 +85,7 @@ class Bucket(Protocol):
     A key is any text of at most 512 bytes. Every call raises `Refusal` while the bus is down.
     """
 
-    async def get(self, key: str) -> Entry | None: ...
+    async def get(self, key: str) -> BucketEntry | None: ...
 
     async def put(self, key: str, value: bytes, *, revision: int | None = None) -> bool:
         """With `revision`, write only if the key is still at it (0: absent); say whether it was."""

@@ -17,12 +17,12 @@ class LauncherStdio:
     def __init__(self, handshake: Handshake) -> None:
         self.handshake = handshake
         self.unanswered: list[bytes] = []
-        """Whole lines that the greeter left for the real server, oldest first."""
+        """Whole lines that the handshake left for the real server, oldest first."""
         self.ended = False
         self._partial = bytearray()
 
     def read(self) -> None:
-        """Wait for input, and answer what the greeter can."""
+        """Wait for input, and answer what the handshake can."""
         data = os.read(0, 1 << 16)
         self.ended = not data
         self._receive(data)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
-from envoy_channel.hosts.base import Caller, Host, ToolCall
+from envoy_channel.hosts.base import Caller, ClientCall, Host
 from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.mailbox.messages import Batch
@@ -37,7 +37,7 @@ class ToolRunner:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
 
-    async def run(self, call: ToolCall) -> CallResult:
+    async def run(self, call: ClientCall) -> CallResult:
         try:
             caller = await self._host.caller(call, self._session)
             if call.name not in self._tools:
@@ -62,7 +62,7 @@ class EarlySends:
     def __init__(self) -> None:
         self.idle = Flag()
         self.idle.set()
-        self._unstarted: asyncio.Queue[tuple[str | int, ToolCall]] = asyncio.Queue()
+        self._unstarted: asyncio.Queue[tuple[str | int, ClientCall]] = asyncio.Queue()
         self._open: dict[str | int, anyio.CancelScope] = {}
 
     def take(self, message: Json) -> bool:
@@ -75,7 +75,7 @@ class EarlySends:
             } if number not in self._open and isinstance(params.get("_meta", {}), dict):
                 self._open[number] = anyio.CancelScope()
                 self.idle.clear()
-                call = ToolCall("envoy_send", arguments, params.get("_meta", {}))
+                call = ClientCall("envoy_send", arguments, params.get("_meta", {}))
                 self._unstarted.put_nowait((number, call))
                 return True
         return False
@@ -93,7 +93,7 @@ class EarlySends:
                 tasks.start_soon(self._answer, runner, stdout, *await self._unstarted.get())
 
     async def _answer(
-        self, runner: ToolRunner | str, stdout: Stdout, number: str | int, call: ToolCall
+        self, runner: ToolRunner | str, stdout: Stdout, number: str | int, call: ClientCall
     ) -> None:
         with self._open[number] as scope:
             await anyio.lowlevel.checkpoint_if_cancelled()

@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.shared.message import SessionMessage
 
-from envoy_channel.hosts.base import Caller, ToolCall
+from envoy_channel.hosts.base import Caller, ClientCall
 from envoy_channel.mcp_server.calls import ToolRunner
 from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
 from envoy_channel.protocol.handshake import REVISIONS, Handshake
@@ -55,7 +55,7 @@ class ToolServer:
     async def _call(
         self, context: ServerRequestContext[None], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        made = ToolCall(call.name, call.arguments or {}, dict(call.meta or {}))
+        made = ClientCall(call.name, call.arguments or {}, dict(call.meta or {}))
         result = await self._runner.run(made)
         if result.read:
             self._settle_read(context.request_id, *result.read)

@@ -51,7 +51,7 @@ class Project(TypedDict):
     """The id that this checkout had, or would have had, before it got an origin."""
 
 
-class Presence(TypedDict, total=False):
+class PresenceReport(TypedDict, total=False):
     """What a session is doing, and whether mail reaches its model. Ours."""
 
     activity: Activity
@@ -105,7 +105,7 @@ class RegisterRequest(TypedDict, total=False):
     plugin_version: Label
     delivery: DeliveryRequest
     # Ours from here on.
-    presence: Presence
+    presence: PresenceReport
     previous_session_id: Key
     name: Label
     """The name that a person gave it. Mail to this name outlives the conversation."""
@@ -135,7 +135,7 @@ class TurnEnd(TypedDict):
 class ReportRequest(TypedDict, total=False):
     """Ours. Each list has event ids."""
 
-    presence: Presence
+    presence: PresenceReport
     taken: list[str]
     cut: list[str]
     expired: list[str]

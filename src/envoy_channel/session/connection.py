@@ -22,7 +22,7 @@ from envoy_channel.session.frame_receiver import FrameReceiver
 from envoy_channel.session.intake import Intake
 from envoy_channel.session.legacy.core_mode import CoreMode
 from envoy_channel.session.parts import SessionParts
-from envoy_channel.session.registration import Grant, HubFeatures, Registration
+from envoy_channel.session.registration import HubFeatures, Registration, RelayGrant
 from envoy_channel.session.state.record import PreviousId
 from envoy_channel.session.state.store import SessionState
 from envoy_channel.session.subscriptions import LiveSubscriptions
@@ -185,7 +185,7 @@ class Connection:
             answer = await self._register()
             self.registered.set()
             await self._check_spool()
-            await self._parts.roles.tend()
+            await self._parts.roles.restore_or_reassert()
             self._end_attempt()
             await self._registration.remove_topics(answer if self.topics.adopted else None)
         except EnvoyError as error:
@@ -233,7 +233,7 @@ class Connection:
             await self._registration.check_spool()
             self._spool_checked_in = epoch
 
-    def _answered(self, grant: Grant | None, topics: list[str]) -> None:
+    def _answered(self, grant: RelayGrant | None, topics: list[str]) -> None:
         """Every registration's answer sets the mode anew."""
         first = self.mode is None
         if first:

@@ -15,7 +15,7 @@ from envoy_channel.protocol.frames import Frame
 from envoy_channel.session.bus import SessionBus
 from envoy_channel.session.intake import Arrival, Intake
 from envoy_channel.session.mailbox.states import MessageState
-from envoy_channel.session.registration import Grant, Registration
+from envoy_channel.session.registration import Registration, RelayGrant
 from envoy_channel.session.state.resume import Point
 from envoy_channel.session.state.store import SessionState
 from envoy_channel.util.tasks import Flag
@@ -83,7 +83,7 @@ class FrameReceiver:
         if next(self._frames) % FRAMES_PER_TURN == 0:
             await anyio.lowlevel.checkpoint()
 
-    def granted(self, grant: Grant) -> None:
+    def granted(self, grant: RelayGrant) -> None:
         """A registration was answered with a consumer."""
         notice = self._state.meet_stream(grant.stream_id)
         if notice is None and grant.gap and not self._gap_framed:

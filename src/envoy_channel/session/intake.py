@@ -12,7 +12,7 @@ from envoy_channel.protocol.envelope import Envelope, Reading, event_key
 from envoy_channel.session.background import BackgroundRequests
 from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
 from envoy_channel.session.mailbox.messages import (
-    Origin,
+    MessageOrigin,
     PendingMessage,
     Priority,
     notice,
@@ -87,7 +87,7 @@ class Intake:
         key = event_key(envelope)
         return self._mailbox.has(event_id, key) or self._state.was_shown(event_id, key)
 
-    async def admit(self, reading: Reading, arrival: Arrival, origin: Origin | None) -> None:
+    async def admit(self, reading: Reading, arrival: Arrival, origin: MessageOrigin | None) -> None:
         """`origin` is settled once the message is shown, or at once if it is not to be."""
         envelope = reading.envelope
         event_id = envelope.get("event_id") or None

@@ -37,8 +37,8 @@ class Presence(NamedTuple):
     tasks: tuple[str, ...] = ()
     """What a seat's workers are on."""
 
-    def report(self, held: int) -> records.Presence:
-        report = records.Presence(route=self.route, wakeable=self.wakeable, held=held)
+    def report(self, held: int) -> records.PresenceReport:
+        report = records.PresenceReport(route=self.route, wakeable=self.wakeable, held=held)
         if not self.resumable:
             report["resumable"] = False
         if self.activity:

@@ -36,7 +36,7 @@ class HubFeatures(NamedTuple):
         return self.version >= 2
 
 
-class Grant(NamedTuple):
+class RelayGrant(NamedTuple):
     """The hub's word that it relays stored mail to this session."""
 
     stream_id: str
@@ -56,7 +56,7 @@ class Registration:
         parts: SessionParts,
         state: SessionState,
         bus: SessionBus,
-        answered: Callable[[Grant | None, list[str]], None],
+        answered: Callable[[RelayGrant | None, list[str]], None],
     ) -> None:
         """`answered` hears each registration's grant, and the topics that it named."""
         self.id = session_id
@@ -74,7 +74,7 @@ class Registration:
         self._answered = answered
         self._closed = False
         self._narrowing = TopicNarrowing()
-        self._reported: records.Presence | None = None
+        self._reported: records.PresenceReport | None = None
         self._fingerprinted_in = ""
         self._fingerprint = ""
         self._told_losses = 0
@@ -211,7 +211,7 @@ class Registration:
         self._reported = presence
         return answer
 
-    def _presence(self) -> records.Presence:
+    def _presence(self) -> records.PresenceReport:
         counts = self._parts.mailbox.statistics()
         presence = self._parts.profile.presence.report(counts.held)
         presence["cut"] = counts.cut
@@ -222,8 +222,8 @@ class Registration:
         return presence
 
 
-def _grant(answer: Registered) -> Grant | None:
+def _grant(answer: Registered) -> RelayGrant | None:
     match answer.get("delivery"):
         case {"mode": "consumer", "stream_id": str(stream_id), "gap": bool(gap)} if stream_id:
-            return Grant(stream_id, gap)
+            return RelayGrant(stream_id, gap)
     return None

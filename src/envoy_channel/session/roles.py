@@ -59,7 +59,7 @@ class HeldRole:
             if name in (self.name, self._saved(self._id)):
                 self._forget(self._id)
 
-    async def tend(self) -> None:
+    async def restore_or_reassert(self) -> None:
         """After each registration: restore the saved role, or check that it is still ours."""
         async with self._busy:
             if self._restore_from:

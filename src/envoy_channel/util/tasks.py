@@ -88,7 +88,7 @@ class Flag:
         return self.is_set()
 
 
-class Replies(Generic[T]):
+class AwaitedReplies(Generic[T]):
     """Brings each reply on a connection to the task that made the request."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from envoy_channel.hosts.recorded import HostRefused
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.tasks import Replies, background
+from envoy_channel.util.tasks import AwaitedReplies, background
 
 CALL_SECONDS = 30.0
 
@@ -24,13 +24,13 @@ class DaemonGone(EnvoyError):
     """There is no connection, or the daemon does not answer on it."""
 
 
-class Daemon:
+class CodexDaemon:
     """One connection. It matches answers to calls."""
 
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
         self._numbers = itertools.count(1)
-        self._replies: Replies[Json] = Replies()
+        self._replies: AwaitedReplies[Json] = AwaitedReplies()
 
     async def call(self, method: str, **params: object) -> Any:
         """Raises `HostRefused` if the daemon says no, and `DaemonGone` if it says nothing."""
@@ -62,7 +62,7 @@ class Daemon:
 
 
 @contextlib.asynccontextmanager
-async def connect(codex_home: str, hear: Callable[[Json], None]) -> AsyncIterator[Daemon]:
+async def connect(codex_home: str, hear: Callable[[Json], None]) -> AsyncIterator[CodexDaemon]:
     """`hear` is given the daemon's notifications and requests. Raises `DaemonGone`."""
     link = os.path.join(codex_home, "app-server-control", "app-server-control.sock")
     try:
@@ -73,7 +73,7 @@ async def connect(codex_home: str, hear: Callable[[Json], None]) -> AsyncIterato
     except (OSError, WebSocketException) as error:
         raise DaemonGone(f"Codex's daemon cannot be reached: {error}") from error
     async with socket, background() as tasks:
-        daemon = Daemon(socket)
+        daemon = CodexDaemon(socket)
         tasks.start_soon(daemon.listen, hear)
         await daemon.call("initialize", clientInfo={"name": "envoy", "version": __version__})
         await daemon.send({"method": "initialized"})

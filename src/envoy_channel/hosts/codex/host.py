@@ -13,9 +13,9 @@ import anyio
 import psutil
 
 from envoy_channel.hosts import naming
-from envoy_channel.hosts.base import Caller, ToolCall
+from envoy_channel.hosts.base import Caller, ClientCall
 from envoy_channel.hosts.codex import daemon
-from envoy_channel.hosts.codex.daemon import Daemon, DaemonGone
+from envoy_channel.hosts.codex.daemon import CodexDaemon, DaemonGone
 from envoy_channel.hosts.codex.install import SERVER, UNLOAD_DELAY, codex_home
 from envoy_channel.hosts.codex.prompts import PermissionPrompts
 from envoy_channel.hosts.codex.route import CodexRoute
@@ -55,7 +55,7 @@ class CodexHost(GenericHost):
         self._prompts = PermissionPrompts(self.route)
         return self._session
 
-    async def caller(self, call: ToolCall, session: Session) -> Caller:
+    async def caller(self, call: ClientCall, session: Session) -> Caller:
         thread = call.meta.get("threadId")
         if isinstance(thread, str):
             self._thread = thread
@@ -92,7 +92,7 @@ class CodexHost(GenericHost):
                 self.route.cannot_wake(f"Codex's daemon is of no use ({error})")
             await anyio.sleep(retries.next_pause())
 
-    async def _find_thread(self, connection: Daemon) -> bool:
+    async def _find_thread(self, connection: CodexDaemon) -> bool:
         """Whether our thread is one of this daemon's. It is listed a moment after we start."""
 
         async def probe(thread: str) -> None:
@@ -115,7 +115,7 @@ class CodexHost(GenericHost):
                     await (anyio.sleep_forever() if self._thread else self._thread_known.wait())
         return False
 
-    async def _follow_thread(self, connection: Daemon) -> None:
+    async def _follow_thread(self, connection: CodexDaemon) -> None:
         thread = await self._read_thread(connection)
         if thread.get("parentThreadId") or thread.get("ephemeral"):
             await anyio.sleep_forever()
@@ -139,7 +139,7 @@ class CodexHost(GenericHost):
                 self._thread_changed.clear()
                 thread = await self._read_thread(connection)
 
-    async def _read_thread(self, connection: Daemon) -> Json:
+    async def _read_thread(self, connection: CodexDaemon) -> Json:
         thread: Json = (await connection.call("thread/read", threadId=self._thread))["thread"]
         return thread
 

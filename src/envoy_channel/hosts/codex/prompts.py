@@ -2,7 +2,7 @@
 
 import contextlib
 
-from envoy_channel.hosts.codex.daemon import Daemon
+from envoy_channel.hosts.codex.daemon import CodexDaemon
 from envoy_channel.hosts.recorded import HostRefused, RecordedRoute
 from envoy_channel.protocol.http import Json
 from envoy_channel.session import approvals
@@ -33,7 +33,7 @@ class PermissionPrompts:
             self._requests.pop(message["params"].get("requestId"), None)
         self._changed.set()
 
-    async def run(self, daemon: Daemon) -> None:
+    async def run(self, daemon: CodexDaemon) -> None:
         thread = self._route.session.id
         while True:
             while not self._open:
@@ -45,7 +45,7 @@ class PermissionPrompts:
                 await self._list_oldest(daemon)
             await daemon.call("thread/unsubscribe", threadId=thread)
 
-    async def _list_oldest(self, daemon: Daemon) -> None:
+    async def _list_oldest(self, daemon: CodexDaemon) -> None:
         """The terminal shows one prompt at a time, and so do we."""
         if not self._requests:
             await self._wait_for_change()
@@ -56,7 +56,7 @@ class PermissionPrompts:
             while self._open and request["id"] in self._requests:
                 await self._wait_for_change()
 
-    async def _ask(self, daemon: Daemon, request: Json) -> None:
+    async def _ask(self, daemon: CodexDaemon, request: Json) -> None:
         with contextlib.suppress(HostRefused):  # The terminal still asks.
             tool, tool_input = await _describe(daemon, request)
             verdict = await approvals.ask(
@@ -74,7 +74,7 @@ class PermissionPrompts:
         self._changed.clear()
 
 
-async def _describe(daemon: Daemon, request: Json) -> tuple[str, Json]:
+async def _describe(daemon: CodexDaemon, request: Json) -> tuple[str, Json]:
     """All that the person would be allowing."""
     params = request["params"]
     if request["method"] == _COMMAND:

@@ -6,7 +6,7 @@ import time
 
 import anyio
 
-from envoy_channel.hosts.codex.daemon import Daemon, DaemonGone
+from envoy_channel.hosts.codex.daemon import CodexDaemon, DaemonGone
 from envoy_channel.hosts.growing_file import GrowingFile
 from envoy_channel.hosts.recorded import RecordedRoute, Stage
 from envoy_channel.protocol.http import Json
@@ -32,7 +32,7 @@ class CodexRoute(RecordedRoute):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._rollout: GrowingFile | None = None
-        self._daemon: Daemon | None = None
+        self._daemon: CodexDaemon | None = None
         self._program: str | None = None
         self._obstacle: str | None = "the session is starting"
         self._wake_ups = Backoff(30.0, 3600.0)
@@ -42,7 +42,7 @@ class CodexRoute(RecordedRoute):
     def has_rollout(self) -> bool:
         return self._rollout is not None
 
-    def use_daemon(self, daemon: Daemon) -> None:
+    def use_daemon(self, daemon: CodexDaemon) -> None:
         self._choose(daemon, None, None)
 
     def use_queue(self, program: str) -> None:
@@ -118,7 +118,9 @@ class CodexRoute(RecordedRoute):
             case {"type": "thread_rolled_back"}:
                 self.handovers.give_back(Stage.RECORDED, Stage.REQUESTED)
 
-    def _choose(self, daemon: Daemon | None, program: str | None, obstacle: str | None) -> None:
+    def _choose(
+        self, daemon: CodexDaemon | None, program: str | None, obstacle: str | None
+    ) -> None:
         self._daemon = daemon
         self._program = program
         self._obstacle = obstacle

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import anyio
 
 from envoy_channel.hosts import local_socket, naming, processes
-from envoy_channel.hosts.base import Caller, ToolCall
+from envoy_channel.hosts.base import Caller, ClientCall
 from envoy_channel.hosts.gemini import hook
 from envoy_channel.hosts.gemini.route import GeminiRoute
 from envoy_channel.hosts.generic import GenericHost
@@ -39,7 +39,7 @@ class GeminiHost(GenericHost):
         self.route = GeminiRoute(self._session)
         return self._session
 
-    async def caller(self, call: ToolCall, session: Session) -> Caller:
+    async def caller(self, call: ClientCall, session: Session) -> Caller:
         if not session.id:
             raise EnvoyError("Envoy's hooks have not run in this Gemini CLI; see `/hooks`")
         if self.route.subagents and call.name == "envoy_read":

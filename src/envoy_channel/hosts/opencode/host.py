@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from envoy_channel.hosts import local_socket, naming
-from envoy_channel.hosts.base import Caller, ToolCall
+from envoy_channel.hosts.base import Caller, ClientCall
 from envoy_channel.hosts.generic import GenericHost, ReadRoute
 from envoy_channel.hosts.opencode.route import OpenCodeRoute
 from envoy_channel.hosts.opencode.terminal import START_SCREEN, Terminal
@@ -64,7 +64,7 @@ class OpenCodeHost(GenericHost):
         self.route = ReadRoute()
         return naming.new_session(self.env, self.program, "", os.getcwd())
 
-    async def caller(self, call: ToolCall, session: Session) -> Caller:
+    async def caller(self, call: ClientCall, session: Session) -> Caller:
         arguments = dict(call.arguments)
         session_id, _, subagent = str(arguments.pop("caller", "")).partition(" ")
         if not session_id:

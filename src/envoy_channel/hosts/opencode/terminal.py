@@ -10,7 +10,7 @@ from envoy_channel.hosts.local_socket import Peer
 from envoy_channel.hosts.recorded import HostRefused
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.tasks import Replies
+from envoy_channel.util.tasks import AwaitedReplies
 from envoy_channel.util.text import head
 
 CALL_SECONDS = 20.0
@@ -31,7 +31,7 @@ class Terminal:
         """The id of the session that it shows, `START_SCREEN`, or None for any other screen."""
         self._peer = peer
         self._numbers = itertools.count(1)
-        self._replies: Replies[Json] = Replies()
+        self._replies: AwaitedReplies[Json] = AwaitedReplies()
 
     async def call(self, name: str, **params: object) -> Any:
         number = next(self._numbers)

@@ -7,7 +7,7 @@ from envoy_channel.hub.limits import TOPICS
 from envoy_channel.hub.refusals import bad_field, check_topic
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Json
-from envoy_channel.protocol.records import Presence, RegisterRequest
+from envoy_channel.protocol.records import PresenceReport, RegisterRequest
 
 MODES = ("aside", "btw", "steer")
 _GITHUB = "notifications.github."
@@ -38,7 +38,7 @@ class SessionRecord:
     withdraws: bool = False
     instance: str = ""
     self_subscribed: bool = False
-    presence: Presence = field(default_factory=Presence)
+    presence: PresenceReport = field(default_factory=PresenceReport)
     relayed: bool = False
     epoch: str = ""
     holds: str = ""

@@ -9,15 +9,14 @@ import functools
 import logging
 import os
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 import anyio
 import anyio.to_thread
 
 from envoy_channel.hub.history import database, entries
-from envoy_channel.hub.history.database import Cursor, Database, Settlement
-from envoy_channel.hub.history.reader import StreamReader
+from envoy_channel.hub.history.database import Database, StateChange, StreamCursor
 from envoy_channel.hub.history.search import Search
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.store.message import StoredMessage
@@ -28,9 +27,45 @@ from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 
+BATCH = 1000
+REMEMBERED_BYTES = 16 * 2**20
 TIDY_MS = clock.HOUR_MS
 
 log = logging.getLogger(__name__)
+
+
+class StreamReader:
+    """Remembers what this hub has just appended, since reading it back costs more than filing it.
+
+    The memory is only a short cut: from the first sequence that it lacks, the stream is read.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self._appended: dict[int, StoredMessage] = {}
+        self._bytes = 0
+        stream.appended.listen(self._remember)
+
+    async def batches(self, cursor: StreamCursor, info: Info) -> AsyncIterator[list[StoredMessage]]:
+        """All after `cursor`, up to the end that `info` saw."""
+        same_stream = cursor.stream_id == info.id and cursor.seq <= info.last_seq
+        remembered = self._appended if same_stream else {}
+        self._appended = {seq: m for seq, m in remembered.items() if seq > info.last_seq}
+        self._bytes = sum(message.size for message in self._appended.values())
+        seq = cursor.seq if same_stream else 0
+        unbroken = []
+        while seq < info.last_seq and seq + 1 in remembered:
+            seq += 1
+            unbroken.append(remembered[seq])
+        for start in range(0, len(unbroken), BATCH):
+            yield unbroken[start : start + BATCH]
+        async for batch in self.stream.pages(">", seq, info.last_seq, BATCH):
+            yield batch
+
+    def _remember(self, message: StoredMessage) -> None:
+        if self._bytes + message.size <= REMEMBERED_BYTES:
+            self._appended[message.seq] = message
+            self._bytes += message.size
 
 
 class Archive:
@@ -120,13 +155,15 @@ class Archive:
         name: str,
         reader: StreamReader,
         info: Info,
-        add: Callable[[Database, list[StoredMessage], Cursor], Awaitable[None]],
+        add: Callable[[Database, list[StoredMessage], StreamCursor], Awaitable[None]],
     ) -> None:
         async for messages in reader.batches(await self._in_thread(db.cursor, name), info):
-            await add(db, messages, Cursor(info.id, messages[-1].seq))
+            await add(db, messages, StreamCursor(info.id, messages[-1].seq))
             await self._in_thread(db.shrink_to, self._limits.history_bytes)
 
-    async def _add_mail(self, db: Database, messages: list[StoredMessage], cursor: Cursor) -> None:
+    async def _add_mail(
+        self, db: Database, messages: list[StoredMessage], cursor: StreamCursor
+    ) -> None:
         describe = functools.cache(self._describe)
         drafts = []
         for message in messages:
@@ -139,11 +176,11 @@ class Archive:
         await self._in_thread(db.add, drafts, cursor)
 
     async def _add_receipts(
-        self, db: Database, messages: list[StoredMessage], cursor: Cursor
+        self, db: Database, messages: list[StoredMessage], cursor: StreamCursor
     ) -> None:
         receipts = (jsontext.parse_object(message.data) or {} for message in messages)
         settlements = [
-            Settlement(receipt["state"], receipt.get("settled_at"), receipt["event_id"])
+            StateChange(receipt["state"], receipt.get("settled_at"), receipt["event_id"])
             for receipt in receipts
             if "state" in receipt and "event_id" in receipt
         ]

@@ -54,14 +54,14 @@ _UNINDEX = """INSERT INTO words (words, rowid, text, labels)
     SELECT 'delete', position, text, labels FROM entries WHERE {}"""
 
 
-class Cursor(NamedTuple):
+class StreamCursor(NamedTuple):
     """How far a stream has been read."""
 
     stream_id: str = ""
     seq: int = 0
 
 
-class Settlement(NamedTuple):
+class StateChange(NamedTuple):
     state: str
     settled_at: int | None
     event_id: str
@@ -101,11 +101,11 @@ class Database:
     def close(self) -> None:
         self._db.close()
 
-    def cursor(self, name: str) -> Cursor:
+    def cursor(self, name: str) -> StreamCursor:
         sql = "SELECT stream_id, seq FROM cursors WHERE name = ?"
-        return Cursor(*self._db.execute(sql, [name]).fetchone() or ())
+        return StreamCursor(*self._db.execute(sql, [name]).fetchone() or ())
 
-    def add(self, drafts: list[Draft], cursor: Cursor) -> None:
+    def add(self, drafts: list[Draft], cursor: StreamCursor) -> None:
         """Take in a stretch of the mail stream. Taking one in twice changes nothing."""
         merged = _merge_copies(drafts)
         with self._writing("mail", cursor) as revision:
@@ -132,7 +132,7 @@ class Database:
                 [(draft.at, revision, draft.answers) for draft in drafts if draft.answers],
             )
 
-    def settle(self, settlements: list[Settlement], cursor: Cursor) -> None:
+    def settle(self, settlements: list[StateChange], cursor: StreamCursor) -> None:
         """Take in a stretch of the stream of receipts."""
         with self._writing("receipts", cursor) as revision:
             self._db.executemany(
@@ -176,7 +176,7 @@ class Database:
         )
 
     @contextlib.contextmanager
-    def _writing(self, name: str, cursor: Cursor) -> Iterator[int]:
+    def _writing(self, name: str, cursor: StreamCursor) -> Iterator[int]:
         revision = self.revision + 1
         with self._db:
             self._db.executemany(

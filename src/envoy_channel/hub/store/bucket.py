@@ -6,7 +6,7 @@ and lists keys through a consumer, which a cluster cannot make while it elects a
 
 import base64
 
-from envoy_channel.hub.services import Entry
+from envoy_channel.hub.services import BucketEntry
 from envoy_channel.hub.store.stream import Conflict, Stream
 from envoy_channel.hub.tasks import each
 from envoy_channel.util.errors import Refusal
@@ -20,9 +20,9 @@ class SharedBucket:
         self._stream = stream
         self._prefix = prefix
 
-    async def get(self, key: str) -> Entry | None:
+    async def get(self, key: str) -> BucketEntry | None:
         message = await self._stream.last(self._subject(key))
-        return Entry(message.data[1:], message.seq) if message and message.data else None
+        return BucketEntry(message.data[1:], message.seq) if message and message.data else None
 
     async def put(self, key: str, value: bytes, *, revision: int | None = None) -> bool:
         if len(value) > (limit := self._stream.bus.message_bytes):

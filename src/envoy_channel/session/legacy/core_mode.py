@@ -12,7 +12,7 @@ from envoy_channel.protocol import envelope, subjects
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.intake import Arrival, Intake
-from envoy_channel.session.legacy.cursors import SUBJECTS_PER_CALL, Cursor, Cursors, ReplayedMessage
+from envoy_channel.session.legacy.cursors import SUBJECTS_PER_CALL, Cursor, Cursors, MissedMessage
 from envoy_channel.session.mailbox.states import MessageState
 from envoy_channel.session.state.follows import registrable
 from envoy_channel.session.state.resume import Point
@@ -165,7 +165,7 @@ class CoreMode:
             unfinished -= page.finished
         return not unfinished
 
-    async def _handle(self, message: ReplayedMessage, inbox: str) -> None:
+    async def _handle(self, message: MissedMessage, inbox: str) -> None:
         hole = _Hole(message.cursor, message.seq, self._state, self._settled)
         since = message.cursor.since
         if (

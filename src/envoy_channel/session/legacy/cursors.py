@@ -28,7 +28,7 @@ class Cursor:
         return min(self.holes) - 1 if self.holes else self.read
 
 
-class ReplayedMessage(NamedTuple):
+class MissedMessage(NamedTuple):
     seq: int
     subject: str
     stored_at: int
@@ -37,7 +37,7 @@ class ReplayedMessage(NamedTuple):
 
 
 class ReplayPage(NamedTuple):
-    messages: list[ReplayedMessage]
+    messages: list[MissedMessage]
     """Ascending. Each is a hole in its cursor until the caller settles it."""
     finished: set[str]
     notice: Notice | None
@@ -67,7 +67,7 @@ class Cursors:
         if notice := self._check_stream(stream.get("id"), stream.get("created"), first, last):
             return ReplayPage([], set(), notice)
         entries = {entry["subject"]: entry for entry in answer["subjects"]}
-        messages: list[ReplayedMessage] = []
+        messages: list[MissedMessage] = []
         moves: list[tuple[Cursor, int]] = []
         finished = {request["subject"] for request in asked}
         for topic in sorted(finished):
@@ -141,8 +141,8 @@ class Cursors:
                 self.by_topic[topic] = Cursor(cursor.since if keep_since else None, read)
 
 
-def _stored(message: Json, cursor: Cursor) -> ReplayedMessage:
+def _stored(message: Json, cursor: Cursor) -> MissedMessage:
     at = milliseconds(message["time"])
-    return ReplayedMessage(
+    return MissedMessage(
         int(message["seq"]), str(message["subject"]), at, str(message["data"]), cursor
     )

@@ -9,7 +9,7 @@ import anyio
 
 from envoy_channel.cards import notices, short
 from envoy_channel.session.mailbox.brakes import Verdict
-from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, Origin, PendingMessage
+from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, MessageOrigin, PendingMessage
 from envoy_channel.session.mailbox.packing import MOST_MESSAGES, Braked, Pacing, Packing, Unbraked
 from envoy_channel.session.mailbox.queue import MessageQueue
 from envoy_channel.session.mailbox.settlement import Settlement
@@ -50,7 +50,7 @@ class MailboxStatistics:
     """How often the person has spoken."""
 
 
-class Page(NamedTuple):
+class ReadPage(NamedTuple):
     """What `envoy_read` shows."""
 
     text: str
@@ -82,7 +82,7 @@ class Mailbox:
         self._chores = Flag()
         self._unchecked = False
         self._stuck_until = 0.0
-        self._tended_at = monotonic()
+        self._maintained_at = monotonic()
         self._overtaken = 0
         self._prompts = 0
 
@@ -121,7 +121,7 @@ class Mailbox:
             self._chores.set()
         return batch
 
-    def read(self, room: int) -> Page:
+    def read(self, room: int) -> ReadPage:
         """For a model that asks, so with no brake: what is waiting, then what it was spared."""
         queue = self._queue
         packing = Packing(queue, room)
@@ -131,9 +131,9 @@ class Mailbox:
         if not packing.texts:
             packing.fill(self._in_digests()[:MOST_MESSAGES])
         batch = self._hand_over(packing)
-        return Page(batch.text if batch else "", batch)
+        return ReadPage(batch.text if batch else "", batch)
 
-    def read_item(self, row: int, offset: int, room: int) -> Page:
+    def read_item(self, row: int, offset: int, room: int) -> ReadPage:
         """Part of one message in the spool. It is delivered once every part has been shown."""
         message = self._queue.at(row)
         if message is None or not self._queue.load(message):
@@ -146,10 +146,10 @@ class Mailbox:
         if offset <= self._read_to.get(row, 0):
             self._read_to[row] = max(end, self._read_to.get(row, 0))
         if end < message.size:
-            return Page(text, None, end)
+            return ReadPage(text, None, end)
         if self._read_to.get(row, 0) < message.size:
-            return Page(text, None)
-        return Page(text, self._hand_over(Packing(self._queue, 0, [text], [message])))
+            return ReadPage(text, None)
+        return ReadPage(text, self._hand_over(Packing(self._queue, 0, [text], [message])))
 
     async def confirm(self, *batches: Batch) -> None:
         """The model has them. They enter the ledger, and only then is their origin told."""
@@ -228,7 +228,9 @@ class Mailbox:
         claimed = self._settlement.claimed(event_id, key)
         return bool(claimed or (event_id and self._queue.find(event_id)))
 
-    async def join(self, event_id: str | None, key: str | None, origin: Origin | None) -> bool:
+    async def join(
+        self, event_id: str | None, key: str | None, origin: MessageOrigin | None
+    ) -> bool:
         """Whether that message is here already. If so, `origin` is settled along with it."""
         if first := self._settlement.claimed(event_id, key):
             if origin:  # Should the first copy never be shown, this one must come again.
@@ -292,7 +294,7 @@ class Mailbox:
         if not same_file:
             self._read_to.clear()
         self._queue.open(spool, same_file=same_file)
-        self._tend()
+        self._maintain()
         self._unchecked = self._queue.held > 0 and not same_file
         self._announce()
 
@@ -323,8 +325,8 @@ class Mailbox:
         while True:
             await self._chores.wait_at_most(self._until_next_chore())
             self._chores.clear()
-            if self._until_tending() <= 0:
-                self._tend()
+            if self._until_maintenance() <= 0:
+                self._maintain()
             if not self._queue.problem and self._overflows():
                 self._overtaken = 0
                 self._queue.hold(self._queue.in_memory)
@@ -387,16 +389,16 @@ class Mailbox:
             or (self._overtaken > OVERTAKEN and self.has_brakes)
         )
 
-    def _tend(self) -> None:
-        self._tended_at = monotonic()
-        self._queue.tend()
+    def _maintain(self) -> None:
+        self._maintained_at = monotonic()
+        self._queue.maintain()
 
-    def _until_tending(self) -> float:
+    def _until_maintenance(self) -> float:
         interval = RETRY_SECONDS if self._queue.problem else EXPIRY_SECONDS
-        return self._tended_at + interval - monotonic()
+        return self._maintained_at + interval - monotonic()
 
     def _until_next_chore(self) -> float:
-        waits = [self._until_tending()]
+        waits = [self._until_maintenance()]
         if self._settlement.behind:
             waits.append(RETRY_SECONDS)
         # A brake that runs out is a change too, and nothing else would announce it.

@@ -21,7 +21,7 @@ class Priority(IntEnum):
     EVENTS = 2
 
 
-class Origin(Protocol):
+class MessageOrigin(Protocol):
     """Whoever would offer the message again after a crash: a relay frame, a replay cursor."""
 
     async def settle(self, state: MessageState) -> None:
@@ -51,7 +51,7 @@ class PendingMessage:
     """When it was stored, and its sequence in the stream if that is known."""
     wakes: bool = True
     sender: str = ""
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[MessageOrigin, ...] = ()
     state: MessageState = MessageState.WAITING
     size: int = 0
     """The length of its text, wherever that is."""
@@ -92,7 +92,7 @@ class Batch:
         return any(message.wakes for message in (*self.messages, *self.covered))
 
 
-def notice(card: str, now_ms: int, origins: tuple[Origin, ...] = ()) -> PendingMessage:
+def notice(card: str, now_ms: int, origins: tuple[MessageOrigin, ...] = ()) -> PendingMessage:
     """A message in which the plugin itself speaks."""
     meta = {"producer": "envoy"}
     return PendingMessage(card, meta, {}, None, None, Priority.DIRECT, (now_ms, 0), origins=origins)

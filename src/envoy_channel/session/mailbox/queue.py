@@ -32,7 +32,7 @@ class MessageQueue:
     far more, and are only in the spool until somebody asks for them.
 
     A spool that fails must not stop the mail that does not need it, so its errors end here. What
-    it refuses stays in memory, and what cannot be read from it is not counted until `tend`.
+    it refuses stays in memory, and what cannot be read from it is not counted until `maintain`.
     """
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class MessageQueue:
         """Those that are waiting, and not in the spool."""
         self.characters_in_memory = 0
         self.problem: str | None = None
-        """How the spool last failed, until `tend` succeeds."""
+        """How the spool last failed, until `maintain` succeeds."""
         self.losses = 0
         """How often the spool has turned out to lack something that was put in it."""
         self.events_from = 0
@@ -205,7 +205,7 @@ class MessageQueue:
         self._spool = spool
 
     def skip_unreadable(self) -> None:
-        """After a read has failed, stop offering what is in the spool. `tend` finds it again."""
+        """After a read has failed, stop offering what is in the spool. `maintain` finds it."""
         for message in list(self._by_row.values()) if self._unreadable else ():
             if message.state is MessageState.WAITING and message not in self._unsaved:
                 self._forget(message)
@@ -215,7 +215,7 @@ class MessageQueue:
         for message in list(self._by_row.values()):
             self._forget(message)
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Expire what is old, and take up again whatever a failure left undone."""
         self.problem = None
         self._unreadable = False

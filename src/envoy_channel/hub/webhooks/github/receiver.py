@@ -88,7 +88,7 @@ class GitHubReceiver:
         if described is None:
             return own_id
         what, at = described
-        arrival = twins.Arrival(way=way, id=own_id if way == "webhook" else what + own_id, at=at)
+        arrival = twins.Sighting(way=way, id=own_id if way == "webhook" else what + own_id, at=at)
         arrivals = await self._arrivals.update(what, twins.Arrivals(), lambda it: it.add(arrival))
         return arrivals.id_for(arrival.id)
 

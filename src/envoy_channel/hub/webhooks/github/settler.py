@@ -37,7 +37,7 @@ LogReader = Callable[[str, int], Awaitable[str]]
 log = logging.getLogger(__name__)
 
 
-class Marks(BaseModel):
+class MarkedRecords(BaseModel):
     """The records that may have something to announce: few, and so all under one key."""
 
     version: Literal[1] = 1
@@ -60,7 +60,7 @@ class Settler:
         read_log: LogReader,
     ) -> None:
         self._checks = Records(services.bucket("checks"), Checks)
-        self._marks = Records(services.bucket("settling"), Marks)
+        self._marks = Records(services.bucket("settling"), MarkedRecords)
         self._tasks = tasks
         self._publish = publish
         self._read_log = read_log
@@ -87,7 +87,7 @@ class Settler:
     async def _mark(self, key: str) -> None:
         # After the record is written, so a watcher that read it too early cannot remove the mark.
         stamp = {key: uuid.uuid4().hex}
-        await self._marks.update(MARKS, Marks(), lambda marks: marks.stamps.update(stamp))
+        await self._marks.update(MARKS, MarkedRecords(), lambda marks: marks.stamps.update(stamp))
         self._watch(key)
 
     async def _stamps(self) -> dict[str, str]:
@@ -116,7 +116,9 @@ class Settler:
                     unchanged_since = time.monotonic()
                 wait = checks.wait() if checks else None
                 if checks is None or wait is None:
-                    await self._marks.update(MARKS, Marks(), lambda it: it.remove(key, stamp))
+                    await self._marks.update(
+                        MARKS, MarkedRecords(), lambda it: it.remove(key, stamp)
+                    )
                     continue
                 left = unchanged_since + wait - time.monotonic()
                 if left > 0:

@@ -20,7 +20,7 @@ SKEW_SECONDS = 60
 Way = Literal["webhook", "poll"]
 
 
-class Arrival(BaseModel):
+class Sighting(BaseModel):
     way: Way
     id: str
     at: float
@@ -31,9 +31,9 @@ class Arrivals(BaseModel):
     """The latest events of one description, such as this label being put on that issue."""
 
     version: Literal[1] = 1
-    latest: list[Arrival] = []
+    latest: list[Sighting] = []
 
-    def add(self, new: Arrival) -> None:
+    def add(self, new: Sighting) -> None:
         if self.id_for(new.id):
             return
         for old in reversed(self.latest):
