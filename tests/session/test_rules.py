@@ -13,7 +13,7 @@ from envoy_channel.protocol.envelope import event_key
 from envoy_channel.protocol.frames import Frame, read_frame
 from envoy_channel.session.legacy.cursors import Cursor, Cursors
 from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
-from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, Step
+from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, MessageStep
 from envoy_channel.session.state import record as encoding
 from envoy_channel.session.state.ledger import WINDOW_MS, Ledger
 from envoy_channel.session.state.record import StateRecord
@@ -214,7 +214,7 @@ def test_expansion_adds_the_base_of_a_plain_tail_wildcard():
     assert subjects.expand(["a.b.>", "a.*.>", "a.b"]) == ["a.b", "a.b.>", "a.*.>"]
 
 
-@given(st.lists(st.sampled_from(list(Step)), max_size=12))
+@given(st.lists(st.sampled_from(list(MessageStep)), max_size=12))
 def test_only_a_confirmation_of_what_was_taken_delivers_a_message(steps):
     state, taken = MessageState.WAITING, False
     for step in steps:
@@ -222,7 +222,7 @@ def test_only_a_confirmation_of_what_was_taken_delivers_a_message(steps):
         taken = taken or following is MessageState.OUT
         if following is MessageState.DELIVERED and state is not following:
             assert taken
-            assert step is Step.CONFIRM
+            assert step is MessageStep.CONFIRM
         if state in (MessageState.OUT, MessageState.READING):  # The model may have it by now.
             assert following not in (MessageState.WITHDRAWN, MessageState.EXPIRED)
         state = following

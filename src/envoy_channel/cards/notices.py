@@ -6,7 +6,7 @@ from envoy_channel.cards import layout
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import Sent
 
-_OUTCOMES = {
+OUTCOMES = {
     "woken": "woken",
     "busy": "busy, and reads it at its next step",
     "dialog": "stuck on a dialog, and reads it once that is answered",
@@ -15,6 +15,7 @@ _OUTCOMES = {
     "closed": "closed; it waits until that session is resumed",
     "person": "it waits for them",
 }
+"""What will happen to a message, as its sender is told: by a tool, `SendMessage` or a command."""
 _CLOSED_NAME = "closed; it waits for the next session of that name"
 
 
@@ -86,7 +87,7 @@ def loop_braked(peer: str, rounds: int) -> str:
 def outcome(sent: Sent) -> str:
     """In a few words, for its sender's model, what will happen to a message."""
     kind = sent.get("outcome", "stored")
-    words = _OUTCOMES.get(kind, "stored")
+    words = OUTCOMES.get(kind, "stored")
     if kind == "closed" and sent.get("by_name"):
         words = _CLOSED_NAME
     elif kind == "closed" and sent.get("note"):

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping
 from functools import cached_property
+from typing import cast
 
 from envoy_channel.net import local_hub, servers
 from envoy_channel.net.blocking import run
@@ -11,7 +12,7 @@ from envoy_channel.person import holder, presence, secret_socket
 from envoy_channel.protocol import team
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.protocol.projects import checkout_of
-from envoy_channel.protocol.records import Origin
+from envoy_channel.protocol.records import Health, Origin
 from envoy_channel.settings import credentials
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
@@ -64,8 +65,8 @@ class Speaker:
         except HubError as error:
             if not error.status:
                 raise
-            health = error.body  # One that is unwell still says what it is.
-        return bool(health.get("hub", {}).get("version", 0) >= 2)
+            health = cast(Health, error.body)  # One that is unwell still says what it is.
+        return health.get("hub", {}).get("version", 0) >= 2
 
     def require_names(self, purpose: str) -> None:
         if not self.has_names:

@@ -37,19 +37,15 @@ def main(argv: list[str]) -> int:
 
 
 def _send(target: str, message: str, options: dict[str, str]) -> None:
-    from typing import cast
-
     from envoy_channel.cli import connect
     from envoy_channel.net import blocking
-    from envoy_channel.protocol.hub_api import HubError
-    from envoy_channel.protocol.records import SendRequest
+    from envoy_channel.protocol.hub_api import HubError, message_body
 
     key = _wire_key(options.get("--idempotency-key"))
     sender = _sender(connect.own_session(), options.get("--from"))
     # A background job that reports to its own session is not that session speaking.
     origin = connect.origin(None if sender == target else sender)
-    body = cast(SendRequest, {**origin, "target_session": target, "message": message})
-    body["idempotency_key"] = key
+    body = message_body(origin, message, target_session=target, idempotency_key=key)
     try:
         answer = blocking.run(connect.listener().send(body))
     except HubError as error:

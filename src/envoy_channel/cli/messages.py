@@ -7,18 +7,18 @@ import re
 import stat
 import sys
 import termios
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import click
 
+from envoy_channel.cards import notices
 from envoy_channel.cli import completion, connect, output, targets, waiting
 from envoy_channel.cli.connect import Speaker
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol import envelope, subjects
 from envoy_channel.protocol.http import Exchange, T
-from envoy_channel.protocol.hub_api import HubError
+from envoy_channel.protocol.hub_api import HubError, message_body
 from envoy_channel.protocol.records import (
     MessageRequest,
     Published,
@@ -37,14 +37,7 @@ FAILED = 1
 
 _URGENCY = click.Choice(envelope.URGENCIES, case_sensitive=False)
 _REPLY_WISH = click.Choice(envelope.REPLY_WISHES, case_sensitive=False)
-_OUTCOMES = {
-    "woken": "woken",
-    "busy": "busy; it gets the message after its current step",
-    "dialog": "stuck on a dialog; it gets the message once that is answered",
-    "quiet": "not woken; it gets the message with its next turn",
-    "unwakeable": "cannot be woken",
-    "person": "`claude-envoy asks` and the page show it",
-}
+_OUTCOMES = notices.OUTCOMES | {"person": "`claude-envoy asks` and the page show it"}
 _CANCELLED = {
     "in_time": "Cancelled in time: no model was given it.",
     "maybe_seen": "Cancelled, but its session was cut off while it had it, and may have shown it.",
@@ -225,8 +218,7 @@ def _is_piped_in() -> bool:
 
 def _request(speaker: Speaker, text: str, given: dict[str, Any]) -> MessageRequest:
     chosen = {name: str(value) for name, value in given.items() if value}
-    fields = {**speaker.origin, "message": text, "idempotency_key": str(uuid.uuid4()), **chosen}
-    return cast(MessageRequest, fields)
+    return message_body(speaker.origin, text, **chosen)
 
 
 def _send(speaker: Speaker, addresses: list[str], request: MessageRequest) -> list[Sent]:

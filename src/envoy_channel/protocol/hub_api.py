@@ -3,12 +3,13 @@
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, urlencode
 
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
 from envoy_channel.protocol.records import (
     Cancelled,
+    Health,
     Interests,
     Origin,
     Published,
@@ -16,11 +17,14 @@ from envoy_channel.protocol.records import (
     Receipt,
     Registered,
     RegisterRequest,
+    Replayed,
+    ReplaySubject,
     Replies,
     ReportAnswer,
     ReportRequest,
     Resolved,
     ResolveRequest,
+    RoleHolder,
     RoleRequest,
     SendRequest,
     Sent,
@@ -51,6 +55,20 @@ class HubError(EnvoyError):
     def refused(self) -> bool:
         """Whether the request itself was at fault, so that repeating it is no use."""
         return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
+
+def message_body(origin: Origin, message: str, **fields: object) -> SendRequest:
+    """The body of a send, or with a `topic` of a publish. `fields` that are None are left out.
+
+    It always has a key, so that trying it again is harmless.
+    """
+    body = {**origin, "message": message}
+    body.update((name, value) for name, value in fields.items() if value is not None)
+    if "idempotency_key" not in body:
+        import uuid  # Slow to import, and most programs that call the hub send nothing.
+
+        body["idempotency_key"] = str(uuid.uuid4())
+    return cast(SendRequest, body)
 
 
 class HubApi:
@@ -90,14 +108,14 @@ class HubApi:
     def claim_role(self, claim: RoleRequest) -> Exchange[Interests]:
         return self.call("POST", "/v1/roles/set", claim)
 
-    def role(self, name: str) -> Exchange[Json]:
+    def role(self, name: str) -> Exchange[RoleHolder]:
         return self.call("GET", f"/v1/roles/{_segment(name)}")
 
-    def replay(self, session_id: str, subjects: list[Json]) -> Exchange[Json]:
+    def replay(self, session_id: str, subjects: list[ReplaySubject]) -> Exchange[Replayed]:
         body = {"session_id": session_id, "subjects": subjects, "max_messages": 500}
         return self.call("POST", "/v1/replay", body, attempts=1, timeout=REPLAY_SECONDS)
 
-    def health(self) -> Exchange[Json]:
+    def health(self) -> Exchange[Health]:
         return self.call("GET", "/healthz", attempts=1)
 
     def receipt(self, event_id: str, *, wait: float = 0) -> Exchange[Receipt]:

@@ -1,7 +1,6 @@
 """An Envoy session, as a host program sees it: an id, a mailbox, and ways to send."""
 
 import logging
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any, NoReturn, TypeVar
@@ -13,8 +12,8 @@ import anyio.to_thread
 from envoy_channel.net.servers import EnvoyOff
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.http import Exchange
-from envoy_channel.protocol.hub_api import NO_ID, HubApi, HubError
-from envoy_channel.protocol.records import Published, Sent
+from envoy_channel.protocol.hub_api import NO_ID, HubApi, HubError, message_body
+from envoy_channel.protocol.records import Origin, Published, Sent
 from envoy_channel.session.connection import Connection
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.mailbox.mailbox import Mailbox
@@ -214,12 +213,14 @@ class Session:
         return await self._post(HubApi.publish, topic=topic, message=message, **fields)
 
     async def _post(
-        self, route: Callable[[HubApi, Any], Exchange[Answer]], **fields: object
+        self, route: Callable[[HubApi, Any], Exchange[Answer]], message: str, **fields: object
     ) -> Answer:
         await self.started()  # The hub names the sender from its registration.
-        given = {"source": "agent", "source_session": self.id or None, **fields}
-        request = {name: value for name, value in given.items() if value is not None}
-        key = request.setdefault("idempotency_key", str(uuid.uuid4()))
+        origin = Origin(source="agent")
+        if self.id:
+            origin["source_session"] = self.id
+        request = message_body(origin, message, **fields)
+        key = request["idempotency_key"]
         self.mailbox.sent()  # Beforehand, as an answer to the message can overtake the hub's.
         try:
             return await self.link.call(lambda hub: route(hub, request))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from envoy_channel.cards.notices import Notice
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.frames import milliseconds
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.records import Replayed, ReplayedMessage, ReplaySubject
 from envoy_channel.session.state.resume import Point
 
 SUBJECTS_PER_CALL = 32
@@ -51,15 +51,17 @@ class Cursors:
         self.stream_id: str | None = None
         self.stream_created: str | None = None
 
-    def ask(self, topics: Iterable[str]) -> list[Json]:
+    def ask(self, topics: Iterable[str]) -> list[ReplaySubject]:
         """The `subjects` of a replay call, least advanced first."""
         places = sorted((self.by_topic[topic].read or 0, topic) for topic in topics)
         return [
-            {"subject": topic} | ({} if self.by_topic[topic].read is None else {"after": read})
+            ReplaySubject(subject=topic)
+            if self.by_topic[topic].read is None
+            else ReplaySubject(subject=topic, after=read)
             for read, topic in places[:SUBJECTS_PER_CALL]
         ]
 
-    def take(self, asked: list[Json], answer: Json) -> ReplayPage:
+    def take(self, asked: list[ReplaySubject], answer: Replayed) -> ReplayPage:
         """Move on by one answer. A malformed one raises before any cursor has moved."""
         stream = answer["stream"]
         first = max(int(stream["first_seq"]), 1)
@@ -141,7 +143,7 @@ class Cursors:
                 self.by_topic[topic] = Cursor(cursor.since if keep_since else None, read)
 
 
-def _stored(message: Json, cursor: Cursor) -> MissedMessage:
+def _stored(message: ReplayedMessage, cursor: Cursor) -> MissedMessage:
     at = milliseconds(message["time"])
     return MissedMessage(
         int(message["seq"]), str(message["subject"]), at, str(message["data"]), cursor

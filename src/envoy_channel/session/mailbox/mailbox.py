@@ -14,7 +14,7 @@ from envoy_channel.session.mailbox.packing import MOST_MESSAGES, Braked, Pacing,
 from envoy_channel.session.mailbox.queue import MessageQueue
 from envoy_channel.session.mailbox.settlement import Settlement
 from envoy_channel.session.mailbox.spool import Outcomes, Spool
-from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, Step
+from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState, MessageStep
 from envoy_channel.session.state.store import SessionState
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag
@@ -156,8 +156,8 @@ class Mailbox:
         for batch in batches:
             self._out.discard(batch)
             delivered = _release(batch, batch.messages)
-            self._queue.advance(delivered, Step.CONFIRM)
-            self._queue.advance(_release(batch, batch.covered), Step.CONFIRM_PART)
+            self._queue.advance(delivered, MessageStep.CONFIRM)
+            self._queue.advance(_release(batch, batch.covered), MessageStep.CONFIRM_PART)
             self._settlement.add(delivered)
             self._overtaken += len(delivered)
         await self._settle()
@@ -175,7 +175,7 @@ class Mailbox:
         for message in messages if unshowable else ():
             message.text = notices.not_shown(message.envelope, unshowable or "")
             message.size = len(message.text)
-        self._queue.advance(reversed(messages), Step.GIVE_BACK)
+        self._queue.advance(reversed(messages), MessageStep.GIVE_BACK)
         self._announce()
 
     async def set_aside(self, batch: Batch) -> None:
@@ -187,7 +187,7 @@ class Mailbox:
         if batch in self._out and self._queue.hold(messages):
             self._out.remove(batch)
             _release(batch, [x for x in messages if x.state is MessageState.READING])
-            self._queue.advance(messages, Step.SET_ASIDE)
+            self._queue.advance(messages, MessageStep.SET_ASIDE)
             await self._settle()
             self._announce()
 
@@ -255,7 +255,7 @@ class Mailbox:
             return not self._queue.has_outcome(event_id)
         if message.state is not MessageState.WAITING:
             return False
-        self._queue.advance([message], Step.WITHDRAW)
+        self._queue.advance([message], MessageStep.WITHDRAW)
         self._settlement.add([message])
         await self._settle()
         self._announce()
@@ -265,7 +265,8 @@ class Mailbox:
         """Remove from the spool what the hub no longer counts as this session's."""
         found = filter(None, map(self._queue.find, event_ids))
         self._queue.advance(
-            [x for x in found if Step.WITHDRAW in TRANSITIONS.get(x.state, ())], Step.WITHDRAW
+            [x for x in found if MessageStep.WITHDRAW in TRANSITIONS.get(x.state, ())],
+            MessageStep.WITHDRAW,
         )
         self._announce()
 
@@ -353,7 +354,7 @@ class Mailbox:
             self._out.add(batch)
             for message in (*whole, *covered):
                 message.batch = batch
-            self._queue.advance((*whole, *covered), Step.TAKE)
+            self._queue.advance((*whole, *covered), MessageStep.TAKE)
             self._note_attempt(whole)
         if packing.cut_at is not None and (row := covered[0].row):
             self._read_to[row] = max(packing.cut_at, self._read_to.get(row, 0))

@@ -14,7 +14,7 @@ from envoy_channel.cards.digest import Flood
 from envoy_channel.session.mailbox.messages import Flow, PendingMessage, notice
 from envoy_channel.session.mailbox.spool import Outcomes, Spool
 from envoy_channel.session.mailbox.spool_file import SpoolError
-from envoy_channel.session.mailbox.states import PENDING, TRANSITIONS, MessageState, Step
+from envoy_channel.session.mailbox.states import PENDING, TRANSITIONS, MessageState, MessageStep
 from envoy_channel.util.clock import now_ms
 
 log = logging.getLogger(__name__)
@@ -156,7 +156,7 @@ class MessageQueue:
         message.size = len(message.text)
         self._enter(message)
 
-    def advance(self, messages: Iterable[PendingMessage], step: Step) -> None:
+    def advance(self, messages: Iterable[PendingMessage], step: MessageStep) -> None:
         """Move each on by the table, and record that in the spool for those that are there."""
         for message in messages:
             following = TRANSITIONS[message.state][step]
@@ -235,7 +235,7 @@ class MessageQueue:
         with self._writing():
             in_use = {row for row, x in self._by_row.items() if x.state in _IN_A_BATCH}
             expired = (self._by_row.get(row) for row in self._spool.expire(in_use))
-            self.advance([x for x in expired if x and x.state in TRANSITIONS], Step.EXPIRE)
+            self.advance([x for x in expired if x and x.state in TRANSITIONS], MessageStep.EXPIRE)
 
     # Each index follows from a message's state and row, and changes only here.
 
@@ -304,9 +304,9 @@ class MessageQueue:
 
     def _lose(self, message: PendingMessage) -> None:
         """It gets no outcome, so our hub still counts it as held, and sends it again."""
-        if Step.LOSE in TRANSITIONS[message.state]:
+        if MessageStep.LOSE in TRANSITIONS[message.state]:
             self._count_loss()
-            self.advance([message], Step.LOSE)
+            self.advance([message], MessageStep.LOSE)
             if message.envelope:
                 self.add(notice(notices.not_shown(message.envelope, "damaged on disk"), now_ms()))
 

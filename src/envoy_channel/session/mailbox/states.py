@@ -27,7 +27,7 @@ class MessageState(Enum):
     """Its row in the spool is damaged or gone. Our hub sends it again."""
 
 
-class Step(Enum):
+class MessageStep(Enum):
     TAKE = auto()
     CONFIRM = auto()
     CONFIRM_PART = auto()
@@ -38,42 +38,42 @@ class Step(Enum):
     LOSE = auto()
 
 
-TRANSITIONS: dict[MessageState, dict[Step, MessageState]] = {
+TRANSITIONS: dict[MessageState, dict[MessageStep, MessageState]] = {
     MessageState.WAITING: {
-        Step.TAKE: MessageState.OUT,
-        Step.WITHDRAW: MessageState.WITHDRAWN,
-        Step.EXPIRE: MessageState.EXPIRED,
-        Step.LOSE: MessageState.LOST,
+        MessageStep.TAKE: MessageState.OUT,
+        MessageStep.WITHDRAW: MessageState.WITHDRAWN,
+        MessageStep.EXPIRE: MessageState.EXPIRED,
+        MessageStep.LOSE: MessageState.LOST,
     },
     MessageState.OUT: {
         # The model may ask for a cut message before there is evidence that it saw the cut.
-        Step.TAKE: MessageState.OUT,
-        Step.CONFIRM: MessageState.DELIVERED,
-        Step.CONFIRM_PART: MessageState.CUT,
-        Step.GIVE_BACK: MessageState.WAITING,
-        Step.SET_ASIDE: MessageState.ASIDE,
+        MessageStep.TAKE: MessageState.OUT,
+        MessageStep.CONFIRM: MessageState.DELIVERED,
+        MessageStep.CONFIRM_PART: MessageState.CUT,
+        MessageStep.GIVE_BACK: MessageState.WAITING,
+        MessageStep.SET_ASIDE: MessageState.ASIDE,
     },
     MessageState.ASIDE: {
-        Step.TAKE: MessageState.OUT,
+        MessageStep.TAKE: MessageState.OUT,
         # Evidence can come late.
-        Step.CONFIRM: MessageState.DELIVERED,
-        Step.CONFIRM_PART: MessageState.CUT,
-        Step.WITHDRAW: MessageState.WITHDRAWN,
-        Step.EXPIRE: MessageState.EXPIRED,
-        Step.LOSE: MessageState.LOST,
+        MessageStep.CONFIRM: MessageState.DELIVERED,
+        MessageStep.CONFIRM_PART: MessageState.CUT,
+        MessageStep.WITHDRAW: MessageState.WITHDRAWN,
+        MessageStep.EXPIRE: MessageState.EXPIRED,
+        MessageStep.LOSE: MessageState.LOST,
     },
     MessageState.CUT: {
-        Step.TAKE: MessageState.READING,
-        Step.WITHDRAW: MessageState.WITHDRAWN,
-        Step.EXPIRE: MessageState.EXPIRED,
-        Step.LOSE: MessageState.LOST,
+        MessageStep.TAKE: MessageState.READING,
+        MessageStep.WITHDRAW: MessageState.WITHDRAWN,
+        MessageStep.EXPIRE: MessageState.EXPIRED,
+        MessageStep.LOSE: MessageState.LOST,
     },
     MessageState.READING: {
-        Step.TAKE: MessageState.READING,
-        Step.CONFIRM: MessageState.DELIVERED,
-        Step.CONFIRM_PART: MessageState.CUT,
-        Step.GIVE_BACK: MessageState.CUT,
-        Step.SET_ASIDE: MessageState.CUT,
+        MessageStep.TAKE: MessageState.READING,
+        MessageStep.CONFIRM: MessageState.DELIVERED,
+        MessageStep.CONFIRM_PART: MessageState.CUT,
+        MessageStep.GIVE_BACK: MessageState.CUT,
+        MessageStep.SET_ASIDE: MessageState.CUT,
     },
 }
 """A state with no row is final."""
