@@ -119,5 +119,9 @@ def person_token(env: Mapping[str, str], *, local: bool) -> str | None:
     named = {PERSON_TOKEN_FILE: env.get(PERSON_TOKEN_FILE, "")}
     if token := credentials.from_variables(named, PERSON_TOKEN_FILE.removesuffix("_FILE")):
         return token
+    try:
+        joined = team.is_members(deployment().token)
+    except servers.EnvoyOff:  # Only Dispatch is configured.
+        return None
     # The key that `join` left must not go to a server that was chosen since.
-    return holder.key(env) if team.is_members(deployment().token) else None
+    return holder.key(env) if joined else None
