@@ -47,21 +47,39 @@ def test_an_update_before_the_first_call_does_not_end_the_server(sandbox, update
     assert copy.exists() == (update == "rewritten")
 
 
-def test_a_send_is_answered_while_the_sdk_is_still_loading(sandbox):
-    post = Post(sandbox)
+def slow_to_import(sandbox, module):
+    """A server whose import of `module` lasts until the returned file exists."""
     gate = sandbox.tmp / "gate"
     program = textwrap.dedent(f"""
         import os, runpy, sys, time
 
-        def hold_the_sdk(event, arguments):
-            while event == "import" and arguments[0] == "mcp" and not os.path.exists({str(gate)!r}):
+        def hold(event, arguments):
+            is_held = event == "import" and arguments[0] == {module!r}
+            while is_held and not os.path.exists({str(gate)!r}):
                 time.sleep(0.05)
 
-        sys.addaudithook(hold_the_sdk)
+        sys.addaudithook(hold)
         sys.argv = [{str(ROOT / "src" / "envoy_channel" / "__main__.py")!r}, "server"]
         runpy.run_path(sys.argv[0], run_name="__main__")
     """)
-    server = Server(sandbox, "s", argv=[sys.executable, "-I", "-c", program])
+    return Server(sandbox, "s", argv=[sys.executable, "-I", "-c", program]), gate
+
+
+def test_a_send_that_is_cancelled_before_the_tools_have_loaded_is_not_sent(sandbox):
+    reader = Post(sandbox).hub.receiver()
+    server, gate = slow_to_import(sandbox, "pydantic")
+    params = {"name": "envoy_send", "arguments": {"to": reader.id, "message": "cancelled"}}
+    server.write({"id": "first", "method": "tools/call", "params": params})
+    server.write({"method": "notifications/cancelled", "params": {"requestId": "first"}})
+    server.request("ping")
+    gate.touch()
+    server.call("envoy_send", to=reader.id, message="kept")
+    assert reader.settled() == ["kept"]
+
+
+def test_a_send_is_answered_while_the_sdk_is_still_loading(sandbox):
+    post = Post(sandbox)
+    server, gate = slow_to_import(sandbox, "mcp")
     post.wait_for_session(session_id="s")
     asker = post.hub.receiver()
     question = post.send("s", "which branch?", source_session=asker.id)
