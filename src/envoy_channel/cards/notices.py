@@ -3,19 +3,10 @@
 from enum import StrEnum
 
 from envoy_channel.cards import layout
+from envoy_channel.cards.outcomes import OUTCOMES
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import Sent
 
-OUTCOMES = {
-    "woken": "woken",
-    "busy": "busy, and reads it at its next step",
-    "dialog": "stuck on a dialog, and reads it once that is answered",
-    "quiet": "not woken, and reads it with its next turn",
-    "unwakeable": "cannot be woken",
-    "closed": "closed; it waits until that session is resumed",
-    "person": "it waits for them",
-}
-"""What will happen to a message, as its sender is told: by a tool, `SendMessage` or a command."""
 _CLOSED_NAME = "closed; it waits for the next session of that name"
 
 

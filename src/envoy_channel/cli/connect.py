@@ -1,10 +1,12 @@
 """The deployment that a command talks to: the configured one, or else the local hub."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from envoy_channel.net import local_hub, servers
 from envoy_channel.net.blocking import run
@@ -12,10 +14,12 @@ from envoy_channel.person import holder, presence, secret_socket
 from envoy_channel.protocol import team
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.protocol.projects import checkout_of
-from envoy_channel.protocol.records import Health, Origin
 from envoy_channel.settings import credentials
 from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util.errors import EnvoyError
+
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import Health, Origin
 
 PERSON_TOKEN_FILE = "ENVOY_PERSON_TOKEN_FILE"
 _SESSION_VARIABLES = (
@@ -65,7 +69,7 @@ class Speaker:
         except HubError as error:
             if not error.status:
                 raise
-            health = cast(Health, error.body)  # One that is unwell still says what it is.
+            health = cast("Health", error.body)  # One that is unwell still says what it is.
         return health.get("hub", {}).get("version", 0) >= 2
 
     def require_names(self, purpose: str) -> None:
@@ -94,7 +98,7 @@ def own_session() -> str | None:
 
 def origin(session_id: str | None) -> Origin:
     """The fields of a request that say who sends it, and in which project names are meant."""
-    fields = Origin(source="agent")
+    fields: Origin = {"source": "agent"}
     if session_id:
         fields["source_session"] = session_id
     with contextlib.suppress(FileNotFoundError):  # The shell's folder may have been deleted.

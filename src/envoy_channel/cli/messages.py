@@ -1,5 +1,7 @@
 """`claude-envoy send`, `publish` and `cancel`."""
 
+from __future__ import annotations
+
 import fcntl
 import math
 import os
@@ -8,26 +10,28 @@ import stat
 import sys
 import termios
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import click
 
-from envoy_channel.cards import notices
+from envoy_channel.cards.outcomes import OUTCOMES
 from envoy_channel.cli import completion, connect, output, targets, waiting
 from envoy_channel.cli.connect import Speaker
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol import envelope, subjects
 from envoy_channel.protocol.http import Exchange, T
 from envoy_channel.protocol.hub_api import HubError, message_body
-from envoy_channel.protocol.records import (
-    MessageRequest,
-    Published,
-    PublishRequest,
-    Receipt,
-    SendRequest,
-    Sent,
-)
 from envoy_channel.util.errors import EnvoyError
+
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import (
+        MessageRequest,
+        Published,
+        PublishRequest,
+        Receipt,
+        SendRequest,
+        Sent,
+    )
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -37,7 +41,7 @@ FAILED = 1
 
 _URGENCY = click.Choice(envelope.URGENCIES, case_sensitive=False)
 _REPLY_WISH = click.Choice(envelope.REPLY_WISHES, case_sensitive=False)
-_OUTCOMES = notices.OUTCOMES | {"person": "`claude-envoy asks` and the page show it"}
+_OUTCOMES = OUTCOMES | {"person": "`claude-envoy asks` and the page show it"}
 _CANCELLED = {
     "in_time": "Cancelled in time: no model was given it.",
     "maybe_seen": "Cancelled, but its session was cut off while it had it, and may have shown it.",
@@ -123,13 +127,13 @@ def publish(topic: str, text: tuple[str, ...], as_json: bool, **given: Any) -> N
         speaker.require_names("wait for a message")
     request = _request(speaker, body, given)
     published = _post(
-        speaker.hub.publish(cast(PublishRequest, {**request, "topic": topic})), request
+        speaker.hub.publish(cast("PublishRequest", {**request, "topic": topic})), request
     )
     if not as_json:
         output.say(f"Published {published['event_id']} on {topic}{_audience(published)}.")
     if patience is not None:
         waiter = waiting.Waiter(speaker.hub, patience)
-        _follow(waiter, [cast(Sent, published)], several=False, reply=False, as_json=as_json)
+        _follow(waiter, [cast("Sent", published)], several=False, reply=False, as_json=as_json)
     elif as_json:
         output.show_json(published)
 
@@ -223,7 +227,7 @@ def _request(speaker: Speaker, text: str, given: dict[str, Any]) -> MessageReque
 
 def _send(speaker: Speaker, addresses: list[str], request: MessageRequest) -> list[Sent]:
     hub = speaker.hub
-    body = cast(SendRequest, dict(request))
+    body = cast("SendRequest", dict(request))
     if len(addresses) > 1 or addresses == ["all"]:
         speaker.require_names("send to several sessions at once")
         body["to"] = addresses

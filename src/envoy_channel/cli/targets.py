@@ -3,15 +3,20 @@
 Our hub resolves an address itself. The listener takes only an id, so `choose` looks titles up.
 """
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line
+
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import SessionRow
 
 MOST_LISTED = 10
 

@@ -1,9 +1,11 @@
 """The waits of `send`, `publish` and `wait`. Each says meanwhile what is holding it up."""
 
+from __future__ import annotations
+
 import contextlib
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -11,10 +13,12 @@ from envoy_channel.cli import connect, output, targets
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol.envelope import Envelope, whole_text
 from envoy_channel.protocol.hub_api import HubApi, HubError
-from envoy_channel.protocol.records import Origin, Receipt, ResolveRequest, SessionRow
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
+
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import Origin, Receipt, ResolveRequest, SessionRow
 
 T = TypeVar("T")
 

@@ -1,37 +1,41 @@
 """The listener's HTTP API, as a client uses it. Legion's listener and our hub both serve it."""
 
+from __future__ import annotations
+
 import json
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote, urlencode
 
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
-from envoy_channel.protocol.records import (
-    Cancelled,
-    Health,
-    Interests,
-    Origin,
-    Published,
-    PublishRequest,
-    Receipt,
-    Registered,
-    RegisterRequest,
-    Replayed,
-    ReplaySubject,
-    Replies,
-    ReportAnswer,
-    ReportRequest,
-    Resolved,
-    ResolveRequest,
-    RoleHolder,
-    RoleRequest,
-    SendRequest,
-    Sent,
-    SentToSeveral,
-    SessionRow,
-)
 from envoy_channel.util.errors import EnvoyError
+
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import (
+        Cancelled,
+        Health,
+        Interests,
+        Origin,
+        Published,
+        PublishRequest,
+        Receipt,
+        Registered,
+        RegisterRequest,
+        Replayed,
+        ReplaySubject,
+        Replies,
+        ReportAnswer,
+        ReportRequest,
+        Resolved,
+        ResolveRequest,
+        RoleHolder,
+        RoleRequest,
+        SendRequest,
+        Sent,
+        SentToSeveral,
+        SessionRow,
+    )
 
 ATTEMPT_SECONDS = 5.0
 REPLAY_SECONDS = 10.0
@@ -68,7 +72,7 @@ def message_body(origin: Origin, message: str, **fields: object) -> SendRequest:
         import uuid  # Slow to import, and most programs that call the hub send nothing.
 
         body["idempotency_key"] = str(uuid.uuid4())
-    return cast(SendRequest, body)
+    return cast("SendRequest", body)
 
 
 class HubApi:

@@ -1,10 +1,14 @@
 """Which project a folder belongs to, read from git's files so that no command waits for git."""
 
+from __future__ import annotations
+
 import os
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from envoy_channel.protocol.records import Project
+if TYPE_CHECKING:  # Building the records would slow every command's start.
+    from envoy_channel.protocol.records import Project
+
 
 _CLONES_OF_CLONES = 8
 _ORIGIN = r'(?ms)^\s*\[(?i:remote) "origin"\][^\[]*?^\s*(?i:url)\s*=\s*"?([^"\r\n]+)'
