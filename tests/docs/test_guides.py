@@ -51,18 +51,7 @@ def finish(terminal):
 
 
 def answer_setup(terminal, yes_to):
-    """Say yes to the questions that hold one of `yes_to`, and no to the others."""
-    for answered in itertools.count():
-
-        def next_question(answered=answered):
-            screen = terminal.screen()
-            waiting = re.findall(r"(?i).*\[y/n\]:", screen)[answered:]
-            return waiting or re.findall("Exit status", screen)
-
-        (question,) = eventually(next_question, 60)
-        if question == "Exit status":
-            break
-        terminal.press("y" if any(words in question for words in yes_to) else "n", "Enter")
+    terminal.answer_questions(yes_to=yes_to)
     finish(terminal)
 
 

@@ -161,7 +161,9 @@ async def test_a_hub_that_was_cut_off_learns_of_follows_before_it_relays(hub, mo
 
 
 async def test_settling_a_held_message_writes_little_however_many_are_held(hub):
-    sent = await asyncio.gather(*(send(hub, str(number)) for number in range(3000)))
+    sent = []
+    for _ in range(30):
+        sent += await asyncio.gather(*(send(hub, "held") for _ in range(100)))
     await hub.store.feed.sync()
     for seq in list(hub.tracker.pending.of("a")):
         hub.tracker.hand_out("a", seq)

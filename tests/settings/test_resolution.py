@@ -79,7 +79,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(user, encoding):
 
 def test_default_addresses_apply_once_a_section_is_on(user):
     user.write({"dispatch": {"enabled": True, "token": "t"}, "envoy": {"enabled": True}})
-    assert user.dispatch(DISPATCH_PUBLIC_URL=A) == ("http://localhost:8766", "t", A)
+    assert user.dispatch(DISPATCH_PUBLIC_URL=A)[:3] == ("http://localhost:8766", "t", A)
     assert user.envoy()[:2] == ("http://127.0.0.1:9020", None)
 
 
@@ -161,7 +161,7 @@ def test_what_a_checkout_may_do_to_dispatch(user, cloned, variables, expected):
     user.clone({"dispatch": cloned})
     accepted.accept(user.sandbox.env, str(user.sandbox.project), B)
     outcome = user.dispatch(**variables)
-    assert (state(outcome) if isinstance(outcome, Off) else outcome) == expected
+    assert (state(outcome) if isinstance(outcome, Off) else outcome[:3]) == expected
 
 
 def test_a_checkout_cannot_turn_on_what_the_user_turned_off(user):

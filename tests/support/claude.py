@@ -14,6 +14,7 @@ program under test that starts Claude Code itself gets the same isolation.
 import importlib.util
 import itertools
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -179,6 +180,20 @@ class Terminal:
     def submit(self, text):
         self.type(text)
         self.press("Enter")
+
+    def answer_questions(self, *, yes_to):
+        """Say yes to those that hold one of `yes_to` and no to the others, until `Exit status`."""
+        for answered in itertools.count():
+
+            def next_question(answered=answered):
+                screen = self.screen()
+                waiting = re.findall(r"(?i).*\[y/n\]:", screen)[answered:]
+                return waiting or re.findall("Exit status", screen)
+
+            (question,) = eventually(next_question, 60)
+            if question == "Exit status":
+                return
+            self.press("y" if any(words in question for words in yes_to) else "n", "Enter")
 
     def running(self):
         try:

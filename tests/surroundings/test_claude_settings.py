@@ -31,11 +31,11 @@ def test_every_variable_that_a_server_or_its_hub_reads_is_named_for_it():
 
 
 def accept_setup(sandbox, questions):
-    terminal = Terminal(sandbox, ["sh", "-c", '"$0" setup; read _', SHIM])
-    for question in questions:
-        terminal.wait_for_screen(question, 20)
-        terminal.press("y", "Enter")
-    terminal.wait_for_screen("Ready.")
+    """Run `setup`, and say yes to `questions` only."""
+    terminal = Terminal(sandbox, ["sh", "-c", '"$0" setup; echo "Exit status $?"; read _', SHIM])
+    terminal.answer_questions(yes_to=questions)
+    screen = terminal.wait_for_screen("Ready.")
+    assert all(question in screen for question in questions)
 
 
 def bash(claude, command, *arguments):
