@@ -86,8 +86,9 @@ def test_terminals_that_share_a_server_each_get_their_own_mail(sandbox, post):
     terminals = {name: opencode.open("attach", f"http://127.0.0.1:{port}") for name in ("a1", "b2")}
     for name, terminal in terminals.items():
         opencode.model.on(f"hello {name}", Text("good morning"))
-        terminal.submit(f"hello {name}")
-        terminal.wait_for_screen("good morning")
+        terminal.type(f"hello {name}")
+        # An attached terminal drops Enter until it has heard from its server.
+        eventually(lambda t=terminal: t.press("Enter") or "good morning" in t.screen(), 60)
         eventually(lambda shown=terminal: "New session -" not in shown.screen())
         terminal.submit("/rename")
         terminal.wait_for_screen("Rename Session")

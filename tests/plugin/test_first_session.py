@@ -1,6 +1,7 @@
 """The real Claude Code at a terminal, straight after the plugin was installed."""
 
 import json
+import re
 
 import pytest
 
@@ -45,4 +46,5 @@ def test_the_channel_smoke_test_does_not_take_hooks_for_the_channel(sandbox):
     smoke = [sandbox.env["ENVOY_PYTHON"], str(ROOT / "scripts" / "smoke-channel"), *flags]
     terminal = Terminal(sandbox, ["sh", "-c", '"$@"; echo "status $?"; read _', "sh", *smoke])
     claude.model.wait_for("This is a delivery test", timeout=60)
-    assert "by the hooks route, not the channel" in terminal.wait_for_screen("status 1")
+    verdict = terminal.wait_for_screen("status 1")
+    assert re.search("by the (hooks|mod) route, not the channel", verdict), verdict
