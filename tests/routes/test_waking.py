@@ -187,6 +187,7 @@ def test_two_sessions_talk_until_the_brake_stops_them(claude, post, open_session
     for heard, target, said in (("ping!", "right", "pong!"), ("pong!", "left", "ping!")):
         send = Call(TOOL + "envoy_send", {"session_id": ids[target], "message": said})
         claude.model.on(heard, send, Text("sent"))
+        claude.model.interrupts.add(heard)
     terminal.submit("pong!")
     for session in ids.values():
         eventually(
@@ -195,3 +196,4 @@ def test_two_sessions_talk_until_the_brake_stops_them(claude, post, open_session
             ),
             100,
         )
+        assert 'from=\\"script\\"' not in claude.context(session)

@@ -61,6 +61,8 @@ def with_age(text: str, seconds: float) -> str:
 def address_of(envelope: Envelope) -> str:
     """What reaches the sender, as our hub has stamped it."""
     address = envelope.get("from_address", "")
+    if address == "script" and envelope.get("source") == "envoy":
+        return "envoy"  # Another session's server wrote it, as when a brake trips.
     # A session that is named "github" must not read as GitHub.
     is_posing = "source_session" in envelope and address.lower() in SOURCES
     return f"session {address}" if is_posing else address
