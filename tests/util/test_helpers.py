@@ -33,6 +33,11 @@ def test_a_byte_order_mark_is_no_fault():
     assert jsontext.parse_object(b'\xef\xbb\xbf{"a": 1}\r\n') == {"a": 1}
 
 
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_well_formed_text_has_no_leading_mark_and_no_bad_byte(mark):
+    assert jsontext.well_formed(mark + b'"\xef\xbb\xbf\xff"') == '"\ufeff\ufffd"'
+
+
 def test_half_a_surrogate_pair_never_fails_to_encode():
     value = {"text": "é\ud83d"}
     assert jsontext.encode(value) == '{"text":"é?"}'.encode()

@@ -82,7 +82,8 @@ def sender_name(envelope: Envelope) -> str:
 
 def address(envelope: Envelope) -> str:
     """The sender's name if our hub has given one, and otherwise as on the original's cards."""
-    return layout.head(short.address_of(envelope)) or sender_name(envelope)
+    given = short.address_of(envelope)
+    return (given and layout.head(given)) or sender_name(envelope)
 
 
 def _quoted(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from envoy_channel.cards.framing import defuse
@@ -52,19 +52,20 @@ def structured(payload: str, *, quote_numbers: bool = False) -> Any:
     """
     if not payload.lstrip().startswith(("{", "[")):
         return payload
-    number = partial(_number, quote=quote_numbers)
     try:
-        value = json.loads(
-            jsontext.well_formed(payload),
-            object_pairs_hook=_object,
-            parse_int=number,
-            parse_float=number,
-            parse_constant=number,
-        )
+        value = _decoder(quote_numbers).decode(jsontext.well_formed(payload))
     except (ValueError, RecursionError):
         return payload
     shallow = payload.count("{") + payload.count("[") <= MAX_DEPTH or _is_shallow(value)
     return value if shallow else payload
+
+
+@cache
+def _decoder(quote_numbers: bool) -> json.JSONDecoder:
+    number = partial(_number, quote=quote_numbers)
+    return json.JSONDecoder(
+        object_pairs_hook=_object, parse_int=number, parse_float=number, parse_constant=number
+    )
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Json:

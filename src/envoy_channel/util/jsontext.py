@@ -38,7 +38,7 @@ def well_formed(data: str | bytes) -> str:
     JavaScript leaves such a half when it cuts a string. Python's parser lets it through, and it
     then fails wherever the text is next encoded.
     """
-    text = data if isinstance(data, str) else data.decode("utf-8-sig", errors="replace")
+    text = data if isinstance(data, str) else data.decode(errors="replace").removeprefix("\ufeff")
     if "\\ud" not in text and "\\uD" not in text:
         return text
     return re.sub(_ESCAPES, lambda found: found["whole"] or "\ufffd", text)

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 import logging
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -38,7 +38,7 @@ class MessageQueue:
     def __init__(self) -> None:
         self.flows: dict[Flow, deque[PendingMessage]] = {}
         """Those that are waiting, oldest first. No flow is empty."""
-        self.counts: Counter[MessageState] = Counter()
+        self.counts = dict.fromkeys(_COUNTED, 0)
         self.held = 0
         """How many of the pending ones are in the spool."""
         self.in_memory: dict[PendingMessage, None] = {}
@@ -73,6 +73,8 @@ class MessageQueue:
     ) -> list[PendingMessage]:
         """The waiting messages of `flows` that go next."""
         queues = [self.flows[flow] for flow in flows if flow in self.flows]
+        if len(queues) == 1:
+            return list(islice(queues[0], most))
         merged = heapq.merge(*queues, key=_by_priority if by_priority else _by_order)
         return list(islice(merged, most))
 
@@ -94,7 +96,7 @@ class MessageQueue:
 
     def find(self, event_id: str) -> PendingMessage | None:
         """The message in the spool that has this id."""
-        if self._spool:
+        if self._spool and self._spool.file.exists:
             with self._reading():
                 if (found := self._spool.find(event_id)) and found.row:
                     return self._by_row.get(found.row, found)
@@ -102,7 +104,7 @@ class MessageQueue:
 
     def has_outcome(self, event_id: str) -> bool:
         """Whether it has left the spool, and the hub has yet to be told."""
-        if self._spool:
+        if self._spool and self._spool.file.exists:
             with self._reading():
                 return self._spool.has_outcome(event_id)
         return False
@@ -242,35 +244,34 @@ class MessageQueue:
     def _enter(self, message: PendingMessage) -> None:
         if message.row is not None:
             self._by_row[message.row] = message
+            if message.state in PENDING:
+                self._count_held(message, 1)
         if message.state in _COUNTED:
             self.counts[message.state] += 1
-        if message.state in PENDING:
-            self._count_held(message, 1)
-        if message.state is MessageState.ASIDE:
-            self._aside[message] = None
-        elif message.state is MessageState.WAITING:
+        if message.state is MessageState.WAITING:
             _insert(self.flows.setdefault(message.flow, deque()), message)
             if message.row is None:
                 self.in_memory[message] = None
                 self.characters_in_memory += message.size
+        elif message.state is MessageState.ASIDE:
+            self._aside[message] = None
 
     def _leave(self, message: PendingMessage) -> None:
         if message.state in _COUNTED:
             self.counts[message.state] -= 1
-        if message.state in PENDING:
+        if message.row is not None and message.state in PENDING:
             self._count_held(message, -1)
-        if message.state is MessageState.ASIDE:
-            del self._aside[message]
-        elif message.state is MessageState.WAITING:
+        if message.state is MessageState.WAITING:
             flow = message.flow
-            self.flows[flow].remove(message)
-            if not self.flows[flow]:
+            waiting = self.flows[flow]
+            waiting.remove(message)
+            if not waiting:
                 del self.flows[flow]
             self._leave_memory(message)
+        elif message.state is MessageState.ASIDE:
+            del self._aside[message]
 
     def _count_held(self, message: PendingMessage, change: int) -> None:
-        if message.row is None:
-            return
         self.held += change
         seq = message.order[1]
         if seq and not message.is_direct:

@@ -26,6 +26,8 @@ class MessageState(Enum):
     LOST = auto()
     """Its row in the spool is damaged or gone. Our hub sends it again."""
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and each step looks up several.
+
 
 class MessageStep(Enum):
     TAKE = auto()
@@ -36,6 +38,8 @@ class MessageStep(Enum):
     WITHDRAW = auto()
     EXPIRE = auto()
     LOSE = auto()
+
+    __hash__ = object.__hash__
 
 
 TRANSITIONS: dict[MessageState, dict[MessageStep, MessageState]] = {

@@ -22,9 +22,11 @@ class Ledger:
         self._keys: dict[str | None, Row] = {}
 
     def has(self, event_id: str | None, key: str | None, now: float, *, since: float = 0) -> bool:
-        oldest = max(now - WINDOW_MS, since - 1)
         by_id = self._ids.get(event_id)
         by_key = self._keys.get(key)
+        if not (by_id or by_key):
+            return False
+        oldest = max(now - WINDOW_MS, since - 1)
         return bool((by_id and by_id[2] > oldest) or (by_key and by_key[2] > oldest))
 
     def add(self, row: Row) -> None:
