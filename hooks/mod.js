@@ -13,6 +13,7 @@
  * @property {string[]} [find] Tell the event again, with where the conversation has each.
  * @property {boolean} [peers] Tell the event again, with the names that Claude Code can reach.
  * @property {boolean} [again] Tell the event again: the answer is not there yet.
+ * @property {boolean} [decided] The person has answered the permission prompt.
  * @property {string} [result] What the event asked for.
  * @property {string} [remark] What the model should read after a tool's result.
  */
@@ -194,13 +195,26 @@ function carryMail(on) {
   });
 }
 
+/**
+ * Asks over Claude Code's own pipe to the server, since another process could hold the socket.
+ * @param {Engine} $ @param {string} id
+ */
+async function decisionOn($, id) {
+  const envoy = await $.mcp.connect("envoy");
+  if (!envoy.isConnected) return undefined;
+  const { content } = await $.mcp.call(envoy.server, "envoy_whoami", { decision_on: id });
+  return content[0]?.text;
+}
+
 /** @param {On} on */
 function serveThePerson(on) {
   on("classic.PermissionRequest", async ($, e, next) => {
     const result = await next(e);
     if (result.decision) return result;
     const request = { id: crypto.randomUUID(), tool: e.tool_name, tool_input: e.tool_input };
-    const behavior = (await tell($, "permission", request))?.result;
+    const orders = await tell($, "permission", request);
+    if (!orders?.decided) return result;
+    const behavior = await decisionOn($, request.id).catch(() => undefined);
     if (behavior === "allow") return { ...result, decision: { behavior } };
     if (behavior === "deny") return { ...result, decision: { behavior } };
     return result;

@@ -1,7 +1,8 @@
 """Claude Code as the server's host."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.to_thread
@@ -16,6 +17,9 @@ from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.session.session import Session
 from envoy_channel.util import files
 from envoy_channel.util.tasks import background
+
+if TYPE_CHECKING:
+    from envoy_channel.mcp_server.tools.tool import Tool
 
 ID_SECONDS = 10.0
 """How long to wait for the hook that names a reopened conversation."""
@@ -57,3 +61,10 @@ class ClaudeHost(Host):
         async with background() as tasks:
             await tasks.start(self._watcher.run)
             await self.route.run()
+
+    def tools(self) -> "Sequence[Tool[Any]]":
+        from envoy_channel.hosts.claude_code.mod import decision
+
+        if not isinstance(self.route, RouteSelector):
+            return ()
+        return (decision.whoami_with_decisions(self.route.link.take_decision),)

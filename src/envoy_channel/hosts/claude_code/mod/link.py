@@ -39,7 +39,6 @@ class _PermissionPrompt:
     shown: anyio.Event = field(default_factory=anyio.Event)
     settled: anyio.Event = field(default_factory=anyio.Event)
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    decision: str | None = None
 
 
 class ModLink:
@@ -62,6 +61,8 @@ class ModLink:
         """This Claude Code cannot carry out the orders, so the mod is given no more."""
         self._status_line: str | None = None
         self._prompts: dict[str, _PermissionPrompt] = {}
+        self._decisions: dict[str, str] = {}
+        """The person's answers that the mod has yet to collect, by prompt."""
         self._handlers: dict[str, Callable[[ModEvent], Awaitable[Orders]]] = {
             "hello": self._hello,
             "poll": self._wait_for_orders,
@@ -87,6 +88,9 @@ class ModLink:
         if self._socket and not self._socket.mend():
             self._socket_changed.set()
         self._stepped.set()
+
+    def take_decision(self, prompt_id: str) -> str | None:
+        return self._decisions.pop(prompt_id, None)
 
     async def serve(self) -> None:
         identity = self._watcher.identity
@@ -244,17 +248,19 @@ class ModLink:
         if not prompt.settled.is_set():
             return {"again": True}
         del self._prompts[event.id]
-        return {"result": prompt.decision} if prompt.decision else {}
+        return {"decided": event.id in self._decisions}
 
     async def _ask_elsewhere(self, event: ModEvent, prompt: _PermissionPrompt) -> None:
         """List the prompt for as long as its dialog is open."""
         with prompt.scope:
             if self.route.activity != "dialog":
                 await prompt.shown.wait()
-            prompt.decision = await approvals.ask(
+            decision = await approvals.ask(
                 self._watcher.session,
                 tool=event.tool,
                 tool_input=event.tool_input,
                 started_by_mail=self.route.turn.started_by_mail,
             )
+            if decision:
+                self._decisions[event.id] = decision
         prompt.settled.set()

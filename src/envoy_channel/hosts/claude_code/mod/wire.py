@@ -73,6 +73,7 @@ class Orders(TypedDict, total=False):
     find: list[str]
     peers: bool
     again: bool
+    decided: bool
     result: str
     remark: str
 

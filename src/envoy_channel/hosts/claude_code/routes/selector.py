@@ -26,8 +26,8 @@ class RouteSelector(Route):
         identity = watcher.identity
         self._policy = InboundPolicy(identity.env, identity.project, identity.launch)
         self._hooks = HookRoute(watcher, self._policy, stdout)
-        self._link = ModLink(watcher, self._policy)
-        self._mod = self._link.route
+        self.link = ModLink(watcher, self._policy)
+        self._mod = self.link.route
 
     def presence(self) -> Presence:
         presence = self._mod.presence() if self._mod.carrying else self._hooks.presence()
@@ -48,7 +48,7 @@ class RouteSelector(Route):
             async with background() as tasks:
                 tasks.start_soon(self._watch_mailbox)
                 tasks.start_soon(self._hooks.serve)
-                tasks.start_soon(self._link.serve)
+                tasks.start_soon(self.link.serve)
                 while watcher.identity.claude_lives():
                     await self._step()
                     await watcher.wait(
@@ -81,10 +81,10 @@ class RouteSelector(Route):
             else:
                 await self._hooks.step()
         watcher.report(self.presence())
-        self._link.step()
+        self.link.step()
 
     def _choose(self) -> None:
-        mod_may_carry = self._link.works and not self._policy.refusal
+        mod_may_carry = self.link.works and not self._policy.refusal
         if self._mod.carrying and not mod_may_carry:
             self._mod.stand_down()
         elif mod_may_carry and self._hooks.can_stand_by():
