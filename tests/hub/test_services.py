@@ -11,10 +11,13 @@ import pytest
 
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.auth import LocalAccess
+from envoy_channel.hub.history.archive import StreamReader
+from envoy_channel.hub.history.database import StreamCursor
 from envoy_channel.hub.local import disk
 from envoy_channel.hub.mail import sweeper
 from envoy_channel.hub.services import Principal, Site
 from envoy_channel.hub.store.bus import HubBus
+from envoy_channel.hub.store.layout import RECEIPT_PREFIX
 from envoy_channel.hub.tasks import Signal
 from envoy_channel.util.errors import Refusal
 from support.broker import Broker
@@ -185,6 +188,48 @@ async def test_mail_stops_short_of_a_full_disk_while_sessions_can_still_register
         await send(hub, "does not")
     await hub.directory.register(AGENT, {"session_id": "a", "self_subscribed": True})
     assert (await hub.sessions())[0]["pending"] == 1
+
+
+async def test_many_receipts_are_saved_in_order_and_none_is_lost_to_a_failed_save(hub, monkeypatch):
+    sent = [await send(hub, str(text)) for text in range(300)]
+    await hub.store.feed.sync()
+    no_room = os.statvfs_result((4096, 4096, 10**7, 0, 0, 0, 0, 0, 0, 255))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "statvfs", lambda _: no_room)
+        for seq in list(hub.tracker.pending.of("a")):
+            hub.tracker.settle("a", seq)
+        with pytest.raises(Refusal, match="is full"):
+            await hub.tracker.save()
+    await hub.tracker.save()
+    stream = hub.store.receipts
+    saved = await stream.scan(">", 0, (await stream.info()).last_seq, bodies=True)
+    assert [json.loads(each.data)["event_id"] for each in saved] == [s["event_id"] for s in sent]
+
+
+async def test_a_batch_fails_if_any_of_its_messages_is_not_stored(hub):
+    stream = hub.store.receipts
+    with pytest.raises(Refusal, match="did not answer"):
+        await stream.append_all([(RECEIPT_PREFIX + "one", b"{}"), ("of.no.stream", b"{}")])
+
+
+@pytest.mark.parametrize(("renewed", "expected"), [(False, [1, 2, 3]), (True, [])])
+async def test_a_new_history_files_mail_from_memory_unless_the_stream_is_another(
+    hub, renewed, expected
+):
+    mail = hub.store.mail
+    reader = StreamReader(mail)
+
+    async def read():
+        batches = reader.batches(StreamCursor(), await mail.info())
+        return [message.seq async for batch in batches for message in batch]
+
+    assert await read() == []
+    for text in "abc":
+        await send(hub, text)
+    await mail.purge("notifications.agent.a", 4)
+    if renewed:
+        await mail.renew_id()
+    assert await read() == expected
 
 
 async def test_messages_that_the_feed_missed_are_read_back_in_order(hub):

@@ -5,6 +5,7 @@ Every other name is an alias for one session's id.
 """
 
 import difflib
+import functools
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -116,6 +117,7 @@ def tidy(text: str) -> str:
     return one_line(printable(text))[:NAME_LENGTH].strip()
 
 
+@functools.lru_cache(256)
 def usable(text: str) -> str:
     """`text` as a name. Empty for a word that is another address, so that none can pose as it."""
     name = tidy(text)

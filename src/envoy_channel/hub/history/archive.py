@@ -44,11 +44,15 @@ class StreamReader:
         self.stream = stream
         self._appended: dict[int, StoredMessage] = {}
         self._bytes = 0
+        self._stream_id = ""
+        """As of the last read. It stands in for a cursor's, until there has been a first batch."""
         stream.appended.listen(self._remember)
 
     async def batches(self, cursor: StreamCursor, info: Info) -> AsyncIterator[list[StoredMessage]]:
         """All after `cursor`, up to the end that `info` saw."""
-        same_stream = cursor.stream_id == info.id and cursor.seq <= info.last_seq
+        known_id = cursor.stream_id or self._stream_id
+        self._stream_id = info.id
+        same_stream = known_id == info.id and cursor.seq <= info.last_seq
         remembered = self._appended if same_stream else {}
         self._appended = {seq: m for seq, m in remembered.items() if seq > info.last_seq}
         self._bytes = sum(message.size for message in self._appended.values())

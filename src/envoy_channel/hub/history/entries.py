@@ -1,5 +1,6 @@
 """What the history keeps of a stored message, and what it is found by. No I/O and no clock."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -55,9 +56,12 @@ class Draft:
         return self.state is not None
 
     def add_labels(self, facet: str, values: Iterable[str | None]) -> None:
-        self.labels.update(label(facet, value) for value in values if value)
+        for value in values:
+            if value:
+                self.labels.add(label(facet, value))
 
 
+@functools.lru_cache(1024)
 def label(facet: str, value: str) -> str:
     """One word for the search index, such that a filter is a word to look for.
 

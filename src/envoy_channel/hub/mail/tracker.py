@@ -24,6 +24,7 @@ from envoy_channel.util import jsontext
 from envoy_channel.util.clock import now_ms
 
 SAVE_SECONDS = 0.05
+RECEIPT_BATCH = 128
 
 
 class StoredReceipt(Receipt):
@@ -227,11 +228,12 @@ class DeliveryTracker:
         async with self._saving:
             # All is noted at one moment, so no position that is written is ahead of its receipts.
             stream_id = self._stream_id
-            receipts = [(key, list(same)) for key, same in self._unsaved.items()]
+            receipts = [(key, receipt) for key, same in self._unsaved.items() for receipt in same]
             snapshots = {inbox: self._snapshot(inbox) for inbox in self._dirty}
             self._dirty = set()
             try:
-                await each(self._save_receipts, receipts, width=16)
+                for start in range(0, len(receipts), RECEIPT_BATCH):
+                    await self._save_receipts(receipts[start : start + RECEIPT_BATCH])
                 await each(lambda item: self._save_position(*item, stream_id), [*snapshots.items()])
             except BaseException:
                 for inbox, snapshot in snapshots.items():
@@ -253,13 +255,13 @@ class DeliveryTracker:
         position.changed_pages.clear()
         return snapshot
 
-    async def _save_receipts(self, item: tuple[str, list[StoredReceipt]]) -> None:
-        key, receipts = item
-        for receipt in receipts:
-            await self._store.receipts.append(RECEIPT_PREFIX + key, jsontext.encode(receipt))
+    async def _save_receipts(self, receipts: list[tuple[str, StoredReceipt]]) -> None:
+        messages = [(RECEIPT_PREFIX + key, jsontext.encode(receipt)) for key, receipt in receipts]
+        await self._store.receipts.append_all(messages)
+        for key, receipt in receipts:
             self._unsaved[key].remove(receipt)
-        if not self._unsaved[key]:
-            del self._unsaved[key]
+            if not self._unsaved[key]:
+                del self._unsaved[key]
 
     async def _save_position(self, inbox: str, snapshot: Position, stream_id: str) -> None:
         def head(stored: Json | None) -> Json | None:

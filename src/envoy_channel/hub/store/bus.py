@@ -180,11 +180,30 @@ class HubBus:
                 loop.call_later(REQUEST_SECONDS, self.forget, reply)
             else:
                 self.forget(reply)
-        if message is None:
-            raise self._unanswered()
-        if unheard(message):
-            raise Unavailable(_NO_JETSTREAM)
-        return message.data
+        return self._body(message)
+
+    async def request_all(self, messages: Sequence[tuple[str, bytes]]) -> list[bytes]:
+        """The reply to each subject and body. They go out together, and share one wait."""
+        heard: dict[str, Msg] = {}
+        ended = asyncio.Event()
+
+        def hear(message: Msg | None) -> None:
+            if message:
+                heard[message.subject] = message
+            if not message or len(heard) == len(messages):
+                ended.set()
+
+        replies = [self.expect(hear) for _ in messages]
+        try:
+            for (subject, data), reply in zip(messages, replies, strict=True):
+                await self.publish(subject, data, reply)
+            self._requests.add(hear)
+            await wait_set(ended, REQUEST_SECONDS)
+        finally:
+            self._requests.discard(hear)
+            for reply in replies:
+                self.forget(reply)
+        return [self._body(heard.get(reply)) for reply in replies]
 
     async def ask_session(
         self, subject: str, headers: dict[str, str], seconds: float
@@ -226,6 +245,13 @@ class HubBus:
     async def round_trip(self) -> None:
         """Return once the server has handled all that was published before."""
         await self.request("")
+
+    def _body(self, reply: Msg | None) -> bytes:
+        if reply is None:
+            raise self._unanswered()
+        if unheard(reply):
+            raise Unavailable(_NO_JETSTREAM)
+        return reply.data
 
     def _unanswered(self) -> Unavailable:
         return Unavailable("no reply came" if self.connected else "the connection was lost")

@@ -10,7 +10,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from nats.js import JetStreamContext, api
@@ -190,40 +190,16 @@ class Stream:
         receipt: asyncio.Event | None = None,
     ) -> Stored:
         """Store a message. It is sent again after silence, so a repeat must be harmless."""
-        if self._disk:
-            self._disk.check_room(len(data), bulky=self._bulky)
-        if self._padding and self._proven_at != self.bus.connected_at:
-            await self._pass_damage(self._padding)
+        await self._check_writable(len(data))
         return await self._append(subject, data, headers, receipt)
 
-    async def _append(
-        self,
-        subject: str,
-        data: bytes,
-        headers: dict[str, str] | None,
-        receipt: asyncio.Event | None,
-    ) -> Stored:
-        # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
-        # gets a session's receipt, and a probe's verdict must be heard before this reply.
-        before = self._unanswered
-        try:
-            ack = json.loads(
-                await self._retry(lambda: self.bus.request(subject, data, headers, receipt))
-            )
-        except Unavailable:
-            self._unanswered = before + 1  # Writes that fail together count once.
-            raise
-        self.forget_trouble()
-        if error := ack.get("error"):
-            if error.get("err_code") == _WRONG_REVISION:
-                raise Conflict
-            raise Declined(error.get("description", ""), error.get("err_code"))
-        if self._disk and self._durable:
-            await self._disk.flush(self.name)
-        stored = Stored(ack["seq"], ack.get("duplicate", False))
-        if not stored.duplicate:
-            self.appended.emit(StoredMessage.of(stored.seq, subject, data, now_ms(), headers))
-        return stored
+    async def append_all(self, messages: Sequence[tuple[str, bytes]]) -> None:
+        """`append` for each subject and body, in order. After a failure any may be stored."""
+        await self._check_writable(sum(len(data) for _, data in messages))
+        acks = await self._write(lambda: self.bus.request_all(messages))
+        for (subject, data), ack in zip(messages, acks, strict=True):
+            self._take_ack(ack, subject, data, None)
+        await self._flush()
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
         """Append if the subject's last message is `revision` (0: none), or raise `Conflict`."""
@@ -288,6 +264,53 @@ class Stream:
         except Declined as error:
             if error.code not in _NOT_DELETED or await self.get(seq):
                 raise
+
+    async def _check_writable(self, size: int) -> None:
+        if self._disk:
+            self._disk.check_room(size, bulky=self._bulky)
+        if self._padding and self._proven_at != self.bus.connected_at:
+            await self._pass_damage(self._padding)
+
+    async def _append(
+        self,
+        subject: str,
+        data: bytes,
+        headers: dict[str, str] | None,
+        receipt: asyncio.Event | None,
+    ) -> Stored:
+        # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
+        # gets a session's receipt, and a probe's verdict must be heard before this reply.
+        ack = await self._write(lambda: self.bus.request(subject, data, headers, receipt))
+        stored = self._take_ack(ack, subject, data, headers)
+        await self._flush()
+        return stored
+
+    async def _write(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        before = self._unanswered
+        try:
+            answer = await self._retry(attempt)
+        except Unavailable:
+            self._unanswered = before + 1  # Writes that fail together count once.
+            raise
+        self.forget_trouble()
+        return answer
+
+    def _take_ack(
+        self, answer: bytes, subject: str, data: bytes, headers: dict[str, str] | None
+    ) -> Stored:
+        ack = json.loads(answer.decode())
+        if error := ack.get("error"):
+            if error.get("err_code") == _WRONG_REVISION:
+                raise Conflict
+            raise Declined(error.get("description", ""), error.get("err_code"))
+        stored = Stored(ack["seq"], ack.get("duplicate", False))
+        if not stored.duplicate:
+            self.appended.emit(StoredMessage.of(stored.seq, subject, data, now_ms(), headers))
+        return stored
+
+    async def _flush(self) -> None:
+        if self._disk and self._durable:
+            await self._disk.flush(self.name)
 
     async def _pass_damage(self, subject: str) -> None:
         """Once on each connection, make sure that what is written next can be read.
