@@ -35,6 +35,8 @@ def test_sessions_in_one_folder_keep_their_own_mail_and_a_closed_one_runs_none(c
     assert request.session_id == second
     assert request.body["input"][-1]["type"] == "function_call_output"
 
+    for thread in (first, second):  # Codex refuses /new during a turn.
+        post.wait_for_session(session_id=thread, activity="idle")
     terminal.submit("/new")
     eventually(lambda: first not in post.sessions())
     other_terminal.submit("/quit")
