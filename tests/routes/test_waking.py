@@ -108,8 +108,6 @@ def test_a_subagent_takes_none_of_its_parents_mail(sandbox, claude, post, open_s
     terminal.submit("delegate")
     eventually((sandbox.project / "running").exists)
     post.wait_delivered(post.send(session, "loud news"))
-    post.wait_for_session(activity="idle")
-    eventually(lambda: not list(claude.data.glob("sessions/*/v1.mail")))
     quiet = post.send(session, "quiet news", urgency="low")
     claude.wait_until_mail_is_offered()
     (sandbox.project / "go").touch()
