@@ -102,7 +102,9 @@ class Hosted:
         return eventually(lambda: self.cards(text))[0]
 
     def wait_pending(self, count):
-        eventually(lambda: self.statistics().pending == count, 60)
+        """For as long as messages keep coming: a flood takes its time on a busy machine."""
+        while (pending := self.statistics().pending) != count:
+            eventually(lambda before=pending: self.statistics().pending != before, 60)
 
     def heartbeat(self, listener):
         """Have it register now, and wait until it has."""
