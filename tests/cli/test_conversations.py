@@ -1,20 +1,19 @@
 """Names, replies, `wait` and `cancel` from the command line, on one hub with real servers."""
 
-import json
 import re
-import subprocess
 
 import pytest
 
+from support.command_line import CommandLine
 from support.hub import Hub
 from support.person import at_terminal
 from support.sandbox import ROOT, Sandbox, eventually
 from support.server import Server
 
 
-class Team:
+class Team(CommandLine):
     def __init__(self, sandbox):
-        self.sandbox = sandbox
+        super().__init__(sandbox)
         notifier = sandbox.bin / "notify-send"
         notifier.write_text('#!/bin/sh\necho "$@" >> "$TMPDIR/notifications"\n')
         notifier.chmod(0o700)
@@ -27,18 +26,6 @@ class Team:
     def session(self, session_id, name, folder=None):
         env = {"ENVOY_SESSION_TITLE": name, "CLAUDE_PROJECT_DIR": folder or self.sandbox.project}
         return Server(self.sandbox, session_id, env=env).ready()
-
-    def run(self, *arguments, **options):
-        return self.sandbox.run(self.sandbox.command("cli", *arguments), **options)
-
-    def json(self, *arguments, **options):
-        done = self.run(*arguments, "--json", **options)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    def start(self, *arguments):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return self.sandbox.start(self.sandbox.command("cli", *arguments), **pipes)
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import uuid
 
 import pytest
@@ -10,30 +9,19 @@ from rich.cells import cell_len
 
 from envoy_channel.cli.waiting import obstacle
 from support.claude import Terminal
+from support.command_line import CommandLine
 from support.person import at_terminal
 from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server
 
 
-class Desk:
+class Desk(CommandLine):
     def __init__(self, sandbox):
-        self.sandbox = sandbox
+        super().__init__(sandbox)
         self.reviewer = self.session("rev-1", "Reviewer")
 
     def session(self, name, title):
         return Server(self.sandbox, name, env={"ENVOY_SESSION_TITLE": title}).ready()
-
-    def run(self, *arguments, **options):
-        return self.sandbox.run(self.sandbox.command("cli", *arguments), **options)
-
-    def json(self, *arguments, **options):
-        done = self.run(*arguments, "--json", **options)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    def start(self, *arguments):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return self.sandbox.start(self.sandbox.command("cli", *arguments), **pipes)
 
 
 @pytest.fixture(scope="module")
