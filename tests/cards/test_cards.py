@@ -6,7 +6,7 @@ import toon_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envoy_channel.cards import cards
+from envoy_channel.cards import cards, framing, layout
 from envoy_channel.cards.dispatch_events import Rejection, read_event
 from envoy_channel.protocol import envelope
 
@@ -296,6 +296,24 @@ def test_any_dispatch_event_gives_a_card(kind, payload):
     assert card(
         source="dispatch", payload=event(kind, {"opened_event_id": 1, **payload})
     ).text.encode()
+
+
+AWKWARD = st.sampled_from(["", " a", "-", "#", "a,b", "a:b", "true", "05", "1e5", "\n", "\x1b"])
+DATA = st.recursive(
+    VALUES | AWKWARD,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(AWKWARD | WORDS, inner, max_size=3),
+    max_leaves=12,
+)
+
+
+@given(DATA)
+def test_a_layout_is_that_of_the_reference_encoder(value):
+    fields = {"message": layout.structured(json.dumps([value, value]))}
+    assert layout.card(fields) == framing.defuse(toon_format.encode({"envoy": fields}))
+
+
+def test_half_a_surrogate_pair_is_replaced_in_a_key_too():
+    assert layout.card({"\ud83d": "\ud83d"}) == 'envoy:\n  "\ufffd": \ufffd'
 
 
 NUMBERS = st.from_regex(

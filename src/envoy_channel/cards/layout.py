@@ -16,13 +16,13 @@ HEAD_LENGTH = 120
 
 def card(fields: Json) -> str:
     """`fields` as TOON under the key `envoy`, with nothing in it that could pass as framing."""
-    import toon_format  # Most sessions never get mail.
+    import toons  # Most sessions never get a card of this kind.
 
     try:
-        text = toon_format.encode({"envoy": fields})
-    except ValueError:  # TOON cannot spell half a surrogate pair, which a path may hold.
+        text = toons.dumps({"envoy": fields})
+    except (ValueError, TypeError):  # Half a surrogate pair, which a path may hold, is not TOON.
         mended = jsontext.parse(jsontext.well_formed(jsontext.compact_ascii(fields)))
-        text = toon_format.encode({"envoy": mended})
+        text = toons.dumps({"envoy": mended})
     return defuse(text)
 
 
