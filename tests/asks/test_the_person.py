@@ -72,10 +72,11 @@ def test_the_socket_tells_nothing_to_a_caller_with_no_terminal(hub):
 
 SERVER = """
 import os, socket, sys
+from envoy_channel.net import servers
 from envoy_channel.person import typed
 listening = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
 print(flush=True)
-print(typed.send_token(os.environ, listening.accept()[0]))
+print(typed.send_token(os.environ, servers.for_mail(os.environ), listening.accept()[0]))
 """
 AGENT = """
 import fcntl, os, socket, subprocess, sys, termios

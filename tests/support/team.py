@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import socket
 import ssl
 import subprocess
 
@@ -14,6 +15,7 @@ import httpx
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
+from envoy_channel.protocol import team
 from support.broker import Broker
 from support.hub import Client, Connection, ok
 from support.sandbox import eventually, free_port
@@ -37,6 +39,20 @@ def invite(sandbox, member, *options):
     return cli(sandbox, "team", "invite", member, *options).stdout.strip()
 
 
+def order(sandbox, verb, **arguments):
+    """What a `team` command asks of the hub, without starting a program for it."""
+    for path in (sandbox.state / "team").glob("*.sock"):
+        with socket.socket(socket.AF_UNIX) as admin, admin.makefile("rb") as answer:
+            if admin.connect_ex(str(path)) == 0:  # A hub that was killed has left its socket.
+                admin.sendall(json.dumps({"do": verb, **arguments}).encode() + b"\n")
+                return json.load(answer)["result"]
+    raise AssertionError("no hub is running")
+
+
+def quick_invite(sandbox, member, *, seconds=600, for_person=True):
+    return order(sandbox, "invite", member=member, seconds=seconds, for_person=for_person)
+
+
 def code_of(invitation):
     return json.loads(base64.urlsafe_b64decode(invitation.split("-", 3)[3] + "=="))[1]
 
@@ -53,6 +69,7 @@ class Member(Client):
         self.gates = [url]
         """The hubs that its connections dial in turn, as a load balancer would have them."""
         self.key = key
+        self.send_token = key and team.send_token(key)
         self.person = key and Client(sandbox, url, key)
 
     @classmethod
@@ -62,8 +79,9 @@ class Member(Client):
             "machine": machine,
             "agent_token_hash": digest(token),
             "person_key_hash": digest(key),
+            "send_token_hash": digest(team.send_token(key)),
         }
-        joining = Client(sandbox, url, code or code_of(invite(sandbox, name)))
+        joining = Client(sandbox, url, code or code_of(quick_invite(sandbox, name)))
         ok(joining.post("/v1/team/machine", body))
         return cls(sandbox, url, token, key)
 

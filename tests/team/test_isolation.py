@@ -252,6 +252,7 @@ def test_each_route_refuses_a_stranger_a_revoked_member_the_wrong_one_and_an_age
     not_refused = {200, 201, 202, 204, 400, 404, 409}
     for route, case in guarded.items():
         strangers = ["", "the-old-shared-token", rex.token, rex.key, world.pages["rex"]]
+        strangers.append(rex.send_token if route == "POST /v1/messages/send" else ann.send_token)
         for token in strangers:
             expect({401}, "a stranger or rex", token, route)
         if on_page(route) or case.person_only:
@@ -420,7 +421,7 @@ def test_the_gate_does_not_open_to_a_stranger_or_a_revoked_member(world):
         async with open_gate(world.bob.url, token):
             pass
 
-    for token in ("the-old-shared-token", world.rex.token, world.rex.key):
+    for token in ("the-old-shared-token", world.rex.token, world.rex.key, world.ann.send_token):
         with pytest.raises(InvalidStatus, match="401"):
             asyncio.run(enter(token))
         assert (

@@ -5,16 +5,18 @@ import json
 import re
 import shutil
 import subprocess
+import time
 
 import trustme
 
 from support.asks import dispatch
-from support.hub import Hub
+from support.claude import Claude
+from support.hub import Client, Hub
 from support.network import Network
 from support.person import at_terminal
 from support.sandbox import ROOT, Sandbox, eventually, free_port, program
 from support.server import Server
-from support.team import Member, cli, code_of, invite, start_team
+from support.team import Member, cli, code_of, invite, quick_invite, start_team
 
 
 def session(machine, name, **env):
@@ -76,6 +78,23 @@ def test_the_person_key_is_on_no_disk_and_is_typed_again_after_a_restart(team, s
     assert answer("again").returncode == 0
 
 
+def test_what_a_member_types_in_claude_code_is_sent_as_them_once_they_have_signed_in(team, sandbox):
+    reviewer = team.enrol("bob").receiver(name="reviewer")
+    claude = Claude(sandbox)
+    assert at_terminal(sandbox, "join", quick_invite(team.sandbox, "fay")).returncode == 0
+    terminal = claude.open("--name", "builder")
+    eventually(lambda: any(row.get("route") == "mod" for row in reviewer.hub.sessions().values()))
+    terminal.submit("/envoy send bob:reviewer please stop")
+    terminal.wait_for_screen("Sent to bob:reviewer")
+    envelope = reviewer.wait_for("please stop").envelope
+    assert (envelope["source"], envelope["from_address"]) == ("human", "fay:person")
+
+    (sandbox.state / "person-key.sock").unlink()  # As after a restart.
+    terminal.submit("/envoy send bob:reviewer too late")
+    terminal.wait_for_screen("team sign-in")
+    assert reviewer.settled() == ["please stop"]
+
+
 def test_joining_keeps_local_mail_and_earlier_settings_and_can_be_undone(team, sandbox):
     local = Hub(sandbox)
     local.register("away-id", title="away")
@@ -114,6 +133,7 @@ def test_an_invitation_works_once_in_time_and_only_with_its_own_hub(team, own_te
         return cli(sandbox, "join", text, status=1, **options).stderr
 
     expiring = invite(team.sandbox, "eve", "--expires", "1s")
+    expired_at = time.monotonic() + 1
     good = invite(team.sandbox, "eve", "--agents-only")
     assert "cut short" in refusal(good[:-9])
     assert "ENVOY_URL" in refusal(good, env={"ENVOY_URL": team.url})
@@ -121,14 +141,15 @@ def test_an_invitation_works_once_in_time_and_only_with_its_own_hub(team, own_te
     url, code, pin = json.loads(base64.urlsafe_b64decode(good.split("-", 3)[3] + "=="))
     moved = base64.urlsafe_b64encode(json.dumps([impostor.url, code, pin]).encode()).decode()
     assert "not the one that made the invitation" in refusal(f"envoy-invitation-1-{moved}")
+    time.sleep(max(expired_at - time.monotonic(), 0))
     assert "used, expired" in refusal(expiring)
     assert not (sandbox.home / ".config/legion/envoy.json").exists()
 
     job = Member.enrol(sandbox, url, "eve", code=code_of(good))
-    assert (job.get("/v1/sessions").status_code, job.person.get("/v1/sessions").status_code) == (
-        200,
-        401,
-    )
+    assert job.get("/v1/sessions").status_code == 200
+    as_person = {"target_session": "person", "message": "m", "source": "human"}
+    for secret in (job.key, job.send_token):
+        assert Client(sandbox, url, secret).post("/v1/messages/send", as_person).status_code == 401
     assert "used, expired" in refusal(good)
 
 

@@ -1,7 +1,5 @@
 """Revocation, and the limits that keep one member or one guesser from starving the rest."""
 
-import json
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.hub.pace import Pace
+from envoy_channel.hub.team import records
 from support.asks import ask
 from support.hub import Client, ok
 from support.sandbox import eventually
-from support.team import Cluster, Member, cli, code_of, digest, invite, status_of
+from support.team import Cluster, Member, cli, code_of, digest, quick_invite, status_of
 
 
 def test_a_revoked_machine_is_cut_off_on_every_hub_and_its_sibling_is_not(sandbox):
@@ -41,8 +40,26 @@ def test_a_revoked_machine_is_cut_off_on_every_hub_and_its_sibling_is_not(sandbo
     eventually(lambda: desk.at(one.url).get("/api/v1/inbox").status_code == 503, 8)
 
 
+def test_no_later_machine_gets_the_name_by_which_a_revoked_ones_browsers_are_known():
+    member = records.Member()
+
+    def join(code, name, key):
+        member.invite(code, records.OpenInvitation(expires_at=9, for_person=True), now=0)
+        machine = records.Machine(agent_token=code, person_key=key, invitation=code, joined_at=1)
+        return member.join(name, machine)
+
+    join("first", "laptop", "key")
+    join("second", "server", None)
+    for number in range(150):
+        member.revoke(join(str(number), "job", None), now=2 + number)
+    for name in ("laptop", "server"):
+        member.revoke(name, now=500)
+    assert (len(member.machines), "server" in member.machines) == (101, True)
+    assert join("third", "laptop", "another key") == "laptop-2"
+
+
 def test_of_several_joins_at_once_one_spends_the_invitation_and_may_repeat_itself(team):
-    joining = Client(team.sandbox, team.url, code_of(invite(team.sandbox, "ann")))
+    joining = Client(team.sandbox, team.url, code_of(quick_invite(team.sandbox, "ann")))
 
     def join(token):
         return joining.post("/v1/team/machine", {"machine": "x", "agent_token_hash": digest(token)})
@@ -56,19 +73,11 @@ def test_of_several_joins_at_once_one_spends_the_invitation_and_may_repeat_itsel
     assert ok(join(min(statuses, key=statuses.get)))["machine"] == "x"
 
 
-def order(sandbox, **words):
-    """What a `team` command asks of the hub, without starting a program for it."""
-    with socket.socket(socket.AF_UNIX) as admin:
-        admin.connect(str(next((sandbox.state / "team").glob("*.sock"))))
-        admin.sendall(json.dumps(words).encode() + b"\n")
-        return json.loads(admin.recv(4096))["result"]
-
-
 def test_a_guesser_is_stopped_and_members_at_the_same_address_are_not(own_team):
     team = own_team()
     ann = team.enrol("ann")
     ok(ann.get("/v1/sessions"))
-    unused = code_of(invite(team.sandbox, "bob"))
+    unused = code_of(quick_invite(team.sandbox, "bob"))
     body = {"machine": "x", "agent_token_hash": digest("x")}
 
     def attempt(secret, path="/v1/team/machine"):
@@ -77,8 +86,7 @@ def test_a_guesser_is_stopped_and_members_at_the_same_address_are_not(own_team):
         ).status_code
 
     for _ in range(25):  # Right guesses do not count.
-        code = order(team.sandbox, do="invite", member="ci", seconds=60, for_person=False)
-        Member.enrol(team.sandbox, team.url, "ci", code=code_of(code))
+        team.enrol("ci")
     assert {attempt("envoy-agent-stale", "/v1/replay") for _ in range(40)} == {401}
     guesses = [attempt(f"envoy-code-{number}") for number in range(40)]
     assert 15 <= guesses.count(401) <= 22

@@ -54,11 +54,10 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
     token = team.new_secret(team.AGENT_TOKEN)
     terminal = _persons_terminal()
     key = team.new_secret(team.PERSON_KEY)
-    request = {
-        "machine": machine or socket.gethostname(),
-        "agent_token_hash": team.digest(token),
-        "person_key_hash": None if terminal is None else team.digest(key),
-    }
+    request = {"machine": machine or socket.gethostname(), "agent_token_hash": team.digest(token)}
+    if terminal is not None:
+        request["person_key_hash"] = team.digest(key)
+        request["send_token_hash"] = team.digest(team.send_token(key))
     asking = HubApi(url, invited.code).call("POST", "/v1/team/machine", request, attempts=4)
     joined = blocking.run(asking)
     sections = {

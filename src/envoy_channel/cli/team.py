@@ -17,7 +17,13 @@ from envoy_channel.cli.hub import web_options
 from envoy_channel.net import blocking
 from envoy_channel.person import holder, presence, secret_socket
 from envoy_channel.protocol.hub_api import HubApi
-from envoy_channel.protocol.team import PERSON_KEY, Invitation, is_members, server_folder
+from envoy_channel.protocol.team import (
+    JOIN_COMMAND,
+    PERSON_KEY,
+    Invitation,
+    is_members,
+    server_folder,
+)
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
@@ -59,7 +65,9 @@ def invite(member: str, expires: str, agents_only: bool) -> None:
     if urlsplit(Invitation.read(text).url).hostname in ("0.0.0.0", "::"):
         raise EnvoyError("restart the hub with --url, so that an invitation can say where it is")
     output.say(text)
-    output.note(f"Send it privately. Within {expires}, on their machine: claude-envoy join")
+    output.note(
+        f"Send it privately. Within {expires}, they run `{JOIN_COMMAND}` and paste it there."
+    )
 
 
 @team.command()

@@ -35,9 +35,8 @@ class LocalAccess:
         token = bearer_token(request)
         if _is(token, self.session_token):
             return Principal("agent")
-        only_sends = _is(token, self.send_token) and request.scope["path"] == "/v1/messages/send"
         if (
-            only_sends
+            (_is(token, self.send_token) and is_send(request))
             or _is(token, self.command_token)
             or self.script_tokens.find(token, time.time())
         ):
@@ -52,6 +51,11 @@ def bearer_token(request: HTTPConnection) -> str:
     """Empty if there is none."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def is_send(request: HTTPConnection) -> bool:
+    """Whether it is the one request that a send token may make."""
+    return bool(request.scope["path"] == "/v1/messages/send")
 
 
 def is_loopback(host: str) -> bool:

@@ -14,9 +14,11 @@ from envoy_channel.util.errors import EnvoyError
 # Each kind of secret starts with its own word, so that a refusal can say what was wrong.
 AGENT_TOKEN = "envoy-agent-"
 PERSON_KEY = "envoy-person-"
+SEND_TOKEN = "envoy-send-"
 INVITATION_CODE = "envoy-code-"
+CREDENTIALS = (AGENT_TOKEN, PERSON_KEY, SEND_TOKEN)
 
-JOIN_COMMAND = "claude-envoy join INVITATION"
+JOIN_COMMAND = "claude-envoy join"
 """In each refusal that joining would mend."""
 
 _INVITATION = "envoy-invitation-1-"
@@ -55,6 +57,14 @@ class Invitation(NamedTuple):
 
 def new_secret(kind: str) -> str:
     return kind + os.urandom(24).hex()
+
+
+def send_token(person_key: str) -> str:
+    """Speaks for the person in sending a message, and nowhere else.
+
+    Neither the key nor the hub's hash of it can be worked out from this, nor this from that hash.
+    """
+    return SEND_TOKEN + digest(SEND_TOKEN + person_key)
 
 
 def is_members(token: str | None) -> bool:

@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from envoy_channel.hub.auth import bearer_token, names_loopback
+from envoy_channel.hub.auth import bearer_token, is_send, names_loopback
 from envoy_channel.hub.limits import BODY_BYTES
 from envoy_channel.hub.pace import Guesses, Pace
 from envoy_channel.hub.services import Principal
@@ -53,6 +53,8 @@ class TeamAccess:
         principal = self.members.holder(token)
         if principal and self.is_revoked(principal):
             raise _revoked(principal)
+        if principal and token.startswith(team.SEND_TOKEN) and not is_send(request):
+            raise Refusal(401, "that token can only send a message")
         if principal:
             return principal
         if self._open_until_invited and not self.members.ever_had_any:
@@ -63,7 +65,7 @@ class TeamAccess:
             return Principal("agent")
         if not token:
             raise Refusal(401, f"this hub is for its members: {_TO_JOIN}")
-        if token.startswith((team.AGENT_TOKEN, team.PERSON_KEY)):
+        if token.startswith(team.CREDENTIALS):
             raise Refusal(401, f"this hub does not know that token: {_TO_JOIN}")
         text = f"a team no longer shares a token and a NATS seed: {_TO_JOIN}"
         raise Refusal(401, text)
@@ -113,7 +115,7 @@ class TeamAccess:
 
     async def _check_guess(self, request: HTTPConnection, token: str) -> None:
         """Bring the list of members up to date, and count a secret that is not on it."""
-        if not token.startswith((team.AGENT_TOKEN, team.PERSON_KEY, team.INVITATION_CODE)):
+        if not token.startswith((*team.CREDENTIALS, team.INVITATION_CODE)):
             await self.members.refresh()  # It can only be a page's key, which its route checks.
             return
         attempt = (self._address(request), team.digest(token))

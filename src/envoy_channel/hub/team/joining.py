@@ -12,15 +12,21 @@ from starlette.routing import BaseRoute, Route
 from envoy_channel.hub.auth import bearer_token
 from envoy_channel.hub.http.body import read_body
 from envoy_channel.hub.team.guard import TeamAccess
+from envoy_channel.hub.team.records import Machine
+from envoy_channel.protocol import team
+from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
 _Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class _NewMachine(BaseModel):
+    """The machine makes its own secrets, and sends only their hashes."""
+
     machine: str
     agent_token_hash: _Hash
     person_key_hash: _Hash | None = None
+    send_token_hash: _Hash | None = None
 
 
 def routes(access: TeamAccess) -> list[BaseRoute]:
@@ -34,8 +40,14 @@ def routes(access: TeamAccess) -> list[BaseRoute]:
             fault = error.errors()[0]
             raise Refusal(400, f"{next(iter(fault['loc']), 'the body')}: {fault['msg']}") from None
         name = re.sub(r"[^a-z0-9_.-]+", "-", new.machine.lower())[:40].strip("-.") or "machine"
-        code = bearer_token(request)
-        joined = await members.join(code, name, new.agent_token_hash, new.person_key_hash)
+        asked = Machine(
+            agent_token=new.agent_token_hash,
+            person_key=new.person_key_hash,
+            send_token=new.send_token_hash,
+            invitation=team.digest(bearer_token(request)),
+            joined_at=now_ms(),
+        )
+        joined = await members.join(name, asked)
         machine = members.all[joined.member].machines[joined.machine]
         return JSONResponse(
             {

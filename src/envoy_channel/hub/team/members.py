@@ -83,23 +83,16 @@ class Members:
         await self._change(name, lambda member: member.invite(team.digest(code), invitation, now))
         return code
 
-    async def join(
-        self, code: str, machine_name: str, agent_token: str, person_key: str | None
-    ) -> Principal:
-        """The machine makes its own secrets, and sends only their hashes."""
-        name = self._invited.get(team.digest(code))
+    async def join(self, machine_name: str, machine: Machine) -> Principal:
+        """Spend the machine's invitation, and return who its agents are."""
+        name = self._invited.get(machine.invitation)
         if name is None:
             raise records.no_such_invitation()
         # A hash of another member's token must not come to stand for this one.
-        for holder in filter(None, map(self._holders.get, (agent_token, person_key or ""))):
-            if self.all[holder.member].machines[holder.machine].invitation != team.digest(code):
+        secrets = [machine.agent_token, *machine.persons_secrets()]
+        for holder in filter(None, map(self._holders.get, secrets)):
+            if self.all[holder.member].machines[holder.machine].invitation != machine.invitation:
                 raise Refusal(409, "that secret is in use")
-        machine = Machine(
-            agent_token=agent_token,
-            person_key=person_key,
-            invitation=team.digest(code),
-            joined_at=now_ms(),
-        )
         given = await self._change(name, lambda member: member.join(machine_name, machine))
         return Principal("agent", name, given)
 
@@ -146,8 +139,8 @@ class Members:
         self._invited |= dict.fromkeys(member.invitations, name)
         for machine_name, machine in member.machines.items():
             self._invited[machine.invitation] = name
-            if machine.person_key:
-                self._holders[machine.person_key] = Principal("person", name, machine_name, name)
+            for secret in machine.persons_secrets():
+                self._holders[secret] = Principal("person", name, machine_name, name)
             self._holders[machine.agent_token] = Principal("agent", name, machine_name)
 
     def _hear_of_asks(self, name: str, stored: Json | None) -> None:

@@ -13,7 +13,7 @@ from envoy_channel.util.errors import Refusal
 MEMBER_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 _MOST_MACHINES = 1000
 _REVOKED_KEPT = 100
-"""So that a machine that was cut off is told why."""
+"""Of those for agents only, such as CI jobs, so that a machine that was cut off is told why."""
 
 
 class OpenInvitation(BaseModel):
@@ -27,9 +27,13 @@ class Machine(BaseModel):
 
     agent_token: str
     person_key: str | None
+    send_token: str | None = None
     invitation: str
     joined_at: int
     revoked_at: int | None = None
+
+    def persons_secrets(self) -> list[str]:
+        return [secret for secret in (self.person_key, self.send_token) if secret]
 
 
 class Member(BaseModel):
@@ -57,8 +61,9 @@ class Member(BaseModel):
             raise Refusal(409, f"a member can have {_MOST_MACHINES} machines; revoke some first")
         numbered = (f"{wanted_name}-{number}" for number in itertools.count(2))
         name = next(n for n in itertools.chain([wanted_name], numbered) if n not in self.machines)
-        key = machine.person_key if invitation.for_person else None
-        self.machines[name] = machine.model_copy(update={"person_key": key})
+        if not invitation.for_person:
+            machine = machine.model_copy(update={"person_key": None, "send_token": None})
+        self.machines[name] = machine
         return name
 
     def revoke(self, only: str | None, now: int) -> list[str]:
@@ -71,13 +76,21 @@ class Member(BaseModel):
             raise Refusal(404, f"that member has no machine {only!r}; they have: {has}")
         for name in names:
             self.machines[name].revoked_at = now
-        revoked = [name for name, machine in self.machines.items() if machine.revoked_at]
-        for name in revoked[:-_REVOKED_KEPT]:
-            del self.machines[name]
+        self._forget_long_revoked()
         return names
 
     def active(self) -> dict[str, Machine]:
         return {name: each for name, each in self.machines.items() if not each.revoked_at}
+
+    def _forget_long_revoked(self) -> None:
+        """A person's machine keeps its name: the browsers that it signed in are known by that."""
+        revoked = sorted(
+            (machine.revoked_at, name)
+            for name, machine in self.machines.items()
+            if machine.revoked_at and not machine.persons_secrets()
+        )
+        for _, name in revoked[:-_REVOKED_KEPT]:
+            del self.machines[name]
 
 
 def no_such_invitation() -> Refusal:

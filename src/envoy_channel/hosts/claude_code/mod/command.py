@@ -87,7 +87,7 @@ async def _asks(session: Session) -> list[str]:
 async def _send(session: Session, name: str, text: str, typed_on: socket.socket) -> str:
     deployment = await session.link.deployment()
     token = await anyio.to_thread.run_sync(
-        typed.send_token, session.profile.env, typed_on, abandon_on_cancel=True
+        typed.send_token, session.profile.env, deployment, typed_on, abandon_on_cancel=True
     )
     message: SendRequest = {
         "source": "human",
