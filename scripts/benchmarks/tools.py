@@ -87,8 +87,8 @@ def tools(ours, theirs, text, count):
     def timed(tool, server=ours, **arguments):
         return lambda: time_call(server.call, tool, **arguments)
 
-    def following(measured):
-        topics = [f"notifications.github.acme.app.pr.{next(numbers)}.>" for _ in range(count)]
+    def following(measured, family="github.acme.app.pr"):
+        topics = [f"notifications.{family}.{next(numbers)}.>" for _ in range(count)]
         return {
             tool: timed(tool, topics=topics)() for tool in ("envoy_subscribe", "envoy_unsubscribe")
         }[measured]
@@ -97,6 +97,7 @@ def tools(ours, theirs, text, count):
         "envoy_send": timed("envoy_send", session_id=theirs.id, message=text),
         "envoy_publish": timed("envoy_publish", topic="notifications.team.ci", message=text),
         "envoy_subscribe": lambda: following("envoy_subscribe"),
+        "envoy_subscribe, not to GitHub": lambda: following("envoy_subscribe", "team.builds"),
         "envoy_unsubscribe": lambda: following("envoy_unsubscribe"),
         "envoy_role_set": timed("envoy_role_set", role="builder"),
         "envoy_role_get": timed("envoy_role_get", role="builder"),

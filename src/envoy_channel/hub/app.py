@@ -271,6 +271,11 @@ class Hub:
     async def sessions(self, *, stopped: bool = False) -> list[SessionRow]:
         return await self.directory.rows(stopped=stopped)
 
+    async def session(self, session_id: str) -> SessionRow | None:
+        record = (await self.registry.current()).get(session_id)
+        is_listed = record and record.last_seen and not record.successor
+        return await self.directory.row(record) if record and is_listed else None
+
     def follows(self, prefix: str) -> list[Follow]:
         return self.directory.follows(prefix)
 

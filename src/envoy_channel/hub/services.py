@@ -136,6 +136,9 @@ class Services(Protocol):
     async def sessions(self, *, stopped: bool = False) -> list[SessionRow]:
         """The rows of `GET /v1/sessions`, which are the same for every caller."""
 
+    async def session(self, session_id: str) -> SessionRow | None:
+        """That one's row, running or stopped. None for an id that `/clear` has replaced."""
+
     def follows(self, prefix: str) -> list[Follow]:
         """Every followed topic that starts so, those of stopped sessions too. From memory."""
 

@@ -21,8 +21,8 @@ from envoy_channel.hub.services import Services
 from envoy_channel.hub.webhooks import requests
 from envoy_channel.hub.webhooks.config import SECRET_VARIABLES, Config
 from envoy_channel.hub.webhooks.events import Event
+from envoy_channel.hub.webhooks.polling.access import Follower
 from envoy_channel.hub.webhooks.sources import Sources
-from envoy_channel.protocol.records import SessionRow
 from envoy_channel.protocol.sources import SourcesRequest
 from envoy_channel.util.backoff import Backoff
 from envoy_channel.util.errors import EnvoyError, Refusal
@@ -147,17 +147,15 @@ class _Questions:
     async def state(self, request: Request) -> Response:
         return JSONResponse(await self._sources.state(*await self._read(request)))
 
-    async def _read(self, request: Request) -> tuple[SessionRow, list[str]]:
+    async def _read(self, request: Request) -> tuple[Follower, list[str]]:
         principal = self._services.caller(request)
         asked = await read_record(request, SourcesRequest)
         if len(asked["topics"]) > TOPICS:
             raise Refusal(413, f"a session can follow at most {TOPICS} topics")
-        for row in await self._services.sessions(stopped=True):
-            if row["session_id"] == asked["session_id"] and principal.acts_for(
-                row.get("member", "")
-            ):
-                return row, asked["topics"]
-        raise Refusal(403, f"you have no session {asked['session_id']}")
+        row = await self._services.session(asked["session_id"])
+        if not row or not principal.acts_for(row.get("member", "")):
+            raise Refusal(403, f"you have no session {asked['session_id']}")
+        return Follower(row, self._services.site), asked["topics"]
 
 
 def _ok(event: Event | None) -> Response:

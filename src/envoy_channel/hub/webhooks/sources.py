@@ -12,9 +12,9 @@ from envoy_channel.hub.services import Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.webhooks.config import Config
 from envoy_channel.hub.webhooks.polling import targets
+from envoy_channel.hub.webhooks.polling.access import Follower
 from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Gh, Unavailable
 from envoy_channel.protocol import sources, subjects
-from envoy_channel.protocol.records import SessionRow
 from envoy_channel.protocol.sources import SourceHealth, SourcesState
 from envoy_channel.settings import integrations
 from envoy_channel.util.errors import EnvoyError, Refusal
@@ -34,6 +34,7 @@ _NOT_POLLED = (
     "only one pull request, one issue or workflow runs can be polled. Follow one of those, or have "
     "the person set up a webhook"
 )
+_SLOW = "its source is slow to answer; subscribe again to see how it stands"
 _NO_SLACK = "the hub has no way in from Slack. The person sets slack.appToken, or sets up a webhook"
 _SLACK_SHAPES = ("message", "mention", "thread.*.message", "thread.*.mention")
 
@@ -70,26 +71,36 @@ class Sources:
 
         return Poller(self._services, self.receiver)
 
-    async def resolve(self, session: SessionRow, written: list[str]) -> list[str]:
+    async def resolve(self, follower: Follower, written: list[str]) -> list[str]:
         """The topic for each URL, number or topic. A session calls this before it follows them."""
         with anyio.move_on_after(ANSWER_SECONDS):
-            topics = [await self._topic_for(text, session) for text in written]
-            for target in filter(None, map(_target_of, topics)):
-                await self._poller.catch_up(target, session)
+            topics = [await self._topic_for(text, follower) for text in written]
+            if polled := list(filter(None, map(_target_of, topics))):
+                await self._poller.catch_up(polled, follower)
             return topics
         raise Refusal(504, "GitHub is too slow to answer; nothing was followed")
 
-    async def state(self, session: SessionRow, topics: list[str]) -> SourcesState:
+    async def state(self, follower: Follower, topics: list[str]) -> SourcesState:
         """How the topics that a session has just followed stand, and which nothing can feed."""
-        answer = SourcesState(state={}, warnings=[])
-        deadline = anyio.current_time() + ANSWER_SECONDS
-        for topic in topics:
-            warning = "its source is slow to answer; subscribe again to see how it stands"
-            with anyio.CancelScope(deadline=deadline):
-                warning = await self._examine(topic, session, answer)
-            if warning:
-                answer["warnings"].append(f"{topic}: {warning}")
-        return answer
+        states: dict[str, dict[str, object]] = {}
+        failures: dict[targets.Target, Unavailable] = {}
+        examined: dict[str, str] = {}  # What is wrong with each topic, if anything.
+        with anyio.move_on_after(ANSWER_SECONDS):
+            for topic in topics:
+                target = _target_of(topic)
+                if target is None:
+                    examined[topic] = await self._examine(topic, follower.id)
+                    continue
+                try:
+                    states[topic] = await self._poller.state(target, follower)
+                    examined[topic] = ""
+                except Unavailable as failure:
+                    failures[target] = failure
+                    examined[topic] = self._effect_of(failure)
+        if failures:
+            await self._poller.note_told(failures, follower.id)
+        troubles = {topic: examined.get(topic, _SLOW) for topic in topics}
+        return SourcesState(state=states, warnings=_warnings(troubles))
 
     async def health(self) -> list[SourceHealth]:
         """A source that is not set up is a fault only while a session waits for it."""
@@ -108,33 +119,27 @@ class Sources:
     async def _end_of_log(self, repo: str, job: int) -> str:
         return await self._poller.end_of_log(repo, job)
 
-    async def _topic_for(self, text: str, session: SessionRow) -> str:
+    async def _topic_for(self, text: str, follower: Follower) -> str:
         reference = sources.reference(text)
         if reference is None:
             return subjects.rooted(text)
         try:
-            return await self._poller.topic_for(reference, session)
+            return await self._poller.topic_for(reference, follower)
         except Unavailable as failure:
             raise Refusal(400, f"cannot follow {text!r}: {failure}") from failure
 
-    async def _examine(self, topic: str, session: SessionRow, answer: SourcesState) -> str:
-        """Adds the topic's state to `answer`. Returns what is wrong, if anything."""
+    async def _examine(self, topic: str, session_id: str) -> str:
+        """What is wrong, if anything, with a topic that is not polled."""
         if topic.startswith(sources.OTHER_TOPICS):
             return "this hub has no source for it"
         if topic.startswith(sources.SLACK_TOPICS):
-            return await self._examine_slack(topic, session["session_id"])
-        if not topic.startswith(sources.GITHUB_TOPICS):
-            return ""
-        target = targets.target_of(topic)
-        if target is None:
-            return self._why_unfed(topic)
-        try:
-            answer["state"][topic] = await self._poller.state(target, session)
-        except Unavailable as failure:
-            if self._config.secrets("github"):
-                return f"only the webhook feeds it, as {failure}"
-            return f"nothing arrives for now, as {failure}"
-        return ""
+            return await self._examine_slack(topic, session_id)
+        return self._why_unfed(topic) if topic.startswith(sources.GITHUB_TOPICS) else ""
+
+    def _effect_of(self, failure: Unavailable) -> str:
+        if self._config.secrets("github"):
+            return f"only the webhook feeds it, as {failure}"
+        return f"nothing arrives for now, as {failure}"
 
     def _why_unfed(self, topic: str) -> str:
         """For a GitHub topic that is not polled."""
@@ -219,6 +224,15 @@ class Sources:
 
 def _target_of(topic: str) -> targets.Target | None:
     return targets.target_of(topic) if topic.startswith(sources.GITHUB_TOPICS) else None
+
+
+def _warnings(troubles: dict[str, str]) -> list[str]:
+    """Each trouble once, after the topics that have it. A model reads every character."""
+    topics_by_trouble: dict[str, list[str]] = {}
+    for topic, trouble in troubles.items():
+        if trouble:
+            topics_by_trouble.setdefault(trouble, []).append(topic)
+    return [f"{', '.join(topics)}: {trouble}" for trouble, topics in topics_by_trouble.items()]
 
 
 def _health(source: str, level: sources.Level, detail: str) -> SourceHealth:

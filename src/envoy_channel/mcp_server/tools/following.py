@@ -12,16 +12,18 @@ from envoy_channel.util.errors import EnvoyError
 _FED_FROM_OUTSIDE = (sources.GITHUB_TOPICS, sources.SLACK_TOPICS, *sources.OTHER_TOPICS)
 
 
+async def topics_to_follow(session: Session, written: list[str]) -> list[str]:
+    """The topic for each entry. The hub first publishes what earlier followers of it missed."""
+    if any("github." in text for text in written):
+        return await _ask_for_topics(session, written)
+    return await topics_for(session, written)
+
+
 async def topics_for(session: Session, written: list[str]) -> list[str]:
     """The topic for each entry. Only our hub can look up a number or a branch."""
-    if any(sources.reference(text) or "github." in text for text in written):
-        request = SourcesRequest(session_id=session.id, topics=written)
-        try:
-            return (await session.link.call(lambda hub: sources.resolve(hub, request)))["topics"]
-        except HubError as error:
-            if error.status in (400, 504):
-                raise
-    return [_topic_as_written(text) for text in written]
+    if any(map(sources.reference, written)):
+        return await _ask_for_topics(session, written)
+    return list(map(subjects.rooted, written))
 
 
 async def add_state(session: Session, topics: list[str], result: Json) -> None:
@@ -42,6 +44,16 @@ async def add_state(session: Session, topics: list[str], result: Json) -> None:
         result["state"] = jsontext.parse(framing.defuse(jsontext.compact(answer["state"])))
     if answer["warnings"]:
         result["warnings"] = [*result.get("warnings", ()), *answer["warnings"]]
+
+
+async def _ask_for_topics(session: Session, written: list[str]) -> list[str]:
+    request = SourcesRequest(session_id=session.id, topics=written)
+    try:
+        return (await session.link.call(lambda hub: sources.resolve(hub, request)))["topics"]
+    except HubError as error:
+        if error.status in (400, 504):
+            raise
+    return [_topic_as_written(text) for text in written]
 
 
 def _topic_as_written(text: str) -> str:

@@ -36,7 +36,7 @@ async def envoy_subscribe(session: Session, arguments: SubscribeArguments) -> Js
     A role is not followed: claim it with envoy_role_set.
     """
     connection = await session.receiving()
-    named = await following.topics_for(session, arguments.topics)
+    named = await following.topics_to_follow(session, arguments.topics)
     topics = subjects.expand(named)
     result = await interests(session, await connection.topics.follow(topics))
     ours = [warning for topic in topics if (warning := _warning(topic, connection))]

@@ -35,52 +35,86 @@ class Repo(NamedTuple):
         return ".".join(map(subjects.segment, self.name.lower().split("/")))
 
 
-class Project(NamedTuple):
-    """A session's checkout, as far as GitHub is concerned."""
-
-    remotes: list[Repo]
-    origin: Repo | None
-    branch: str
-    branches: list[str]
-    """Their real names, which a topic does not keep: it has `_` for a dot."""
+class NotAllowed(Unavailable):
+    """The session may not have this repository read."""
 
 
-async def project_of(session: SessionRow, site: Site) -> Project:
-    branch = session.get("branch", "")
-    if not site.local:  # The folder is on a member's machine.
-        origin = repo_at(session.get("project_id", ""))
-        return Project([origin] if origin else [], origin, branch, [branch])
+class Follower:
+    """A session that asks for something on GitHub, and its checkout.
 
-    git = ["git", "-C", session["dir"] or "/"]
-    listed = [line.split() for line in await _lines([*git, "remote", "--verbose"], site.env)]
-    urls = {words[0]: words[1] for words in listed if words[2:3] == ["(fetch)"]}
-    names = sorted(urls, key=lambda name: [name != first for first in _FIRST_REMOTES])
-    repos = {name: await _remote(urls[name], site.env) for name in names}
-    current = await _lines([*git, "branch", "--show-current"], site.env)
-    branches = await _lines([*git, "branch", "--format=%(refname:lstrip=2)"], site.env)
-    remotes = [repo for repo in repos.values() if repo]
-    return Project(remotes, repos.get("origin"), "".join(current), branches)
+    One is made for each request or poll. It runs git only for what is asked, and once.
+    """
 
+    def __init__(self, session: SessionRow, site: Site) -> None:
+        self.id = session["session_id"]
+        self._session = session
+        self._site = site
+        self._printed: dict[tuple[str, ...], list[str]] = {}
+        self._remotes: dict[str, Repo] | None = None
+        self._verdicts: dict[str, Repo | str] = {}
+        """By a repository's words: that repository, or why it may not be read."""
 
-def readable(words: str, project: Project, env: Mapping[str, str]) -> Repo:
-    """The repository with these words in its topics, if a session of `project` may have it read."""
-    for repo in project.remotes:
-        if repo.words == words:
-            return repo
-    try:
-        named = integrations.github_repositories(env)
-    except EnvoyError as error:
-        raise Unavailable(str(error), lasting=True) from error
-    for name in named:
-        host = env.get("GH_HOST") or PUBLIC_HOST
-        allowed = repo_at(name if name.count("/") == 2 else f"{host}/{name}")
-        if allowed and allowed.words == words:
-            return allowed
-    raise Unavailable(
-        f"{words.replace('.', '/')} is not a git remote of this session's project. To let sessions "
-        f"follow it, the person adds it to github.repositories in {chosen_path(env)}",
-        lasting=True,
-    )
+    async def remotes(self) -> dict[str, Repo]:
+        """Those on GitHub, by name, in the order in which `gh` tries them."""
+        if self._remotes is None:
+            self._remotes = {name: repo for name, repo in await self._list_remotes() if repo}
+        return self._remotes
+
+    async def branch(self) -> str:
+        """Empty on a detached head."""
+        if not self._site.local:
+            return self._session.get("branch", "")
+        return "".join(await self._git("branch", "--show-current"))
+
+    async def real_branch(self, word: str) -> str:
+        """The branch that `word` of a topic stands for. A topic has `_` for a dot."""
+        if self._site.local:
+            branches = await self._git("branch", "--format=%(refname:lstrip=2)")
+        else:
+            branches = [await self.branch()]
+        return next((name for name in branches if subjects.segment(name) == word), word)
+
+    async def readable(self, words: str) -> Repo:
+        """The repository with these words in its topics. Raises `NotAllowed`."""
+        if words not in self._verdicts:
+            self._verdicts[words] = await self._judge(words)
+        verdict = self._verdicts[words]
+        if isinstance(verdict, str):
+            raise NotAllowed(verdict, lasting=True)
+        return verdict
+
+    async def _judge(self, words: str) -> Repo | str:
+        env = self._site.env
+        for repo in (await self.remotes()).values():
+            if repo.words == words:
+                return repo
+        try:
+            named = integrations.github_repositories(env)
+        except EnvoyError as error:
+            return str(error)
+        for name in named:
+            host = env.get("GH_HOST") or PUBLIC_HOST
+            allowed = repo_at(name if name.count("/") == 2 else f"{host}/{name}")
+            if allowed and allowed.words == words:
+                return allowed
+        return (
+            f"{words.replace('.', '/')} is not a git remote of this session's project. To let "
+            f"sessions follow it, the person adds it to github.repositories in {chosen_path(env)}"
+        )
+
+    async def _list_remotes(self) -> list[tuple[str, Repo | None]]:
+        if not self._site.local:  # The folder is on a member's machine.
+            return [("origin", repo_at(self._session.get("project_id", "")))]
+        listed = map(str.split, await self._git("remote", "--verbose"))
+        urls = {words[0]: words[1] for words in listed if words[2:3] == ["(fetch)"]}
+        names = sorted(urls, key=lambda name: [name != first for first in _FIRST_REMOTES])
+        return [(name, await _remote(urls[name], self._site.env)) for name in names]
+
+    async def _git(self, *arguments: str) -> list[str]:
+        if arguments not in self._printed:
+            argv = ["git", "-C", self._session["dir"] or "/", *arguments]
+            self._printed[arguments] = await _lines(argv, self._site.env)
+        return self._printed[arguments]
 
 
 def repo_at(url: str) -> Repo | None:
@@ -106,10 +140,13 @@ async def _lines(argv: list[str], env: Mapping[str, str]) -> list[str]:
     """What a program prints. One that is missing or fails has nothing to say."""
     # The hub may have been started from a git hook, whose variables name that repository.
     env = {name: value for name, value in env.items() if name not in ("GIT_DIR", "GIT_COMMON_DIR")}
-    with (
-        contextlib.suppress(OSError, ValueError, subprocess.CalledProcessError),
-        anyio.fail_after(5),
-    ):
-        done = await anyio.run_process(argv, stdin=subprocess.DEVNULL, env=env)
-        return done.stdout.decode(errors="replace").splitlines()
+
+    def run() -> bytes:
+        quiet = subprocess.DEVNULL
+        return subprocess.check_output(argv, stdin=quiet, stderr=quiet, env=env, timeout=5)
+
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        # In a thread, since the event loop's way to start a program copies this whole process.
+        printed = await anyio.to_thread.run_sync(run, abandon_on_cancel=True)
+        return printed.decode(errors="replace").splitlines()
     return []

@@ -1,38 +1,36 @@
 """Finds the topic for what a model has at hand: a URL, a number, or its own branch."""
 
-from envoy_channel.hub.services import Site
 from envoy_channel.hub.webhooks.github.payloads import Item
-from envoy_channel.hub.webhooks.polling import access
-from envoy_channel.hub.webhooks.polling.access import Project, Repo
+from envoy_channel.hub.webhooks.polling.access import Follower, Repo
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
 from envoy_channel.hub.webhooks.polling.reader import Api, Reader
-from envoy_channel.protocol.records import SessionRow
 from envoy_channel.protocol.sources import Reference, everything_about
 
 MAX_REMOTES = 3
 """Each is tried as the source and as the destination of a branch's pull request."""
 
 
-async def topic_for(reference: Reference, session: SessionRow, api: Api, site: Site) -> str:
+async def topic_for(reference: Reference, follower: Follower, api: Api) -> str:
     """Raises `Unavailable`."""
-    project = await access.project_of(session, site)
+    remotes = list((await follower.remotes()).values())
     if reference.kind:
-        return _topic_of_url(reference, project)
+        return _topic_of_url(reference, remotes)
     if reference.repo:
-        repo = access.readable(Repo("", reference.repo).words, project, site.env)
+        repo = await follower.readable(Repo("", reference.repo).words)
         return await _topic_of_number(repo, reference.number, api)
-    if not project.remotes:
+    if not remotes:
         raise Unavailable("this session's folder has no git remote on GitHub; give a URL")
     if reference.number:
-        return await _topic_of_number(project.remotes[0], reference.number, api)
-    if not project.branch:
+        return await _topic_of_number(remotes[0], reference.number, api)
+    branch = await follower.branch()
+    if not branch:
         raise Unavailable("this session's checkout is on no branch; give a URL or a number")
-    return await _topic_of_branch(project, api)
+    return await _topic_of_branch(branch, await follower.remotes(), api)
 
 
-def _topic_of_url(url: Reference, project: Project) -> str:
+def _topic_of_url(url: Reference, remotes: list[Repo]) -> str:
     # A topic names no host, so the remote's would be polled for it.
-    hosts = {repo.host for repo in project.remotes if repo.name.lower() == url.repo.lower()}
+    hosts = {repo.host for repo in remotes if repo.name.lower() == url.repo.lower()}
     if hosts and url.host not in hosts:
         raise Unavailable(f"this project's {url.repo} is not on {url.host}")
     return everything_about(url.repo, url.kind, url.number)
@@ -45,17 +43,17 @@ async def _topic_of_number(repo: Repo, number: int, api: Api) -> str:
     return everything_about(repo.name, "pr" if item.pull_request else "issue", number)
 
 
-async def _topic_of_branch(project: Project, api: Api) -> str:
+async def _topic_of_branch(branch: str, by_name: dict[str, Repo], api: Api) -> str:
     """Its open pull request, from any remote into any. With none, its workflow runs."""
-    host = project.remotes[0].host
-    remotes = [repo for repo in dict.fromkeys(project.remotes) if repo.host == host][:MAX_REMOTES]
+    repos = list(dict.fromkeys(by_name.values()))
+    remotes = [repo for repo in repos if repo.host == repos[0].host][:MAX_REMOTES]
     # In a fork, the person's own remote is the last.
     owners = dict.fromkeys(repo.name.partition("/")[0] for repo in reversed(remotes))
     for base in remotes:
         reader = Reader(api, base)
         await reader.repository()
         for owner in owners:
-            pulls = await reader.every("/pulls", Item, query={"head": f"{owner}:{project.branch}"})
+            pulls = await reader.every("/pulls", Item, query={"head": f"{owner}:{branch}"})
             if pulls:
                 return everything_about(base.name, "pr", pulls[0].number)
-    return everything_about((project.origin or remotes[0]).name, "branch", project.branch)
+    return everything_about(by_name.get("origin", remotes[0]).name, "branch", branch)

@@ -13,16 +13,15 @@ from pydantic import BaseModel
 from envoy_channel.hub.services import Follow, Services
 from envoy_channel.hub.webhooks import events
 from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
-from envoy_channel.hub.webhooks.polling import access, lookup
-from envoy_channel.hub.webhooks.polling.access import Repo
+from envoy_channel.hub.webhooks.polling import lookup
+from envoy_channel.hub.webhooks.polling.access import Follower, NotAllowed, Repo
 from envoy_channel.hub.webhooks.polling.changes import Seen
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
 from envoy_channel.hub.webhooks.polling.reader import Api, Reader
 from envoy_channel.hub.webhooks.polling.targets import Target, target_of
 from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
 from envoy_channel.hub.webhooks.records import Records
-from envoy_channel.protocol import sources, subjects
-from envoy_channel.protocol.records import SessionRow
+from envoy_channel.protocol import sources
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +42,11 @@ class _Schedule:
     failure: Unavailable | None = None
     failing_seconds: float = 0
     turn: anyio.Lock = field(default_factory=anyio.Lock)
+
+    def fail(self, failure: Unavailable) -> None:
+        self.failure = failure
+        self.failing_seconds += failure.pause
+        self.due_at = time.time() + failure.pause
 
 
 class Poller:
@@ -75,29 +79,35 @@ class Poller:
             if time.time() >= self._schedules[target].due_at:
                 await self._poll_for(target, followers[target], tell)
 
-    async def catch_up(self, target: Target, session: SessionRow) -> None:
+    async def catch_up(self, targets: list[Target], follower: Follower) -> None:
         """Publish what earlier followers have missed, before a new one could take it for news."""
-        if target in self._followers():
-            return
-        # The session asks for the state next, and hears of any failure in that answer.
-        self._schedules[target].due_at = time.time() + IDLE_SECONDS
-        seen, _ = await self._seen.get(str(target))
-        if seen:
+        followed = self._followers()
+        new = [target for target in targets if target not in followed]
+        for target in new:
+            # The session asks for the state next, and hears of any failure in that answer.
+            self._schedules[target].due_at = time.time() + IDLE_SECONDS
+        for target in await self._read_before(new):
             with contextlib.suppress(Unavailable):
-                await self._poll(target, [session])
+                await self._poll(target, [follower])
 
-    async def state(self, target: Target, session: SessionRow) -> dict[str, object]:
+    async def state(self, target: Target, follower: Follower) -> dict[str, object]:
         """How `target` stands now. All that happens later is published. Raises `Unavailable`."""
-        try:
-            watch = await self._poll(target, [session], thorough=True)
-        except Unavailable:
-            await self._first_to_hear(target, session["session_id"])
-            raise
+        watch = await self._poll(target, [follower], thorough=True)
         return await watch.state()
 
-    async def topic_for(self, reference: sources.Reference, session: SessionRow) -> str:
+    async def note_told(self, failures: dict[Target, Unavailable], session_id: str) -> None:
+        """The session has heard of these failures from `state`, and needs no notice of them."""
+        followers = self._followers()
+        for target, failure in failures.items():
+            is_alone = all(follow.session_id == session_id for follow in followers.get(target, ()))
+            if is_alone and isinstance(failure, NotAllowed):
+                self._schedules[target].fail(failure)
+        for target in await self._read_before(list(failures)):
+            await self._first_to_hear(target, session_id)
+
+    async def topic_for(self, reference: sources.Reference, follower: Follower) -> str:
         """What to follow for a URL, a number or the session's branch. Raises `Unavailable`."""
-        return await lookup.topic_for(reference, session, self._api, self._services.site)
+        return await lookup.topic_for(reference, follower, self._api)
 
     async def end_of_log(self, repo: str, job: int) -> str:
         """Empty unless the repository is being polled, and so may be read."""
@@ -116,16 +126,24 @@ class Poller:
                 followers[target].append(follow)
         return followers
 
+    async def _read_before(self, targets: list[Target]) -> list[Target]:
+        """Those that some poll has read, found with one request however many there are."""
+        known = set(await self._seen.keys()) if targets else set()
+        return [target for target in targets if str(target) in known]
+
     async def _poll_for(self, target: Target, follows: list[Follow], tell: bool) -> None:
         ids = {follow.session_id for follow in follows}
-        sessions = [row for row in await self._services.sessions() if row["session_id"] in ids]
+        rows = filter(None, [await self._services.session(session_id) for session_id in ids])
+        running = [row for row in rows if row.get("activity") != "stopped"]
         schedule = self._schedules[target]
-        if not sessions:  # They were killed a moment ago.
+        if not running:  # They were killed a moment ago.
             schedule.due_at = time.time() + IDLE_SECONDS
             return
         try:
-            watch = await self._poll(target, sessions)
+            watch = await self._poll(target, [Follower(r, self._services.site) for r in running])
         except Unavailable as failure:
+            if isinstance(failure, NotAllowed):
+                self._note_failure(target, failure)
             if tell and (failure.lasting or schedule.failing_seconds >= events.PATIENCE_SECONDS):
                 await self._tell_of_failure(target, ids, failure)
             return
@@ -134,9 +152,9 @@ class Poller:
             await self._end(target)
 
     async def _poll(
-        self, target: Target, sessions: list[SessionRow], *, thorough: bool = False
+        self, target: Target, followers: list[Follower], *, thorough: bool = False
     ) -> Watch:
-        repo, branch = await self._authorised(target, sessions)
+        repo, branch = await _authorised(target, followers)
         schedule = self._schedules[target]
         async with schedule.turn:
             if schedule.watch is None or schedule.watch.reader.repo != repo:
@@ -154,30 +172,10 @@ class Poller:
             await self._told.update(str(target), Told(), lambda told: told.sessions.clear())
             return schedule.watch
 
-    async def _authorised(self, target: Target, sessions: list[SessionRow]) -> tuple[Repo, str]:
-        """The repository, if any of the sessions may have it read, and the branch's real name."""
-        site = self._services.site
-        for session in sessions:
-            project = await access.project_of(session, site)
-            try:
-                repo = access.readable(target.repo, project, site.env)
-            except Unavailable as failure:
-                refusal = failure
-                continue
-            names = (name for name in project.branches if subjects.segment(name) == target.name)
-            return repo, next(names, target.name) if target.kind == "branch" else ""
-        followers = {follow.session_id for follow in self._followers().get(target, ())}
-        if followers <= {session["session_id"] for session in sessions}:
-            self._note_failure(target, refusal)
-        raise refusal
-
     def _note_failure(self, target: Target, failure: Unavailable) -> None:
-        schedule = self._schedules[target]
-        if schedule.failure is None:
+        if self._schedules[target].failure is None:
             log.warning("cannot poll %s: %s", target, failure)
-        schedule.failure = failure
-        schedule.failing_seconds += failure.pause
-        schedule.due_at = time.time() + failure.pause
+        self._schedules[target].fail(failure)
 
     async def _tell_of_failure(self, target: Target, ids: set[str], failure: Unavailable) -> None:
         seen, _ = await self._seen.get(str(target))
@@ -202,3 +200,15 @@ class Poller:
         for session_id, followed in topics.items():
             text = f"You no longer follow {target}: it was closed over an hour ago."
             await events.end_following(self._services, session_id, followed, text)
+
+
+async def _authorised(target: Target, followers: list[Follower]) -> tuple[Repo, str]:
+    """The repository, if any of the followers may have it read, and the branch's real name."""
+    for follower in followers:
+        try:
+            repo = await follower.readable(target.repo)
+        except NotAllowed as failure:
+            refusal = failure
+            continue
+        return repo, await follower.real_branch(target.name) if target.kind == "branch" else ""
+    raise refusal

@@ -1,7 +1,9 @@
 """What a followed GitHub topic asks the hub to poll, and whether any event can match it."""
 
+import functools
 from typing import NamedTuple
 
+from envoy_channel.hub.limits import TOPICS
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.sources import GITHUB_TOPICS
 
@@ -29,6 +31,7 @@ class Target(NamedTuple):
         return ".".join(filter(None, self))
 
 
+@functools.lru_cache(TOPICS)  # Asked of every followed topic each second.
 def target_of(topic: str) -> Target | None:
     """None for a topic that only a webhook can feed, or nothing."""
     owner, repo, kind, name, *rest = [*topic.removeprefix(GITHUB_TOPICS).split("."), "", "", ""]
