@@ -21,6 +21,8 @@ class Party(TypedDict):
     name: str
     inbox: NotRequired[str]
     """An address that leads to it."""
+    member: NotRequired[str]
+    """Whose it is on a team. To anyone else, `name` starts with that."""
 
 
 class Entry(TypedDict):

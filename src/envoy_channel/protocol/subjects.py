@@ -11,6 +11,8 @@ ROLES = "notifications.role."
 TEAMS = "notifications.team."
 RELAYS = "notifications.envoy.deliver."
 EXCEPTIONS = "notifications.envoy.exceptions."
+MEMBERS = "notifications.envoy.member."
+"""Then a member's name: what happens to their asks, stored for the history. Nobody follows it."""
 
 PRIVATE_FAMILIES = (INBOXES, "notifications.legion.", EXCEPTIONS + INBOXES)
 NOT_TOPICS = tuple(f"{ROOT}{family}.>" for family in ("agent", "legion", "role", "envoy"))
@@ -66,7 +68,7 @@ def is_private(topic: str, session_id: str) -> bool:
     """Whether following `topic` would reach mail meant for someone other than `session_id`."""
     if topic == inbox(session_id) and not _has_wildcard(session_id):
         return False
-    return any(overlap(topic, family + ">") for family in PRIVATE_FAMILIES)
+    return any(overlap(topic, family + ">") for family in (*PRIVATE_FAMILIES, MEMBERS))
 
 
 def is_session_id(text: str) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from envoy_channel.hub.asks.records import Actor, Delivery, Event, epoch_ms, session_of
 from envoy_channel.hub.asks.rules import answer_text
+from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
@@ -48,6 +49,8 @@ def recipients(
 
 
 def topic(event: Event) -> str:
+    if member := event.get("member"):
+        return subjects.MEMBERS + member
     return f"notifications.dispatch.issue.{event['issue_key']}.{event['type']}"
 
 

@@ -34,7 +34,7 @@ def record(
 ) -> Event:
     """Store an event and queue it for everyone it concerns. One on no issue is only stored.
 
-    An event about a member's private record reaches that member's sessions, and no topic.
+    An event about a member's private record reaches only that member's sessions and history.
     """
     key = issue["key"] if issue else None
     payload = dict(about)
@@ -64,8 +64,7 @@ def record(
     ):
         if not private_to or call.roster.member_of(session) == private_to:
             send(call, event, session, audience)
-    if not private_to:
-        _queue(call, events.envelope(event, events.topic(event)))
+    _queue(call, events.envelope(event, events.topic(event)))
     return event
 
 

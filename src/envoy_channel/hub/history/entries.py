@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from envoy_channel.hub.directory.names import PERSON, ROLE, person_inbox
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, whole_text
-from envoy_channel.protocol.history import Kind, Party
+from envoy_channel.protocol.history import Entry, Kind, Party
 from envoy_channel.util import jsontext
 
 EVERY_MEMBER = "*"
@@ -82,7 +82,7 @@ def draft(
         event_id,
         kind="event",
         at=stored_at,
-        sender=_sender(envelope, describe),
+        sender=_of_member(_sender(envelope, describe), envelope.get("member", "")),
         recipient={"kind": "topic", "name": _short(envelope.get("topic", subject))},
         text=whole_text(envelope),
         in_reply_to=envelope.get("in_reply_to"),
@@ -102,6 +102,21 @@ def draft(
             entry.add_labels("member", [EVERY_MEMBER])
     entry.add_labels("kind", [entry.kind])
     return entry
+
+
+def seen_by(member: str, entry: Entry) -> Entry:
+    """`entry` with another member's end of it named as `member` would write to it."""
+    for party in (entry["sender"], entry["recipient"]):
+        if party.get("member", member) != member:
+            party["name"] = f"{party['member']}:{party['name']}"
+    return entry
+
+
+def _of_member(party: Party, member: str) -> Party:
+    """Named as its own member calls it."""
+    if not member:
+        return party
+    return {**party, "name": party["name"].removeprefix(f"{member}:"), "member": member}
 
 
 def _short(topic: str) -> str:
@@ -128,7 +143,8 @@ def _address(entry: Draft, envelope: Envelope, inbox: str, describe: Describe) -
     known = describe(inbox)
     entry.kind = "mail"
     entry.state = "stored"
-    entry.recipient = {"kind": "session", "name": known.name, "inbox": inbox}
+    recipient: Party = {"kind": "session", "name": known.name, "inbox": inbox}
+    entry.recipient = _of_member(recipient, known.member)
     if inbox.startswith(PERSON):
         entry.recipient["kind"] = "person"
     if subjects.is_role(topic := envelope.get("topic", "")):
@@ -150,7 +166,7 @@ def _read_dispatch(entry: Draft, envelope: Envelope, describe: Describe) -> bool
         if kind.startswith("ask.") and kind != "ask.answered":
             _read_ask(entry, payload, describe)
         else:
-            _set_author(entry, event["actor"], describe)
+            _set_author(entry, event["actor"], envelope.get("member", ""), describe)
             _read_writing(entry, kind, payload, describe)
     except (LookupError, TypeError, AttributeError):  # Another program's idea of such an event.
         entry.text = envelope.get("payload_summary", "")
@@ -166,7 +182,7 @@ def _read_ask(entry: Draft, ask: dict[str, Any], describe: Describe) -> None:
     entry.state = str(ask["state"])
     entry.in_reply_to = None
     entry.labels.clear()
-    member = _set_author(entry, ask["author"], describe)
+    member = _set_author(entry, ask["author"], ask.get("member", ""), describe)
     entry.recipient = {"kind": "person", "name": "person", "inbox": person_inbox(member)}
     entry.add_labels("to", [person_inbox(member)])
 
@@ -194,15 +210,16 @@ def _read_writing(entry: Draft, kind: str, payload: dict[str, Any], describe: De
     entry.add_labels("to", [inbox, describe(inbox).lasting])
 
 
-def _set_author(entry: Draft, actor: dict[str, Any], describe: Describe) -> str:
-    """Returns the author's member."""
+def _set_author(entry: Draft, actor: dict[str, Any], stamp: str, describe: Describe) -> str:
+    """Returns the author's member: the hub's `stamp`, unless this is from before it had members."""
     if actor["kind"] == "session":
         known = describe(actor["id"])
-        entry.sender = {"kind": "session", "name": known.name, "inbox": known.lasting}
+        member = stamp or known.member
+        sender: Party = {"kind": "session", "name": known.name, "inbox": known.lasting}
+        entry.sender = _of_member(sender, member)
         entry.add_labels("from", [actor["id"], known.lasting])
-        member = known.member
     else:
-        member = describe(entry.recipient.get("inbox", "")).member
+        member = stamp or describe(entry.recipient.get("inbox", "")).member
         entry.sender = {"kind": "person", "name": actor["id"], "inbox": person_inbox(member)}
         entry.add_labels("from", [person_inbox(member)])
     entry.add_labels("member", [member])

@@ -9,7 +9,7 @@ import anyio
 from envoy_channel.hub.directory.names import NAME, person_inbox
 from envoy_channel.hub.history import database
 from envoy_channel.hub.history.archive import Archive
-from envoy_channel.hub.history.entries import Inbox
+from envoy_channel.hub.history.entries import Inbox, seen_by
 from envoy_channel.hub.history.search import Query
 from envoy_channel.hub.limits import WAIT_SECONDS, Limits
 from envoy_channel.hub.services import Principal, Services
@@ -92,13 +92,14 @@ class History:
         """As `page`, from what has been written, for a caller that follows `revision`."""
         query = await self._query(principal, request)
         revision = self.revision
-        entries, more = await self._kept().read(lambda search: search.page(query))
+        found, more = await self._kept().read(lambda search: search.page(query))
+        entries = [seen_by(principal.member, entry) for entry in found]
         return {"entries": entries, "more": more, "revision": revision, "complete": False}
 
     async def entry(self, principal: Principal, event_id: str) -> Entry:
         """`GET /v1/history/<event_id>`. The start of an id will do."""
         await self._brought_up_to_date()
-        return await self._find(principal, event_id)
+        return seen_by(principal.member, await self._find(principal, event_id))
 
     async def count_unread(self, principal: Principal) -> int:
         """Of the mail to the principal's person."""

@@ -128,8 +128,8 @@ class Lists:
         asked = asks.AsksRequest.read(parse_body(await web.json_body(request)))
         page = await self._asks().read(person, lambda call: asks.page(call, asked))
         for card in page["asks"]:
-            self._name([card["from"], *(reply["from"] for reply in card["replies"])])
-            self._name([card["outcome"]["by"]] if card["outcome"] else [])
+            self._name(person, [card["from"], *(reply["from"] for reply in card["replies"])])
+            self._name(person, [card["outcome"]["by"]] if card["outcome"] else [])
         return page
 
     def _asks(self) -> AsksDatabase:
@@ -154,7 +154,7 @@ class Lists:
         written, revision = await self._asks().read(person, job)
         draw = partial(letters.letters, written.entries, person.name, whole=True)
         shown = await anyio.to_thread.run_sync(draw)
-        self._name([letter["sender"] for letter in shown])
+        self._name(person, [letter["sender"] for letter in shown])
         return {
             "letters": shown,
             "more": written.more,
@@ -171,11 +171,18 @@ class Lists:
     def _inboxes(self, asked: _MailRequest) -> list[str]:
         return [inbox for each in asked.get("between", []) for inbox in self._hub.inboxes(each)]
 
-    def _name(self, parties: list[Party]) -> None:
+    def _name(self, person: Principal, parties: list[Party]) -> None:
         """Call each session what it is called now. asks.db has only its title at the time."""
         for party in parties:
-            if (inbox := party.get("inbox")) and (name := self._hub.address_of(inbox)) != inbox:
+            inbox = party.get("inbox")
+            if not inbox:
+                continue
+            name = self._hub.address_of(inbox)
+            if name != inbox:
                 party["name"] = printable(name)
+            member = self._hub.member_of(inbox)
+            if member not in ("", person.member):
+                party["name"] = f"{member}:{party['name']}"
 
 
 class _Watch:
