@@ -12,6 +12,9 @@ import nats
 import pytest
 import trustme
 
+from envoy_channel.net import blocking
+from envoy_channel.protocol import approvals, history
+from envoy_channel.protocol.hub_api import HubApi
 from support.broker import Broker
 from support.hub import Client, Connection, Traffic, ok
 from support.sandbox import Sandbox, eventually, free_port
@@ -90,6 +93,23 @@ def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
     receiver.hub = other
     receiver.register()
     assert receiver.settled() == ["done", "held"]
+
+
+def test_history_and_prompts_are_found_through_any_hub(sandbox):
+    team = Cluster(sandbox)
+    with_asks = Member.enrol(sandbox, team.hub("--asks", sandbox.folder("asks")).url, "ann")
+    other = team.hub().url
+    with_asks.register("a")
+    with_asks.send("a", "in the history")
+    agents, person = (HubApi(other, secret) for secret in (with_asks.token, with_asks.key))
+    assert blocking.run(history.page(agents, {}))["entries"][0]["text"] == "in the history"
+    listing = {"key": "k" * 32, "session_id": "a", "tool": "Bash", "detail": "ls", "folder": "/"}
+    listed = blocking.run(approvals.hold(agents, {**listing, "answerable": True}))
+    for prompts in (
+        blocking.run(approvals.waiting(person)),
+        ok(with_asks.person.get("/v1/approvals")),
+    ):
+        assert [prompt["id"] for prompt in prompts] == [listed["id"]]
 
 
 def test_two_hubs_agree_on_who_has_a_name_and_on_what_was_cancelled(sandbox):

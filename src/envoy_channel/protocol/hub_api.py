@@ -162,7 +162,7 @@ class HubApi:
         """One call, sent again unchanged after no answer or a 5xx.
 
         `answer` is the type of the JSON that is expected. With `object` any success will do, such
-        as the plain `ok` of an older listener.
+        as the plain `ok` of an older listener. One of a team's hubs may pass the call to another.
         """
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         data = None
@@ -180,6 +180,11 @@ class HubApi:
                 failure = HubError(text, uncertain=error.may_have_arrived)
             except HubError as error:
                 failure = error
+            kept_at = failure.body.get("kept_at") if failure.status == 421 else None
+            if isinstance(kept_at, str) and request.url == self.url + path and kept_at != self.url:
+                request = request._replace(url=kept_at + path)
+                attempts += 1
+                continue
             failure.uncertain = uncertain = uncertain or failure.uncertain
             if not attempts or 0 < failure.status < 500:
                 raise failure

@@ -24,6 +24,7 @@ from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.bus import BrokerLink
 from envoy_channel.hub.team.gate_filter import GateFilter, Violation
 from envoy_channel.hub.team.guard import refusal_response
+from envoy_channel.hub.team.members import Members
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError, Refusal
@@ -34,6 +35,7 @@ MOST_CONNECTIONS = 1000
 _MOST_SUBSCRIPTIONS = 5000
 _COMMANDS_A_SECOND = 10_000
 _DIAL_SECONDS = 3
+_RETRY_SECONDS = 0.25
 _POLICY_VIOLATION = 1008
 
 
@@ -47,8 +49,11 @@ class _Broker(NamedTuple):
 class Gate:
     """Owns the count of each member's connections, and the pace of their commands."""
 
-    def __init__(self, hub: Hub, hub_seed: str | None, tls: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, hub: Hub, members: Members, hub_seed: str | None, tls: ssl.SSLContext | None
+    ) -> None:
         self._hub = hub
+        self._members = members
         self._hub_seed = hub_seed
         self._tls = tls
         self._connections: Counter[str] = Counter()
@@ -80,7 +85,7 @@ class Gate:
         broker = await _dial(link, seed, self._tls)
         try:
             hides_private = watching and bool(seed and broker.about.get("auth_required"))
-            passage = _Passage(self._hub, principal, socket, broker, self._pace)
+            passage = _Passage(self._hub, self._members, principal, socket, broker, self._pace)
             await passage.run(GateFilter(broker_hides_private=hides_private), link.lost)
         finally:
             broker.writer.transport.abort()
@@ -90,9 +95,16 @@ class _Passage:
     """One connection, and the sessions whose mail it listens to."""
 
     def __init__(
-        self, hub: Hub, principal: Principal, socket: WebSocket, broker: _Broker, pace: Pace
+        self,
+        hub: Hub,
+        members: Members,
+        principal: Principal,
+        socket: WebSocket,
+        broker: _Broker,
+        pace: Pace,
     ) -> None:
         self._hub = hub
+        self._members = members
         self._principal = principal
         self._socket = socket
         self._broker = broker
@@ -126,11 +138,23 @@ class _Passage:
 
     async def _from_broker(self) -> None:
         while data := await self._broker.reader.read(1 << 16):
+            await self._confirm_membership()
             # A session that the hub has forgotten may since have become another member's.
             for session in self._sessions.values():
                 if self._hub.member_of(session) not in ("", self._principal.member):
                     raise EnvoyError("that session is another member's")
             await self._socket.send_bytes(data)
+
+    async def _confirm_membership(self) -> None:
+        """A hub that is cut off from its store may have missed a revocation, so it waits."""
+        while True:
+            try:
+                await self._members.refresh()
+                break
+            except Refusal:
+                await anyio.sleep(_RETRY_SECONDS)
+        if self._principal.member and self._hub.is_revoked(self._principal):
+            raise EnvoyError("this machine was revoked")
 
     async def _from_session(self, rules: GateFilter) -> None:
         member = self._principal.member

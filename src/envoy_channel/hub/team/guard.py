@@ -9,9 +9,9 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from envoy_channel.hub.auth import bearer_token, is_send, names_loopback
-from envoy_channel.hub.limits import BODY_BYTES
+from envoy_channel.hub.limits import BODY_BYTES, Limits
 from envoy_channel.hub.pace import Guesses, Pace
-from envoy_channel.hub.services import Principal
+from envoy_channel.hub.services import Principal, Site
 from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.team.members import Members
 from envoy_channel.protocol import team
@@ -20,6 +20,7 @@ from envoy_channel.util.errors import Refusal
 _BURST_SECONDS = 10
 _LONGEST_DELAY = 2.0
 _BYTES_OF_ONE_REQUEST = 16 * 1024
+_BESIDE_THE_ASKS = ("/v1/history", "/v1/approvals")
 _TO_JOIN = (
     "ask for an invitation (`claude-envoy team invite NAME`, on the server) and run "
     f"`{team.JOIN_COMMAND}`"
@@ -32,10 +33,10 @@ class TeamAccess:
     It owns the limits and the list of open requests. `Members` owns who is who.
     """
 
-    def __init__(
-        self, member_rate: int, *, behind_proxy: bool, open_until_invited: bool = False
-    ) -> None:
+    def __init__(self, site: Site, *, behind_proxy: bool, open_until_invited: bool = False) -> None:
         """With `open_until_invited`, a hub on loopback needs no token while it has no member."""
+        member_rate = Limits.read(site.env).member_rate
+        self._site = site
         self._behind_proxy = behind_proxy
         self._open_until_invited = open_until_invited
         self._member_rate = member_rate
@@ -95,6 +96,7 @@ class TeamAccess:
         if principal is None or self.is_revoked(principal):
             await app(request.scope, receive, send)
             return
+        self._check_place(request)
         answered = False
 
         async def watch_answer(message: Message) -> None:
@@ -128,6 +130,13 @@ class TeamAccess:
         await self.members.refresh(at_once=unknown)
         if unknown and self.members.knows(token):
             self._guesses.note(*attempt, time.monotonic(), wrong=False)
+
+    def _check_place(self, request: HTTPConnection) -> None:
+        """One hub has the history and the prompts. The others say which, and clients go there."""
+        url = self.members.asks_url
+        elsewhere = not self._site.serves_asks and url not in (None, self._site.url)
+        if elsewhere and request.scope["path"].startswith(_BESIDE_THE_ASKS):
+            raise Refusal(421, f"that is kept by the team's hub at {url}", kept_at=url)
 
     async def _take_turn(self, member: str, request: HTTPConnection) -> None:
         """A member past their rate is slowed, and refused only when far ahead of it."""

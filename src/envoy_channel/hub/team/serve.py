@@ -18,7 +18,6 @@ from envoy_channel.hub import keys
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.auth import is_loopback
 from envoy_channel.hub.http.server import serving, stop_on_signals
-from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.local import watch
 from envoy_channel.hub.local.disk import LocalDisk
 from envoy_channel.hub.services import Site
@@ -89,7 +88,7 @@ def start(web: WebOptions, env: Mapping[str, str], on_ready: Callable[[str], Non
         port = _open_port(web.listen or f"{here}:{port_number}", url, cert, web)
         broker = OwnBroker(env, folder, broker_program.ensure(env, log.info))
         site = Site(url=url, data_dir=folder, local=False, serves_asks=True, env=env)
-        access = TeamAccess(Limits.read(env).member_rate, behind_proxy=web.no_tls)
+        access = TeamAccess(site, behind_proxy=web.no_tls)
 
         async def run() -> None:
             bus = HubBus([broker.url], nkeys_seed_str=broker.hub_seed)
@@ -97,7 +96,7 @@ def start(web: WebOptions, env: Mapping[str, str], on_ready: Callable[[str], Non
             stop = stop_on_signals()
             async with (
                 broker.running(),
-                _serving(hub, access, port, Gate(hub, broker.hub_seed, None)),
+                _serving(hub, access, port, broker.hub_seed, None),
                 background() as tasks,
             ):
                 tasks.start_soon(watch.end_hung_broker, hub)
@@ -117,14 +116,12 @@ def serve(web: WebOptions, cluster: ClusterOptions, env: Mapping[str, str]) -> N
     folder = cluster.asks or ""
     site = Site(url=port.url, data_dir=folder, local=False, serves_asks=bool(folder), env=env)
     private = not url and is_loopback(port.listener.getsockname()[0])
-    access = TeamAccess(
-        Limits.read(env).member_rate, behind_proxy=web.no_tls, open_until_invited=private
-    )
+    access = TeamAccess(site, behind_proxy=web.no_tls, open_until_invited=private)
 
     async def run() -> None:
         bus = HubBus(urls, nkeys_seed_str=seed, tls=authority)
         hub = Hub(site, access, bus, cluster.replicas)
-        async with _serving(hub, access, port, Gate(hub, seed, authority)):
+        async with _serving(hub, access, port, seed, authority):
             stop = stop_on_signals()
             log.info("listening on %s", port.url)
             await stop.wait()
@@ -134,8 +131,11 @@ def serve(web: WebOptions, cluster: ClusterOptions, env: Mapping[str, str]) -> N
 
 
 @contextlib.asynccontextmanager
-async def _serving(hub: Hub, access: TeamAccess, port: _Port, gate: Gate) -> AsyncIterator[None]:
+async def _serving(
+    hub: Hub, access: TeamAccess, port: _Port, hub_seed: str | None, nats_tls: ssl.SSLContext | None
+) -> AsyncIterator[None]:
     access.follow(hub.store.state)
+    gate = Gate(hub, access.members, hub_seed, nats_tls)
     routes = [*joining.routes(access), WebSocketRoute(GATE_PATH, gate.serve)]
     admin = Admin(hub, access.members, port.pin)
     admin_socket = f"hub-{port.listener.getsockname()[1]}.sock"
