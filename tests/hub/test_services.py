@@ -113,8 +113,7 @@ async def test_a_long_scan_agrees_with_reading_one_by_one(hub):
 
 
 async def test_the_oldest_stopped_sessions_without_mail_make_way_for_new_ones(hub, monkeypatch):
-    monkeypatch.setattr(sweeper, "MANY_SESSIONS", 4)
-    monkeypatch.setattr(sweeper, "KEPT_SESSIONS", 3)
+    monkeypatch.setattr(sweeper, "SESSIONS", 4)
     await send(hub, "waits")
     await hub.directory.deregister(AGENT, "a", "")
     for name in "bcde":

@@ -1,5 +1,6 @@
 """The real nats-server on a loopback port."""
 
+import signal
 import socket
 import subprocess
 
@@ -24,6 +25,12 @@ class Broker:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def reload(self, *, without):
+        """Go on running, without the lines of its configuration that start so."""
+        lines = self._file.read_text().splitlines()
+        self._file.write_text("\n".join(line for line in lines if not line.startswith(without)))
+        self.process.send_signal(signal.SIGHUP)
 
     def _listening(self):
         assert self.process.poll() is None, "nats-server refused its configuration"

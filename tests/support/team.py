@@ -10,6 +10,7 @@ import os
 import socket
 import ssl
 import subprocess
+import sys
 
 import httpx
 from websockets.asyncio.client import connect
@@ -18,7 +19,7 @@ from websockets.exceptions import WebSocketException
 from envoy_channel.protocol import team
 from support.broker import Broker
 from support.hub import Client, Connection, ok
-from support.sandbox import eventually, free_port
+from support.sandbox import ROOT, eventually, free_port
 
 
 def cli(sandbox, *words, status=0, **options):
@@ -27,9 +28,28 @@ def cli(sandbox, *words, status=0, **options):
     return done
 
 
-def start_team(sandbox, url, *options, env=None):
-    """The process of `team start`, once it has said that it is ready."""
-    argv = sandbox.command("cli", "team", "start", "--url", url, *options)
+_WITH_CONSTANTS = """
+import importlib, json, sys
+for path, value in json.loads(sys.argv[1]).items():
+    module, name = path.rsplit(".", 1)
+    module = importlib.import_module(f"envoy_channel.hub.{module}")
+    assert hasattr(module, name), path
+    setattr(module, name, value)
+from envoy_channel import programs
+sys.exit(programs.run("cli", sys.argv[2:]))
+"""
+
+
+def start_team(sandbox, url, *options, env=None, constants=None):
+    """The process of `team start`, once it has said that it is ready.
+
+    `constants`, such as `{"limits.MEMBER_ENTRIES": 10}`, bring a fixed limit within reach.
+    """
+    words = ["team", "start", "--url", url, *options]
+    argv = sandbox.command("cli", *words)
+    if constants:
+        argv = [sys.executable, "-c", _WITH_CONSTANTS, json.dumps(constants), *words]
+        env = {**(env or {}), "PYTHONPATH": ROOT / "src"}
     process = sandbox.start(argv, env=env, stdout=subprocess.PIPE, text=True)
     assert "ready" in sandbox.keep(process.stdout).readline()
     return process
@@ -83,7 +103,9 @@ class Member(Client):
         }
         joining = Client(sandbox, url, code or code_of(quick_invite(sandbox, name)))
         ok(joining.post("/v1/team/machine", body))
-        return cls(sandbox, url, token, key)
+        member = cls(sandbox, url, token, key)
+        member.name = name
+        return member
 
     def at(self, url):
         """The same machine, talking to another hub."""
@@ -91,6 +113,18 @@ class Member(Client):
 
     def connect(self, query=""):
         return GateConnection(self.sandbox, self.gates, self.token, query)
+
+
+class Team:
+    """`team start` on loopback, with the certificate that it makes."""
+
+    def __init__(self, sandbox, env=None, constants=None):
+        self.sandbox = sandbox
+        self.url = f"https://127.0.0.1:{free_port()}"
+        self.process = start_team(sandbox, self.url, env=env, constants=constants)
+
+    def enrol(self, name, machine="laptop"):
+        return Member.enrol(self.sandbox, self.url, name, machine)
 
 
 def open_gate(url, token, query=""):

@@ -1,19 +1,7 @@
 import pytest
 
-from support.sandbox import Sandbox, free_port
-from support.team import Member, start_team
-
-
-class Team:
-    """`team start` on loopback, with the certificate that it makes."""
-
-    def __init__(self, sandbox, env=None):
-        self.sandbox = sandbox
-        self.url = f"https://127.0.0.1:{free_port()}"
-        self.process = start_team(sandbox, self.url, env=env)
-
-    def enrol(self, name, machine="laptop"):
-        return Member.enrol(self.sandbox, self.url, name, machine)
+from support.sandbox import Sandbox
+from support.team import Team
 
 
 @pytest.fixture(scope="module")
@@ -25,4 +13,4 @@ def team():
 
 @pytest.fixture
 def own_team(sandbox):
-    return lambda **env: Team(sandbox, env)
+    return lambda constants=None, **env: Team(sandbox, env, constants)

@@ -14,7 +14,7 @@ from envoy_channel.driver import task_messages
 from support.asks import api, ask, read_ask
 from support.hub import Client, ok
 from support.sandbox import ROOT, eventually, free_port
-from support.team import cli, open_gate
+from support.team import open_gate, order
 
 SECRET = "zebrastripe"
 """In all that is Ann's alone."""
@@ -138,6 +138,22 @@ ON_THE_PAGE = {
     for route, case in ROUTES.items()
     if route.startswith("POST /api/v1") or ("/v1/approvals" in route and case.person_only)
 }
+EVERY_KIND = {"kinds": ["mail", "ask", "answer", "event"]}
+LOOKING_FOR_ANNS = [
+    ("POST /v1/addresses/resolve", {"address": "ann:builder"}),
+    ("POST /v1/history", EVERY_KIND),
+    ("POST /v1/history", {"between": ["ann:builder"]}),
+    ("POST /v1/history", {"between": ["ann:person"]}),
+    ("POST /v1/history", {"own": True, "source_session": "anns"}),
+    ("POST /v1/history", {"thread": "$ask"}),
+    ("POST /v1/history", {"thread": "$mail"}),
+    ("POST /page/read/mail", {"issue": "INBOX-1"}),
+    ("POST /page/read/mail", {"direct": True, "between": ["anns"]}),
+    ("POST /page/read/asks", {"ids": ["$ask"]}),
+    ("POST /page/read/asks", {"changed_after": 0}),
+    ("POST /page/read/sessions", {"including": ["anns"]}),
+]
+"""Other uses of shared routes. Each shows Ann something of her own."""
 TESTED_BELOW = {"WEBSOCKET /v1/bus", "DELETE /v1/team/machine"}
 LIST_ROUTES = """
 import json, os, sys
@@ -162,7 +178,8 @@ class World:
         self.ann, self.bob, self.rex = (team.enrol(name) for name in ("ann", "bob", "rex"))
         ann = self.ann
         self.pages = {name: self._sign_in(getattr(self, name)) for name in ("ann", "bob", "rex")}
-        self.session = ann.receiver("anns", answers=("received",), name="builder")
+        working = {"tasks": [SECRET]}  # As a seat says which mail it is on.
+        self.session = ann.receiver("anns", answers=("received",), name="builder", presence=working)
         ann.register("anns-other")
         self.bob.register("bobs")
         ok(ann.post("/v1/roles/set", {**SESSION, "role": "reviewer"}))
@@ -177,8 +194,8 @@ class World:
                 "id"
             ],
         }
-        eventually(lambda: SECRET in ann.post("/v1/history", {"words": SECRET}).text)
-        cli(team.sandbox, "team", "revoke", "rex")
+        eventually(lambda: ok(ann.post("/v1/history", {"kinds": ["answer"]}))["entries"])
+        order(team.sandbox, "revoke", member="rex", machine=None)
 
     def _sign_in(self, member):
         code = ok(member.person.post("/page/link", {}))["code"]
@@ -279,6 +296,50 @@ def test_each_route_refuses_a_stranger_a_revoked_member_the_wrong_one_and_an_age
     assert wrong == []
 
 
+def test_a_route_for_anyone_shows_nothing_of_a_members_and_takes_no_token_for_a_signature(world):
+    for route in (route for route, case in ROUTES.items() if isinstance(case, Anyone)):
+        answer = world.call(world.ann.token, route, Shared())
+        assert SECRET not in answer.text, route
+        assert not (route.startswith("POST") and answer.is_success), route
+
+
+@pytest.mark.parametrize(("route", "body"), LOOKING_FOR_ANNS, ids=str)
+def test_what_a_shared_route_shows_one_member_of_their_own_it_shows_no_other(world, route, body):
+    def shown(name):
+        token = world.pages[name] if "/page/" in route else getattr(world, name).key
+        return SECRET in world.call(token, route, Shared(body)).text
+
+    assert (shown("ann"), shown("bob")) == (True, False)
+
+
+def test_the_history_has_a_members_asks_and_names_other_members(world):
+    ann, bob = world.ann, world.bob
+    bob.register("bobs-tester", title="tester")
+    question = ask(bob, "Wombat?", session="bobs-tester")
+    ok(
+        bob.person.post(
+            f"/api/v1/asks/{question}/answer", {"text": "wombat", "expected_edited_at": None}
+        )
+    )
+    for sender in ({"source_session": "bobs-tester"}, {}, {"source": "human"}):
+        bob.person.send("ann:builder", "wombat", **sender)
+
+    def lines(member):
+        entries = ok(member.post("/v1/history", {"words": "wombat"}))["entries"]
+        return sorted(
+            f"{e['kind']} {e['sender']['name']} {e['recipient']['name']}" for e in entries
+        )
+
+    eventually(lambda: len(lines(bob)) == 5)
+    assert lines(bob) == [
+        "answer bob tester",
+        "ask tester person",
+        *(f"mail {sender} ann:builder" for sender in ("person", "script", "tester")),
+    ]
+    assert lines(ann) == [f"mail bob:{sender} builder" for sender in ("person", "script", "tester")]
+    assert ok(bob.get(f"/v1/history/{question}"))["state"] == "answered"
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status"),
     [
@@ -359,6 +420,9 @@ PATTERNS = [
     "notifications.envoy.>",
     "notifications.envoy.deliver.*",
     "notifications.*.deliver.anns",
+    "notifications.envoy.member.ann",
+    "notifications.envoy.*.ann",
+    "notifications.envoy.topic.>",
     "notifications.role.>",
     "notifications.dispatch.>",
     "notifications.team.>",
@@ -393,7 +457,7 @@ def test_no_subject_and_no_follow_lets_a_member_hear_anothers_mail(world, query)
     assert [
         m.subject for some in heard for m in some if not m.subject.startswith("notifications.team")
     ] == []
-    assert [text for text in follower.texts if SECRET in text] == []
+    assert [frame.text for frame in follower.frames if SECRET in str(frame.envelope)] == []
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,31 @@
 """Revocation, and the limits that keep one member or one guesser from starving the rest."""
 
+import asyncio
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from websockets.exceptions import InvalidStatus
 
 from envoy_channel.hub.pace import Pace
 from envoy_channel.hub.team import records
 from support.asks import ask
-from support.hub import Client, ok
-from support.sandbox import eventually
-from support.team import Cluster, Member, cli, code_of, digest, quick_invite, status_of
+from support.hub import Client, Connection, ok
+from support.sandbox import Sandbox, eventually
+from support.team import (
+    Cluster,
+    Member,
+    Team,
+    cli,
+    code_of,
+    digest,
+    open_gate,
+    quick_invite,
+    status_of,
+)
 
 
 def test_a_revoked_machine_is_cut_off_on_every_hub_and_its_sibling_is_not(sandbox):
@@ -36,8 +50,15 @@ def test_a_revoked_machine_is_cut_off_on_every_hub_and_its_sibling_is_not(sandbo
     assert kept.settled() == cut_off[0].texts == []
 
     # A hub that cannot learn of revocations does not go on trusting what it remembers.
-    next(iter(cluster.brokers.values())).kill()
-    eventually(lambda: desk.at(one.url).get("/api/v1/inbox").status_code == 503, 8)
+    heard = kept.connection.subscribe("notifications.team.ci")
+    admin = Connection(sandbox, cluster.nats_url, cluster.hub_seed)
+    witnessed = admin.subscribe("notifications.team.ci")
+    next(iter(cluster.brokers.values())).reload(without="jetstream")
+    for hub in (one, other):
+        eventually(lambda hub=hub: desk.at(hub.url).get("/v1/team/machine").status_code == 503, 8)
+    admin.publish("notifications.team.ci", b"unconfirmed")
+    time.sleep(0.3)
+    assert (len(witnessed), heard) == (1, [])
 
 
 def test_no_later_machine_gets_the_name_by_which_a_revoked_ones_browsers_are_known():
@@ -109,6 +130,125 @@ def test_one_members_mail_and_events_leave_room_for_the_others(own_team):
         assert statuses(bob, verb, 2) == [200, 200]
 
 
+def test_a_members_allowance_is_one_for_all_hubs_and_outlasts_a_restart(sandbox):
+    cluster = Cluster(sandbox)
+    hubs = [cluster.hub(env={"ENVOY_HUB_STORE_BYTES": 4_000_000}) for _ in range(2)]
+    ann, bob = (Member.enrol(sandbox, hubs[0].url, name) for name in ("ann", "bob"))
+    event = {"message": "x" * 40_000, "topic": "notifications.team.ci"}
+
+    def stored(member, hub, count):
+        there = member.at(hub.url)
+        return sum(there.post("/v1/messages/publish", event).is_success for _ in range(count))
+
+    assert [stored(ann, hub, 6) for hub in hubs] == [6, 4]
+    hubs[0].process.kill()
+    hubs[0].process.wait()
+    hubs[0].start()
+    assert (stored(ann, hubs[0], 2), stored(bob, hubs[0], 2)) == (0, 2)
+
+
+def test_copies_for_followers_with_no_relay_do_not_use_up_the_publishers_allowance(own_team):
+    team = own_team({"mail.forwards.RECEIPT_SECONDS": 0}, ENVOY_HUB_STORE_BYTES=4_000_000)
+    ann, bob = team.enrol("ann"), team.enrol("bob")
+    for number in range(15):
+        bob.register(f"deaf-{number}", topics=["notifications.team.ci"])
+    event = {"message": "x" * 40_000, "topic": "notifications.team.ci"}
+    assert ann.post("/v1/messages/publish", event).json()["reason"] == "not_confirmed"
+    ann.publish("notifications.team.other", "there is room")
+
+
+FEW = 10
+
+
+@pytest.fixture(scope="module")
+def small_team():
+    """A team whose fixed limits for one member are all `FEW`."""
+    names = "limits.MEMBER_ENTRIES issued._MOST approvals.MOST_PROMPTS team.gate.MOST_CONNECTIONS"
+    constants = dict.fromkeys([*names.split(), "team.gate._MOST_SUBSCRIPTIONS"], FEW)
+    constants = {"limits.MEMBER_LIST_BYTES": 1000 * FEW, **constants, "app.CHORE_SECONDS": 0.1}
+    with Sandbox() as sandbox:
+        yield Team(sandbox, constants=constants)
+
+
+def named_session(member, number):
+    body = {"session_id": f"{member.name}-0", "delivery": {"consumer": True}, "name": f"n{number}"}
+    return ok(member.post("/v1/interests/subscribe", body))["name"] == f"n{number}"
+
+
+def session(member, number):
+    body = {"session_id": f"{member.name}-{number}", "self_subscribed": True}
+    return member.post("/v1/interests/subscribe", body).is_success
+
+
+def role(member, number):
+    claim = {"session_id": f"{member.name}-0", "role": f"{member.name}-{number}"}
+    return member.post("/v1/roles/set", claim).is_success
+
+
+def long_topic(member, number):
+    topic = f"notifications.team.{number}.".ljust(990, "x")
+    body = {"session_id": f"{member.name}-{number % 2}", "topics": [topic]}
+    return member.post("/v1/interests/subscribe", body).is_success
+
+
+def prompt(member, number):
+    body = {"key": f"{member.name}-{number}".rjust(32), "session_id": f"{member.name}-0"}
+    body |= {"tool": "Bash", "detail": "ls", "folder": "/", "answerable": True}
+    return member.post("/v1/approvals", body).is_success
+
+
+@pytest.mark.parametrize("add", [session, named_session, role, long_topic, prompt])
+def test_a_member_gets_no_more_than_their_share_and_the_next_still_gets_theirs(small_team, add):
+    for name in ("first", "second"):
+        member = small_team.enrol(f"{name}-{add.__name__}")
+        member.register(f"{member.name}-0")
+        assert [add(member, number) for number in range(FEW + 1)] == [True] * FEW + [False]
+
+
+def test_a_members_connections_and_their_subscriptions_are_limited(small_team):
+    ann, bob = small_team.enrol("ann"), small_team.enrol("bob")
+
+    async def fill():
+        async with contextlib.AsyncExitStack() as stack:
+            for member in [*[ann] * FEW, bob]:
+                gate = await stack.enter_async_context(open_gate(member.url, member.token))
+            with pytest.raises(InvalidStatus, match="429"):
+                await open_gate(ann.url, ann.token)
+            lines = [b"SUB notifications.team.ci %d\r\n" % number for number in range(FEW + 1)]
+            await gate.send(b"".join(lines[:FEW]) + b"PING\r\n")
+            assert [await gate.recv() for _ in range(2)][1] == b"PONG\r\n"
+            await gate.send(lines[FEW])
+            await asyncio.wait_for(gate.wait_closed(), 10)
+
+    asyncio.run(fill())
+
+
+def test_a_members_finished_jobs_make_way_for_their_new_ones(small_team):
+    jobs, other = small_team.enrol("jobs"), small_team.enrol("other")
+    other.register("older")
+    other.delete("/v1/sessions/older")
+    for number in range(FEW + 3):
+        eventually(lambda number=number: session(jobs, number))
+        jobs.delete(f"/v1/sessions/jobs-{number}")
+    assert {"older", "jobs-0", f"jobs-{FEW}"} & jobs.sessions().keys() == {"older", f"jobs-{FEW}"}
+
+
+def test_one_members_browsers_do_not_sign_out_anothers(small_team):
+    def sign_in(member):
+        code = ok(member.person.post("/page/link", {}))["code"]
+        return Client(
+            member.sandbox, member.url, ok(member.post("/page/key", {"code": code}))["key"]
+        )
+
+    cai, dee = small_team.enrol("cai"), small_team.enrol("dee")
+    browsers = [sign_in(member) for member in [cai, *[dee] * (FEW + 1)]]
+    assert [each.post("/page/read/asks", {}).status_code for each in browsers[:3]] == [
+        200,
+        401,
+        200,
+    ]
+
+
 def test_a_member_who_calls_too_fast_is_slowed_and_then_refused_and_no_other_is(own_team):
     team = own_team(ENVOY_HUB_MEMBER_RATE=2)
     ann, bob = team.enrol("ann"), team.enrol("bob")
@@ -118,13 +258,14 @@ def test_a_member_who_calls_too_fast_is_slowed_and_then_refused_and_no_other_is(
     assert [bob.get("/v1/sessions").status_code for _ in range(10)] == [200] * 10
 
 
-def test_one_members_agents_cannot_fill_the_database_of_asks(team):
+def test_one_member_cannot_fill_the_database_of_asks(team):
     flooder, other = team.enrol("flooder"), team.enrol("other")
     route = "/api/v1/projects/INBOX/related"
     large = {"exclude_issue": "x" * 1_000_000}
-    statuses = [flooder.post(route, large).status_code for _ in range(70)]
-    assert (statuses[0], statuses[-1]) == (200, 429)
-    assert [each.post(route, {}).status_code for each in (flooder.person, other)] == [200, 200]
+    for caller in (flooder, flooder.person):
+        statuses = [caller.post(route, large).status_code for _ in range(70)]
+        assert (statuses[0], statuses[-1]) == (200, 429)
+    ok(other.post(route, {}))
 
 
 @given(st.lists(st.tuples(st.floats(0, 2), st.sampled_from("ab")), max_size=200))

@@ -14,6 +14,7 @@ import anyio
 from starlette.requests import HTTPConnection
 
 from envoy_channel import __version__
+from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.asks import desktop
 from envoy_channel.hub.auth import Access
 from envoy_channel.hub.directory.addresses import Addresses
@@ -21,7 +22,7 @@ from envoy_channel.hub.directory.names import ROLE, Viewpoint
 from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.directory.resolver import Resolver
 from envoy_channel.hub.directory.roles import Roles
-from envoy_channel.hub.directory.sessions import ADDITIONS, Sessions
+from envoy_channel.hub.directory.sessions import ADDITIONS, Sessions, seen_by
 from envoy_channel.hub.history.service import History
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.mail.cancel import Canceller
@@ -111,7 +112,10 @@ class Hub:
 
     def _build_intake(self) -> None:
         feed = self.store.feed
-        self._writer = Writer(feed, self.tracker.pending, self.addresses.member_of, self.counts)
+        events_today = DailyAllowance(self.bucket("events"))
+        self._writer = Writer(
+            feed, self.tracker.pending, self.addresses.member_of, self.counts, events_today
+        )
         self.receipts = Receipts(self.store, self.tracker, self.addresses)
         self.senders = Senders(
             self.registry, self.addresses, self.resolver, self.roles, self.limits
@@ -265,7 +269,7 @@ class Hub:
         if inbox.startswith(ROLE):
             session = self.roles.claimant(inbox.removeprefix(ROLE))
         if session:
-            resolved["session"] = await self.directory.row(session)
+            resolved["session"] = seen_by(principal, await self.directory.row(session))
         return resolved
 
     async def sessions(self, *, stopped: bool = False) -> list[SessionRow]:

@@ -31,15 +31,19 @@ class _File(BaseModel):
 
 
 class IssuedSecrets:
-    """One kind of secret. With a `path` they outlive the process. The oldest make room."""
+    """One kind of secret. With a `path` they outlive the process."""
 
     def __init__(self, path: str | None = None) -> None:
         self._path = path
         self._grants = _load(path) if path else {}
 
     def add(self, secret: str, grant: Grant) -> None:
-        latest = list(self._grants.items())[1 - _MOST :]
-        self._replace(dict([*latest, (digest(secret), grant)]))
+        """If there are too many, the oldest of the same member goes."""
+        grants = {**self._grants, digest(secret): grant}
+        own = [key for key, each in grants.items() if each.member == grant.member]
+        for key in own[:-_MOST]:
+            del grants[key]
+        self._replace(grants)
 
     def find(self, secret: str, now: float) -> Grant | None:
         grant = self._grants.get(digest(secret))

@@ -21,6 +21,8 @@ ROLES = 50_000
 NAMES = 50_000
 MEMBER_ENTRIES = 5000
 """Of each of those three, how many one member of a team may have."""
+MEMBER_LIST_BYTES = 16 * 1024**2
+"""Of the topics and tasks that all of one member's sessions list. Each hub has them in memory."""
 RECIPIENTS = 100
 RECEIPTS = 250_000
 WAIT_SECONDS = 30

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import sqlite3
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cache
 from typing import TypeVar
 
+from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.asks import requests
 from envoy_channel.hub.asks.api import projects
 from envoy_channel.hub.asks.call import ApiCall, Roster
@@ -17,7 +17,7 @@ from envoy_channel.hub.asks.desktop import Desktop
 from envoy_channel.hub.asks.records import stamp
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
 from envoy_channel.hub.asks.tables import Tables
-from envoy_channel.hub.pace import Pace
+from envoy_channel.hub.directory.sessions import seen_by
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import Refusal
@@ -44,7 +44,7 @@ class AsksDatabase:
         self._thread = ThreadPoolExecutor(1, "asks")
         self._tables: Tables | None = None
         self._written = asyncio.Event()
-        self._written_today = Pace(_MEMBER_BYTES / 86400, burst=_MEMBER_BYTES)
+        self._written_today = DailyAllowance(hub.bucket("asks"))
 
     @property
     def exists(self) -> bool:
@@ -70,7 +70,7 @@ class AsksDatabase:
         return await self.work(as_principal)
 
     async def serve(self, request: ApiRequest) -> ApiReply:
-        self._charge(request)
+        await self._charge(request)
 
         def job(tables: Tables) -> ApiReply:
             roster = self._roster(request.principal)
@@ -85,16 +85,18 @@ class AsksDatabase:
         await self._loop.run_in_executor(self._thread, self._close)
         self._thread.shutdown()
 
-    def _charge(self, request: ApiRequest) -> None:
-        """Nothing here expires, so one member's agents must not be able to fill the disk."""
-        member = request.principal.member
-        if not member or request.principal.kind == "person" or request.endpoint.method == "GET":
+    async def _charge(self, request: ApiRequest) -> None:
+        """Nothing here expires, so no member must be able to fill the disk.
+
+        The person has an allowance of their own, so that their agents cannot silence them.
+        """
+        caller = request.principal
+        if not caller.member or request.endpoint.method == "GET":
             return
-        if self._written_today.delay(member, time.monotonic()):
-            raise Refusal(
-                429, f"one member's agents can write {_MEMBER_BYTES >> 20} MiB a day here"
-            )
-        self._written_today.spend(member, _ROW_BYTES + len(request.body), time.monotonic())
+        share = (_ROW_BYTES + len(request.body)) / _MEMBER_BYTES
+        if not await self._written_today.take(f"{caller.member} {caller.kind}", share):
+            who = "person" if caller.kind == "person" else "member's agents"
+            raise Refusal(429, f"one {who} can write {_MEMBER_BYTES >> 20} MiB a day here")
 
     def _close(self) -> None:
         if self._tables:
@@ -112,7 +114,8 @@ class AsksDatabase:
 
         def sessions() -> list[SessionRow]:
             listing = self._hub.sessions(stopped=True)
-            return asyncio.run_coroutine_threadsafe(listing, self._loop).result()
+            rows = asyncio.run_coroutine_threadsafe(listing, self._loop).result()
+            return [seen_by(principal, row) for row in rows]
 
         def on_the_loop(look_up: Callable[[str], T]) -> Callable[[str], T]:
             async def run(session: str) -> T:

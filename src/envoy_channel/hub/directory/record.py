@@ -79,6 +79,12 @@ class SessionRecord:
     def viewpoint(self) -> names.Viewpoint:
         return names.Viewpoint(self.member, self.project_id)
 
+    @property
+    def list_bytes(self) -> int:
+        """The size of the parts that have no small limit of their own."""
+        lists = (self.follows, self.presence.get("tasks", ()), self.presence.get("promised", ()))
+        return sum(len(text) + 8 for texts in lists for text in texts)
+
     def in_stream(self, stream_id: str) -> "SessionRecord":
         """A stream that was made anew holds only what came after the follows."""
         if stream_id == self.stream_id:

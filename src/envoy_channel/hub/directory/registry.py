@@ -1,6 +1,7 @@
 """The sessions that the hub knows, and which of them are running."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from nats.aio.msg import Msg
 from envoy_channel.hub.directory.followers import Followers
 from envoy_channel.hub.directory.leases import Leases
 from envoy_channel.hub.directory.record import SessionRecord
+from envoy_channel.hub.limits import MEMBER_LIST_BYTES
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.bus import HubBus, unheard
 from envoy_channel.hub.store.layout import Store
@@ -60,6 +62,9 @@ class Registry:
         self._store = store
         self._records: dict[str, SessionRecord] = {}
         self.records: Mapping[str, SessionRecord] = self._records
+        self.counts: Counter[str] = Counter()
+        """How many of them each member of a team has."""
+        self._list_bytes: Counter[str] = Counter()
         self._probes: dict[str, Probe] = {}
         self.followers = Followers()
         self.leases = Leases(now_ms())
@@ -88,6 +93,8 @@ class Registry:
         def stored(value: Json | None) -> Json | None:
             old = SessionRecord.read(value) if value else SessionRecord(id=session_id)
             new = change(old.in_stream(self._store.feed.id))
+            if new and new.member:
+                self._check_growth(old, new)
             return new.write() if new else None
 
         await self._store.state.update(f"session.{session_id}", stored)
@@ -140,6 +147,12 @@ class Registry:
             return self.has_lease(record)
         return await self.is_live(record)
 
+    def _check_growth(self, old: SessionRecord, new: SessionRecord) -> None:
+        growth = new.list_bytes - old.list_bytes
+        if growth > 0 and self._list_bytes[new.member] + growth > MEMBER_LIST_BYTES:
+            text = f"the topics of one member's sessions can take {MEMBER_LIST_BYTES} bytes in all"
+            raise Refusal(413, f"{text}; unfollow some, or use a wildcard")
+
     def _rebase(self) -> None:
         for record in list(self._records.values()):
             self._take(record.id, record.write())
@@ -151,6 +164,10 @@ class Registry:
         if value:
             new = SessionRecord.read(value).in_stream(self._store.feed.id)
             self._records[session_id] = new
+        for record, sign in ((old, -1), (new, 1)):
+            if record.member:
+                self.counts[record.member] += sign
+                self._list_bytes[record.member] += sign * record.list_bytes
         for topic in old.follows.keys() - new.follows.keys():
             self.followers.remove(topic, session_id)
         for topic, since in new.follows.items() - old.follows.items():

@@ -244,8 +244,7 @@ class Sessions:
         return cast(SessionRow, always | present)
 
     def _check_room(self, member: str) -> None:
-        records = self._registry.records.values()
-        if member and sum(record.member == member for record in records) >= MEMBER_ENTRIES:
+        if member and self._registry.counts[member] >= MEMBER_ENTRIES:
             raise Refusal(
                 429, f"this hub knows {MEMBER_ENTRIES} of {member}'s sessions, which is the limit"
             )
@@ -281,6 +280,15 @@ class Sessions:
             "stream_id": stream.id,
             "gap": bool((start and start < stream.first_seq - 1) or (away and known.follows)),
         }
+
+
+def seen_by(principal: Principal, row: SessionRow) -> SessionRow:
+    """A seat's `tasks` are the first lines of its mail, so other members are not shown them."""
+    if "tasks" not in row or principal.acts_for(row.get("member", "")):
+        return row
+    shared = row.copy()
+    del shared["tasks"]
+    return shared
 
 
 def _stopped_presence(record: SessionRecord) -> dict[str, object]:

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from envoy_channel.hub.app import Hub
+from envoy_channel.hub.directory.sessions import seen_by
 from envoy_channel.hub.http.body import checked, read_record
 from envoy_channel.hub.limits import WAIT_SECONDS
 from envoy_channel.hub.mail.replay import Replay
@@ -145,14 +146,15 @@ class Api:
 
     async def sessions(self, request: Request, principal: Principal) -> list[records.SessionRow]:
         query = request.query_params
-        return await self._hub.directory.rows(
+        rows = await self._hub.directory.rows(
             stopped="stopped" in query.get("include", "").split(","),
             directory=query.get("dir", ""),
             title=query.get("title", ""),
         )
+        return [seen_by(principal, row) for row in rows]
 
     async def session(self, request: Request, principal: Principal) -> records.SessionRow:
-        return await self._hub.directory.running_row(_session_id(request))
+        return seen_by(principal, await self._hub.directory.running_row(_session_id(request)))
 
     async def resolve(self, request: Request, principal: Principal) -> records.Resolved:
         asked = await read_record(request, records.ResolveRequest)

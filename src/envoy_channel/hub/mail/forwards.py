@@ -125,9 +125,13 @@ class Forwards:
             return not subject if record.relayed else self._registry.may_be_live(record)
 
         async def reach(record: SessionRecord) -> bool:
-            for _ in range(ATTEMPTS):
-                if await self._forward(record, envelope):
-                    return True
+            try:
+                for _ in range(ATTEMPTS):
+                    if await self._forward(record, envelope):
+                        return True
+            except Refusal as refusal:
+                if refusal.status != 429:  # Its member's allowance is not the publisher's.
+                    raise
             return False
 
         followers = self.followers(envelope)

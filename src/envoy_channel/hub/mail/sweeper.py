@@ -6,7 +6,7 @@ from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.directory.roles import Roles
-from envoy_channel.hub.limits import CROWDED, SESSIONS, Limits
+from envoy_channel.hub.limits import CROWDED, MEMBER_ENTRIES, SESSIONS, Limits
 from envoy_channel.hub.mail.expiry import Expiry
 from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.store import layout
@@ -16,9 +16,6 @@ from envoy_channel.protocol import subjects
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
-# Every run of `claude -p` leaves a stopped session, and those must not shut new ones out.
-MANY_SESSIONS = SESSIONS * 9 // 10
-KEPT_SESSIONS = SESSIONS * 8 // 10
 _EVENT_FAMILIES = [family for family in layout.FAMILIES if family != subjects.INBOXES]
 
 
@@ -50,7 +47,11 @@ class Sweeper:
         return (await mail.info()).size > CROWDED * mail.capacity
 
     async def is_needed(self) -> bool:
-        return len(self._registry.records) > MANY_SESSIONS or await self.is_crowded()
+        registry = self._registry
+        most_of_one = max(registry.counts.values(), default=0)
+        if _excess(len(registry.records), SESSIONS) or _excess(most_of_one, MEMBER_ENTRIES):
+            return True
+        return await self.is_crowded()
 
     async def sweep(self) -> None:
         mail = self._store.mail
@@ -154,9 +155,13 @@ class Sweeper:
 
         idle = sorted(filter(is_idle, registry.records.values()), key=_last_heard)
         over = sum(_last_heard(record) <= oldest for record in idle)
-        if len(registry.records) > MANY_SESSIONS:
-            over = max(over, len(registry.records) - KEPT_SESSIONS)
-        await each(forget, idle[:over], width=16)
+        over = max(over, _excess(len(registry.records), SESSIONS))
+        doomed = {record.id: record for record in idle[:over]}
+        for member, count in registry.counts.items():
+            own = (record for record in idle if record.member == member)
+            for record in itertools.islice(own, _excess(count, MEMBER_ENTRIES)):
+                doomed[record.id] = record
+        await each(forget, list(doomed.values()), width=16)
 
     async def _forget_names(self) -> None:
         """A name goes once its last holder has gone, and no mail waits for the next."""
@@ -172,6 +177,11 @@ class Sweeper:
     async def _forget_inbox(self, inbox: str, through: int, stream_id: str) -> None:
         await self._purge(subjects.inbox(inbox), through + 1, stream_id)
         await self._tracker.forget(inbox)
+
+
+def _excess(sessions: int, limit: int) -> int:
+    """How many to forget early. Each `claude -p` leaves one, and must not shut new ones out."""
+    return sessions - limit * 8 // 10 if sessions > limit * 9 // 10 else 0
 
 
 def _last_heard(record: SessionRecord) -> int:

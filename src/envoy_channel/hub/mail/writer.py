@@ -1,14 +1,13 @@
 """Puts envelopes on the bus."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable
 
+from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHARE
 from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.pending import PendingIndex, plain_id
-from envoy_channel.hub.pace import Pace
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.layout import AD_HOC
@@ -29,6 +28,7 @@ class Writer:
         pending: PendingIndex,
         member_of: Callable[[str], str],
         counts: Counter[str],
+        events_today: DailyAllowance,
     ) -> None:
         self.refused = asyncio.Event()
         """Set when a message finds no room."""
@@ -37,7 +37,7 @@ class Writer:
         self._pending = pending
         self._member_of = member_of
         self._counts = counts
-        self._events_today = Pace(MEMBER_SHARE / 86400, burst=MEMBER_SHARE)
+        self._events_today = events_today
 
     async def store(
         self,
@@ -64,7 +64,9 @@ class Writer:
                 and envelope.get("source") != "dispatch"
                 and not (makes_room or again)
             ):
-                await self._check_member(envelope["member"], len(data), direct=EVENT_ID in headers)
+                await self._check_member(
+                    envelope["member"], subject, len(data), direct=EVENT_ID in headers
+                )
             if not makes_room:
                 await self._check_share(subject, len(data), direct=EVENT_ID in headers)
             stored = await self._feed.append(subject, data, headers, receipt)
@@ -78,14 +80,15 @@ class Writer:
         """To whoever is subscribed at this moment, and nowhere else."""
         await self._bus.publish(envelope["topic"], self._encode(envelope))
 
-    async def _check_member(self, member: str, size: int, *, direct: bool) -> None:
+    async def _check_member(self, member: str, subject: str, size: int, *, direct: bool) -> None:
         """No one member of a team may take the room that the others need."""
         room = self._feed.stream.capacity
         if not direct:
-            if self._events_today.delay(member, time.monotonic()):
+            if subject.startswith(subjects.INBOXES):  # A follower pays for a copy of its own.
+                member = self._member_of(subject.removeprefix(subjects.INBOXES))
+            if not await self._events_today.take(member, size / (MEMBER_SHARE * room)):
                 text = f"one member can publish {int(MEMBER_SHARE * room)} bytes a day"
                 raise Refusal(429, f"{text}; nothing was stored")
-            self._events_today.spend(member, size / room, time.monotonic())
         elif self._feed.size > room / 2:
             await self._pending.load_all()
             senders = self._pending.sizes_by_sender().items()
