@@ -22,13 +22,15 @@ from pathlib import Path
 import psutil
 
 from support.model_standin import ModelStandin
-from support.sandbox import ROOT, eventually, program
+from support.sandbox import PATIENCE, ROOT, eventually, program
 
 TOOL = "mcp__plugin_claude-envoy_envoy__"
 """What Claude Code puts before the name of each of our tools."""
 
 OLDER = ("2.1.240", "2.1.290")
 """From before mods, and with mods that cannot do what ours needs. `scripts/test` installs them."""
+
+RESTS_AFTER_A_LOST_KEY = 60
 
 _numbers = itertools.count(1)
 
@@ -160,7 +162,7 @@ class Terminal:
         """What the person sees, and what has scrolled away."""
         return self.tmux("capture-pane", "-p", "-J", "-S", "-")
 
-    def wait_for_screen(self, text, timeout=60):
+    def wait_for_screen(self, text, timeout=PATIENCE):
         deadline = time.monotonic() + timeout
         while text not in (screen := self.screen()):
             assert time.monotonic() < deadline, f"{text!r} is not on the screen:\n{screen}"
@@ -174,8 +176,33 @@ class Terminal:
     def type(self, text):
         """Type one short line and wait for its echo, so that a following Enter is no paste."""
         before = self.screen().count(text)
-        self.tmux("send-keys", "-l", "--", text)
-        eventually(lambda: self.screen().count(text) > before, 60)
+        self.press_until(lambda: self.screen().count(text) > before, "-l", "--", text)
+
+    def press_until(self, taken, *keys):
+        """Press `keys`, and again if the program drops them, as one does that is still starting.
+
+        A starved program is merely slow, so only the time that it spends at rest counts.
+        """
+        deadline = time.monotonic() + PATIENCE
+        self.press(*keys)
+        rests = 0
+        while not taken():
+            assert time.monotonic() < deadline, f"{keys} had no effect:\n{self.screen()}"
+            time.sleep(0.05)
+            rests += self._is_at_rest()
+            if rests == RESTS_AFTER_A_LOST_KEY and not taken():
+                self.press(*keys)
+                rests = 0
+
+    def _is_at_rest(self):
+        """Whether no thread of the program, or of its children, wants the processor or the disk."""
+        try:
+            root = psutil.Process(self.pid)
+            processes = [root, *root.children(recursive=True)]
+            threads = [thread.id for process in processes for thread in process.threads()]
+            return all(psutil.Process(id).status() == psutil.STATUS_SLEEPING for id in threads)
+        except psutil.Error:
+            return False
 
     def submit(self, text):
         self.type(text)
@@ -190,7 +217,7 @@ class Terminal:
                 waiting = re.findall(r"(?i).*\[y/n\]:", screen)[answered:]
                 return waiting or re.findall("Exit status", screen)
 
-            (question,) = eventually(next_question, 60)
+            (question,) = eventually(next_question)
             if question == "Exit status":
                 return
             self.press("y" if any(words in question for words in yes_to) else "n", "Enter")
@@ -204,7 +231,7 @@ class Terminal:
     def exit(self):
         """Leave as a person does."""
         self.submit("/exit")
-        eventually(lambda: not self.running(), 60)
+        eventually(lambda: not self.running())
 
     def kill(self):
         """SIGKILL Claude Code itself, and none of its children."""

@@ -32,6 +32,6 @@ class Post:
             return next((r for r in self.sessions().values() if wanted.items() <= r.items()), None)
 
         try:
-            return eventually(find, 40)
+            return eventually(find)
         except AssertionError:
             raise AssertionError(f"no session has {wanted}: {self.sessions()}") from None

@@ -14,6 +14,8 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 ENTRY = ROOT / "src" / "envoy_channel" / "__main__.py"
+PATIENCE = 60
+"""Seconds to wait for what must happen. Other tests share the machine, and can starve this one."""
 
 
 def program(name):
@@ -29,12 +31,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(check, timeout=20.0):
-    """The first true value of `check()`."""
-    deadline = time.monotonic() + timeout
+def eventually(check, timeout=PATIENCE):
+    """The first true value of `check()`.
+
+    It looks less often as time passes, since looking takes the processor from what is awaited.
+    """
+    began = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s"
+        time.sleep(min(0.02 + waited / 20, 0.2))
     return value
 
 

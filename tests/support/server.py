@@ -6,6 +6,7 @@ import subprocess
 import threading
 
 from support import tool_results
+from support.sandbox import PATIENCE
 
 CLIENT = {
     "protocolVersion": "2025-11-25",
@@ -72,13 +73,13 @@ class Server:
         self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
         self.process.stdin.flush()
 
-    def wait(self, check, timeout=30):
+    def wait(self, check, timeout=PATIENCE):
         with self._changed:
             found = self._changed.wait_for(check, timeout)
         assert found, f"nothing after {timeout} s; the server said:\n{self.log.read_text()}"
         return found
 
-    def request(self, method, params=None, timeout=30):
+    def request(self, method, params=None, timeout=PATIENCE):
         number = next(_numbers)
         self.write({"id": number, "method": method, "params": params or {}})
         return self.wait(lambda: self._replies.pop(number, None), timeout)
@@ -99,7 +100,7 @@ class Server:
     def cards(self, text=""):
         return [card for card in list(self.shown) if text in card["content"]]
 
-    def wait_for(self, text, timeout=30):
+    def wait_for(self, text, timeout=PATIENCE):
         """The first notification that holds `text`."""
         return self.wait(lambda: self.cards(text), timeout)[0]
 

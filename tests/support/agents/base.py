@@ -1,10 +1,27 @@
 """What the three have in common."""
 
 import json
+import time
 
 from support.agents import put_on_path
 from support.claude import Terminal
 from support.installed import SHIM
+
+
+class AgentTerminal(Terminal):
+    """These programs keep the cursor on the prompt, so it shows whether Enter was taken."""
+
+    def submit(self, text):
+        self.type(text)
+        time.sleep(0.2)  # An Enter straight after a key can count as part of a paste.
+        self.press_until(lambda: text not in self._line_at_cursor(), "Enter")
+
+    def _line_at_cursor(self):
+        try:
+            row = self.tmux("display-message", "-p", "#{cursor_y}").strip()
+            return self.tmux("capture-pane", "-p", "-S", row, "-E", row)
+        except AssertionError:  # The line ended the program, and tmux with it.
+            return ""
 
 
 class Agent:
@@ -13,7 +30,6 @@ class Agent:
     name: str
     prompt_sign: str
     """On the screen once a session takes input."""
-    terminal_type = Terminal
 
     def __init__(self, sandbox, model):
         self.sandbox = sandbox
@@ -26,7 +42,7 @@ class Agent:
         return self
 
     def open(self, *arguments, env=None):
-        terminal = self.terminal_type(self.sandbox, [self.path, *arguments], env=env)
+        terminal = AgentTerminal(self.sandbox, [self.path, *arguments], env=env)
         terminal.wait_for_screen(self.prompt_sign)
         return terminal
 

@@ -1,9 +1,7 @@
 import json
-import time
 
 from support.agents.base import Agent
 from support.agents.models import GeminiStandin
-from support.claude import Terminal
 from support.model_standin import Call
 from support.sandbox import eventually
 
@@ -18,15 +16,7 @@ SETTINGS = {
 ALLOW_SHELL = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 100\n'
 
 
-class _GeminiTerminal(Terminal):
-    def submit(self, text):
-        self.type(text)
-        time.sleep(0.2)  # An Enter straight after a key counts as part of a paste.
-        self.press("Enter")
-
-
 class Gemini(Agent):
-    terminal_type = _GeminiTerminal
     name = "gemini"
     prompt_sign = "Type your message"
 
