@@ -14,8 +14,8 @@ from typing import NoReturn, TypeVar
 import anyio
 import anyio.to_thread
 
+from envoy_channel import programs
 from envoy_channel.hosts.base import Host
-from envoy_channel.mcp_server import kept_source
 from envoy_channel.mcp_server.calls import EarlySends, ToolRunner
 from envoy_channel.mcp_server.stderr import LogHandler
 from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
@@ -23,7 +23,7 @@ from envoy_channel.protocol.handshake import Handshake
 from envoy_channel.session.session import Session
 from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
-from envoy_channel.util import jsontext
+from envoy_channel.util import jsontext, kept_source
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background, first_to_end
 
@@ -41,6 +41,7 @@ SEND_SECONDS = 0.25
 SWITCH_SECONDS = 0.0002
 """How long a thread that imports may hold up each step of a wake-up or a send. Python's is 5 ms."""
 INTERNAL_ERROR = -32603
+_OTHER_PROGRAMS = {"cli", "driver", "hub", "launcher", "__pycache__"}
 
 
 def serve(host_for: Callable[[str], Host], handshake: Handshake, backlog: bytes) -> NoReturn:
@@ -149,7 +150,7 @@ class _Server:
             with anyio.move_on_after(KEEP_SECONDS):
                 await first_to_end(session.wait_registered, self._needs_sdk.wait)
             with suppress(OSError):
-                await anyio.to_thread.run_sync(kept_source.keep, abandon_on_cancel=True)
+                await anyio.to_thread.run_sync(_keep_source, abandon_on_cancel=True)
             await self._needs_sdk.wait()
         async with background() as tasks:
             runner = await _load(partial(self._load_tools, session))
@@ -199,6 +200,10 @@ class _Server:
         from envoy_channel.mcp_server.sdk import ToolServer
 
         return ToolServer(runner, self._handshake).run
+
+
+def _keep_source() -> None:
+    kept_source.keep(set(os.listdir(programs.PACKAGE)) - _OTHER_PROGRAMS)
 
 
 async def _load(imports: Callable[[], T]) -> T | str:

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing about mail. All but `tasks` runs on a bare Python 3.8."""
+"""Plumbing that knows nothing about mail. What the launcher imports runs on a bare Python 3.8."""
