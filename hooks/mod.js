@@ -26,7 +26,8 @@ let addressFile = "";
 let socketPath = "";
 let wasConnected = false;
 let waking = false;
-const state = { status: "idle", status_changes: 0 };
+/** Goes with every event. */
+const state = { status: "idle", mode: "", changes: 0 };
 /**
  * Each SendMessage under way, and what came of it.
  * @type {Map<string, {agents: Promise<import("claude-code").AgentInfo[]>, orders?: Orders}>}
@@ -155,7 +156,7 @@ function carryMail(on) {
     return result;
   });
   // A wake-up tells the server nothing new, and is quicker without this.
-  on("classic.UserPromptSubmit", { prompt: /^(?!.*Envoy mail above\.)/s }, ($, e, next) => {
+  on("classic.UserPromptSubmit", { source: ["user", "sdk"] }, ($, e, next) => {
     void tell($, "hook", brief(e));
     return next(e);
   });
@@ -234,6 +235,13 @@ function serveThePerson(on) {
 
 /** @param {On} on */
 function joinMessaging(on) {
+  // Whom Claude Code lets a session write to depends on both sides' permission modes.
+  on("state.set", { plugin: "engine", key: "mode" }, async ($, e, next) => {
+    state.mode = String(e.value);
+    state.changes++;
+    if (wasConnected) await tell($, "state");
+    return next(e);
+  });
   on("tool.call", { tool: "SendMessage" }, async ($, e, next) => {
     if (e.agentId !== undefined || e.notify_when_idle) return next(e);
     const key = JSON.stringify([e.to, e.message]);
@@ -267,7 +275,7 @@ export const register = (on) => {
   // This is `session.state`. A Claude Code that lacks an event refuses a module that names it.
   on("session.*", { status: ["busy", "waiting", "idle"] }, async ($, e, next) => {
     if ("status" in e) Object.assign(state, { status: e.status });
-    state.status_changes++;
+    state.changes++;
     // The end of a wake-up tells the same, without competing with the model's request.
     if (wasConnected && !(waking && state.status === "busy")) await tell($, "state");
     return next(e);
@@ -277,6 +285,7 @@ export const register = (on) => {
       const env = await $.process.hookEnv();
       const script = `${env.CLAUDE_PLUGIN_ROOT}/hooks/envoy-hook.sh`;
       addressFile = (await $.process.run([script, "address"], { env })).stdout;
+      state.mode = (await $.state.get({ plugin: "engine", key: "mode" })).value ?? "";
     } catch {
       return next(e); // This Claude Code is too old, and the shell hooks carry the mail.
     }

@@ -95,6 +95,21 @@ def test_what_claude_code_would_hold_or_refuse_stays_so(sandbox, claude, post, o
     assert not any(row["pending"] for row in post.sessions().values())
 
 
+def test_a_permission_mode_counts_as_soon_as_the_person_changes_it(claude, post, open_session):
+    claude.configure(skipDangerousModePermissionPrompt=True, permissions={"allow": ["SendMessage"]})
+    bypass = ("--permission-mode", "bypassPermissions")
+    daring, daring_id = open_session("--name", "daring", *bypass, env={"IS_SANDBOX": "1"})
+    sender, sender_id = open_session(*bypass, env={"IS_SANDBOX": "1"})
+    post.wait_for_session(session_id=sender_id, peers="bypass")
+
+    sender.press("BTab")
+    post.wait_for_session(session_id=sender_id, peers="none")
+    claude.model.on("pass it on", Call("SendMessage", {"to": "daring", "message": "risky news"}))
+    post.send(sender_id, "pass it on")
+    assert "Held" in daring.wait_for_screen("risky news")
+    assert not claude.turns(daring_id)
+
+
 def test_with_the_hub_down_the_built_in_way_works_and_says_so(sandbox):
     claude = Claude(sandbox)
     env = {"ENVOY_URL": "http://127.0.0.1:9", "ENVOY_NATS_URL": "nats://127.0.0.1:9"}

@@ -54,7 +54,7 @@ class Identity:
         self.cwd = project
         """The folder that the session is in now."""
         self.permission_mode: str | None = None
-        """As of the latest prompt or tool call."""
+        """As the mod last told it, or else as of the latest prompt or tool call."""
         self.typed_ahead = False
         """The latest prompt was typed during a turn, whose id it then bears."""
         self._prompt_id = ""
@@ -131,9 +131,12 @@ class Identity:
         if heard.event == "UserPromptSubmit":
             self.typed_ahead = bool(heard.prompt_id) and heard.prompt_id == self._prompt_id
         self.cwd = heard.new_cwd or heard.cwd or self.cwd
-        self.permission_mode = heard.permission_mode or self.permission_mode
+        self.mode_is(heard.permission_mode)
         self._prompt_id = heard.prompt_id or self._prompt_id
         return True
+
+    def mode_is(self, mode: str) -> None:
+        self.permission_mode = mode or self.permission_mode
 
     def turn_started(self) -> None:
         self.begun = True

@@ -56,7 +56,7 @@ class ModLink:
         self._expected_until = 0.0
         self._active_at = 0.0
         """When the mod last said something, or was given orders."""
-        self._status_changes = 0
+        self._state_changes = -1
         self._unfit = False
         """This Claude Code cannot carry out the orders, so the mod is given no more."""
         self._status_line: str | None = None
@@ -118,9 +118,10 @@ class ModLink:
             self.route.heard_from_mod()
         self._active_at = time.monotonic()
         # Requests can overtake each other.
-        if event.event == "hello" or event.status_changes > self._status_changes:
-            self._status_changes = event.status_changes
-            self._set_state(event.status)
+        if event.event == "hello" or event.changes > self._state_changes:
+            self._state_changes = event.changes
+            self._set_status(event.status)
+            self._watcher.identity.mode_is(event.mode)
         handler = self._handlers.get(event.event)
         orders = await handler(event) if handler else self._observe(event)
         self._active_at = time.monotonic()
@@ -190,8 +191,8 @@ class ModLink:
         return orders
 
     async def _hook(self, event: ModEvent) -> Orders:
-        # Whether a prompt is the person's own is told by the `prompt` event.
-        heard = HookInput.of(event.hook)._replace(automatic=True)
+        # The mod tells the mode as it changes, and by its `prompt` event whose prompt this is.
+        heard = HookInput.of(event.hook)._replace(automatic=True, permission_mode="")
         if not await self._watcher.hear(heard):
             return {}
         if heard.event == "PostToolBatch":
@@ -225,7 +226,7 @@ class ModLink:
             return {}
         return {"result": await command.run(self._watcher.session, event.text, event.connection)}
 
-    def _set_state(self, status: str) -> None:
+    def _set_status(self, status: str) -> None:
         before = self.route.activity
         self.route.activity = ACTIVITIES.get(status, "idle")
         for prompt in self._prompts.values():

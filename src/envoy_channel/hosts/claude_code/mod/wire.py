@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 LONGEST_EVENT = 16 * 1024 * 1024
 _LONGEST_PARENT = 70
 """Of the socket's folder: a socket's address holds about a hundred bytes."""
+_BOTH_DONE = {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
 _MOD_GONE = (OSError, anyio.BrokenResourceError, anyio.EndOfStream, h11.ProtocolError)
 
 
@@ -43,8 +44,9 @@ class ModEvent:
     agent_id: str = ""
     version: str = ""
     status: str = ""
-    """Every event has the session's state, and how often that has changed."""
-    status_changes: int = 0
+    """Every event has the session's status, its permission mode, and how often they changed."""
+    mode: str = ""
+    changes: int = 0
     origin: str = ""
     during_turn: bool = False
     dropped: bool = False
@@ -131,25 +133,30 @@ class ModSocket:
 async def _answer_requests(
     stream: SocketStream, connection: socket.socket, answer: Callable[[ModEvent], Awaitable[Orders]]
 ) -> None:
+    """Reading goes on beside each answer, so that a hang-up cancels it."""
     http = h11.Connection(h11.SERVER)
-    while (given := await _receive(stream, http)) is not None:
-        known = {name: value for name, value in given.items() if name in _FIELDS}
-        async with background() as tasks:
-            tasks.start_soon(_raise_on_hang_up, stream)
-            try:
-                orders = await answer(ModEvent(connection=connection, **known))
-            except Exception:  # Without orders, Claude Code goes on as if there were no mod.
-                log.exception("could not answer the mod")
-                orders = {}
+
+    async def respond(event: ModEvent) -> None:
+        try:
+            orders = await answer(event)
+        except Exception:  # Without orders, Claude Code goes on as if there were no mod.
+            log.exception("could not answer the mod")
+            orders = {}
         body = jsontext.encode(orders)
         head = h11.Response(status_code=200, headers=[("Content-Length", str(len(body)))])
         parts = [http.send(head), http.send(h11.Data(body)), http.send(h11.EndOfMessage())]
+        if http.states == _BOTH_DONE:
+            http.start_next_cycle()
         await stream.send(b"".join(filter(None, parts)))
-        http.start_next_cycle()
+
+    async with background() as tasks:
+        while (given := await _receive(stream, http)) is not None:
+            known = {name: value for name, value in given.items() if name in _FIELDS}
+            tasks.start_soon(respond, ModEvent(connection=connection, **known))
 
 
 async def _receive(stream: SocketStream, http: h11.Connection) -> dict[str, Any] | None:
-    """The next request's JSON object. None for any other body, or one that is too long."""
+    """The next request's JSON object. None for any other body, or one too long or too early."""
     body = bytearray()
     while len(body) <= LONGEST_EVENT:
         match http.next_event():
@@ -159,9 +166,6 @@ async def _receive(stream: SocketStream, http: h11.Connection) -> dict[str, Any]
                 body += data
             case h11.EndOfMessage():
                 return jsontext.parse_object(bytes(body))
+            case h11.PAUSED:
+                return None
     return None
-
-
-async def _raise_on_hang_up(stream: SocketStream) -> None:
-    await stream.receive()
-    raise anyio.BrokenResourceError("a second request came before the answer to the first")
