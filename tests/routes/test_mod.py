@@ -1,5 +1,6 @@
 """What only the mod does, on the real Claude Code."""
 
+import json
 import os
 import socket
 from pathlib import Path
@@ -120,6 +121,19 @@ def test_hooks_take_over_from_a_mod_whose_api_has_changed(sandbox, post, call):
         post.wait_delivered(post.send(session, text))
         assert claude.context(session).count(text) == 1
     assert post.sessions()[session]["route"] == "hooks"
+
+
+def test_hooks_carry_the_mail_where_an_organisation_allows_only_its_mods(sandbox, claude, post):
+    policy = {"cc-plugin-sec-default@builtin": {"options": {"allowManagedModsOnly": True}}}
+    managed = json.dumps({"pluginConfigs": policy})
+    log = sandbox.tmp / "debug.log"
+    terminal = claude.open("--managed-settings", managed, "--debug-file", log)
+    eventually(lambda: "by policy (allowManagedModsOnly)" in log.read_text())
+    session = post.wait_for_session(route="hooks", wakeable=True)["session_id"]
+    post.wait_delivered(post.send(session, "some news"))
+    assert claude.context(session).count("some news") == 1
+    assert post.sessions()[session]["route"] == "hooks"
+    assert not any(word in terminal.screen() for word in ("error", "failed"))
 
 
 def test_the_mod_fits_the_types_that_claude_code_writes(sandbox):

@@ -77,6 +77,20 @@ def test_send_message_goes_through_envoy_wherever_the_name_is_ours(
     eventually(lambda: any("patient news" in r.new_text for r in claude.turns(successor)))
 
 
+def test_teammates_write_and_are_written_to_as_before(claude, post, open_session):
+    _, namesake = open_session("--name", "helper")
+    teams = {"CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS": "1"}
+    lead, _ = open_session("--teammate-mode", "in-process", "--allowedTools", "Agent", env=teams)
+    claude.model.on("your job", Call("SendMessage", {"to": "team-lead", "message": "at work"}))
+    calls(claude, lead, "Agent", name="helper", description="help", prompt="This is your job")
+    assert "teammate" in claude.model.wait_for("at work\n").new_text
+
+    assert "Envoy" not in calls(claude, lead, "SendMessage", to="helper", message="inner news")
+    assert "teammate" in claude.model.wait_for("inner news\n").new_text
+    assert not claude.turns(namesake)
+    assert not any(row["pending"] for row in post.sessions().values())
+
+
 def test_what_claude_code_would_hold_or_refuse_stays_so(sandbox, claude, post, open_session):
     sender, _ = open_session("--name", "builder", env={"IS_SANDBOX": "1"})
     refusing = ("--settings", '{"crossSessionInbound": "refuse"}')
