@@ -17,13 +17,12 @@ from typing import IO
 
 from envoy_channel import __version__, programs
 from envoy_channel.environment import broker_program
-from envoy_channel.hub import keys
 from envoy_channel.hub.local import broker, setup
+from envoy_channel.hub.local.setup import READY
 from envoy_channel.net import local_hub
 from envoy_channel.util import files, locks
 from envoy_channel.util.errors import EnvoyError
 
-READY = b"ready\n"
 LOOK_SECONDS = 1.0
 FAILURES = 3
 """How many starts in a row may fail. The next session then starts a hub afresh, and is told why."""
@@ -59,11 +58,8 @@ class Keeper:
         self._folder = local_hub.path(env)
         self._lock = lock
         self._program = broker_program.ensure(env, log.info)
-        self._http, port = setup.open_ports(env)
-        # Whoever has this seed can store a message from a person, so it is never on disk.
-        self._hub_seed = keys.new_seed()
-        self._broker_env = setup.prepare_broker(env, port, self._hub_seed)
-        self._nats_url = f"nats://{setup.HOST}:{port}"
+        self._http, self._nats_port = setup.open_ports(env)
+        self._nats_url = f"nats://{setup.HOST}:{self._nats_port}"
         self._notice_path = local_hub.path(env, local_hub.NOTICE)
         self._notice: IO[bytes] | None = None
         self._stopping = False
@@ -78,10 +74,16 @@ class Keeper:
     def run(self) -> None:
         """Returns once the hub has stopped."""
         with ExitStack() as stack:
-            self._start_broker()
+            self._start_listener()  # First, since its imports take longer than all the rest.
+            try:
+                self._hub_seed, self._broker_env = setup.prepare_broker(self._env, self._nats_port)
+                self._start_broker()
+            except BaseException:
+                self._listener.kill()
+                raise
             stack.callback(self._stop_broker)
-            self._start_listener()
             stack.callback(self._stop_listener)
+            self._let_listener_connect()
             while not self._stopping and not self._is_disowned():
                 self._attend()
 
@@ -143,6 +145,7 @@ class Keeper:
             raise EnvoyError(cause)
         self._count("listener", cause, failed=status > 0 and not self._said.startswith(READY))
         self._start_listener()
+        self._let_listener_connect()
 
     def _count(self, name: str, cause: str, *, failed: bool) -> None:
         self._failures[name] = self._failures[name] + 1 if failed else 0
@@ -158,7 +161,6 @@ class Keeper:
         """Either end of the link learns of the other's death when it closes."""
         self._said = b""
         self._link, theirs = socket.socketpair()
-        self._link.sendall(self._hub_seed.encode())
         with theirs:
             self._listener = subprocess.Popen(
                 programs.command("hub", "listen", str(self._http.fileno()), self._nats_url),
@@ -167,6 +169,10 @@ class Keeper:
                 stderr=subprocess.DEVNULL,
                 pass_fds=[self._http.fileno(), self._lock.fileno()],
             )
+
+    def _let_listener_connect(self) -> None:
+        with suppress(ConnectionError):  # It has failed already, and the link has the cause.
+            self._link.sendall(self._hub_seed.encode())
 
     def _announce(self) -> None:
         """Write `hub.json`, once the listener has been ready."""

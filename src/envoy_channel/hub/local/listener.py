@@ -1,6 +1,6 @@
 """The local hub's listener process. Its standard input is a socket to the keeper.
 
-The keeper sends one thing there: the seed of the hub's NATS user.
+The keeper sends one thing there: the seed of the hub's NATS user, once the broker is started.
 """
 
 import gc
@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import partial
 
 from envoy_channel.hub.local import broker, setup
-from envoy_channel.hub.local.keeper import READY
 from envoy_channel.net import local_hub
 from envoy_channel.util.errors import EnvoyError
 
@@ -20,12 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
+    gc.disable()  # Imports make many objects and no garbage.
     setup.open_log(env, local_hub.LOG)
     try:
-        seed = os.read(0, 100).decode()
         import uvloop
 
-        uvloop.run(_listen(env, socket.socket(fileno=int(descriptor)), nats_url, seed))
+        uvloop.run(_listen(env, socket.socket(fileno=int(descriptor)), nats_url))
     except Exception as error:
         log.error("%s", error, exc_info=not isinstance(error, EnvoyError))
         with suppress(OSError):
@@ -37,8 +36,7 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
     return 0
 
 
-async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, seed: str) -> None:
-    gc.disable()  # Imports make many objects and no garbage.
+async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) -> None:
     # Imported here so that a broken installation is reported like any other failure.
     import anyio
 
@@ -54,6 +52,9 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     gc.freeze()
     gc.enable()
 
+    seed = os.read(0, 100).decode()
+    if not seed:  # The keeper has died.
+        return
     url = f"http://{setup.HOST}:{http.getsockname()[1]}"
     person = PersonSocket(env, seed)
     session_token = local_hub.read_secret(env, local_hub.TOKEN)
@@ -65,7 +66,7 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str, se
     )
     async with person.listening(), serving(hub, http):
         stop = stop_on_signals()
-        os.write(0, READY)
+        os.write(0, setup.READY)
         log.info("listening on %s", url)
         await tasks.first_to_end(
             stop.wait,

@@ -4,16 +4,18 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from logging.handlers import RotatingFileHandler
 
-from envoy_channel.hub import keys
 from envoy_channel.net import local_hub
 from envoy_channel.util import files
+from envoy_channel.util.errors import EnvoyError
 
 BROKER_CONFIG = "nats.conf"
 _HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"
 HOST = "127.0.0.1"
+READY = b"ready\n"
+"""What the listener tells the keeper once it answers requests."""
 
 
 def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
@@ -37,18 +39,29 @@ def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
     return http, nats_port
 
 
-def prepare_broker(env: Mapping[str, str], port: int, hub_seed: str) -> dict[str, str]:
-    """Write its configuration and the sessions' secrets, and return the variables to run it with.
+def prepare_broker(env: Mapping[str, str], port: int) -> tuple[str, dict[str, str]]:
+    """Write its configuration and the sessions' secrets. Returns the hub's seed and its variables.
 
-    Those secrets are kept, so running sessions outlast a restart. The hub's own user is new at each
-    start, so the broker takes its key from a variable.
+    The sessions' secrets are kept, so they outlast a restart. The hub's own user is new at each
+    start, so the broker takes its key from a variable. Whoever has that seed can store a message
+    from a person, so it is never on disk.
     """
-    os.chmod(files.state_home(env), 0o700)
-    os.chmod(local_hub.path(env), 0o700)
-    keys.provide_token(local_hub.path(env, local_hub.TOKEN))
-    session_key = keys.public_key(keys.provide_seed(local_hub.path(env, local_hub.SESSION_SEED)))
-    write_broker_config(local_hub.path(env), port, keys.local_users(_HUB_KEY_VARIABLE, session_key))
-    return {**env, _HUB_KEY_VARIABLE: keys.public_key(hub_seed)}
+
+    def prepare() -> str:
+        from envoy_channel.hub import keys
+
+        os.chmod(files.state_home(env), 0o700)
+        os.chmod(local_hub.path(env), 0o700)
+        keys.provide_token(local_hub.path(env, local_hub.TOKEN))
+        session_seed = keys.provide_seed(local_hub.path(env, local_hub.SESSION_SEED))
+        users = keys.local_users(_HUB_KEY_VARIABLE, keys.public_key(session_seed))
+        write_broker_config(local_hub.path(env), port, users)
+        seed = keys.new_seed()
+        return f"{seed} {keys.public_key(seed)}"
+
+    # The cryptography would otherwise stay, as a third of the keeper's memory.
+    hub_seed, hub_key = _in_child_process(prepare).split()
+    return hub_seed, {**env, _HUB_KEY_VARIABLE: hub_key}
 
 
 def write_broker_config(folder: str, port: int, users: Mapping[str, object]) -> None:
@@ -82,6 +95,27 @@ def open_log(env: Mapping[str, str], name: str) -> None:
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
     )
+
+
+def _in_child_process(job: Callable[[], str]) -> str:
+    """The result of `job`. Whatever it raises becomes an `EnvoyError`."""
+    ours, theirs = socket.socketpair()
+    child = os.fork()
+    if not child:
+        status = 1
+        try:
+            theirs.sendall(job().encode())
+            status = 0
+        except Exception as error:
+            theirs.sendall(str(error).encode(errors="replace"))
+        finally:
+            os._exit(status)
+    theirs.close()
+    with ours, ours.makefile(encoding="utf-8") as from_child:
+        said = from_child.read()
+    if os.waitpid(child, 0)[1]:
+        raise EnvoyError(said)
+    return said
 
 
 def _listen(port: int) -> socket.socket:
