@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from envoy_channel.hub.asks import desktop
+from envoy_channel.hub import desktop
 from support.asks import api, ask, event
 from support.hub import Hub
 from support.person import at_terminal

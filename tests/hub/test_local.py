@@ -46,6 +46,24 @@ def test_twenty_starters_get_one_hub_that_outlives_them(sandbox):
     assert {process.pid for process in running(sandbox)} == parts
 
 
+def test_asks_are_loaded_on_first_use_even_once_the_plugins_folder_is_gone(sandbox):
+    package = shutil.copytree(ENTRY.parent, sandbox.root / "plugin" / "envoy_channel")
+    assert sandbox.run(ensure_command(package)).returncode == 0
+    hub = Hub(sandbox)
+    hub.receiver().settled()
+
+    def has_the_page():
+        return any(
+            "psutil" in part.path for part in psutil.Process(hub.status["pid"]).memory_maps()
+        )
+
+    assert not has_the_page()
+    shutil.rmtree(package)
+    assert [project["key"] for project in hub.get("/api/v1/projects").json()] == ["INBOX"]
+    assert has_the_page()
+    assert hub.get("/v1/nothing").json() == {"error": "not found"}
+
+
 def test_it_is_private_to_this_user_and_this_machine(sandbox):
     hub = Hub(sandbox, {"ANTHROPIC_API_KEY": "made-up", "CLAUDE_CODE_SESSION_ID": "starter"})
     hub.receiver().settled()

@@ -14,8 +14,8 @@ import anyio
 from starlette.requests import HTTPConnection
 
 from envoy_channel import __version__
+from envoy_channel.hub import desktop
 from envoy_channel.hub.allowance import DailyAllowance
-from envoy_channel.hub.asks import desktop
 from envoy_channel.hub.auth import Access
 from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.names import ROLE, Viewpoint

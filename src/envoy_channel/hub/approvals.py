@@ -9,27 +9,22 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
 
 import anyio
-from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from envoy_channel.hub.asks import desktop
-from envoy_channel.hub.asks.web import Identify, json_body
-from envoy_channel.hub.services import Principal, Services
+from envoy_channel.hub import desktop
+from envoy_channel.hub.http.body import json_response, read_record
+from envoy_channel.hub.services import Identify, Principal, Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.protocol import approvals as rules
-from envoy_channel.protocol.approvals import Decision, Listed, Prompt
-from envoy_channel.util import jsontext
+from envoy_channel.protocol.approvals import Answer, Decision, Listed, Listing, Prompt
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 from envoy_channel.util.tasks import background, first_to_end
 from envoy_channel.util.text import printable
-
-Model = TypeVar("Model", bound=BaseModel)
 
 MOST_PROMPTS = 1000
 GRACE_SECONDS = 3.0
@@ -37,23 +32,9 @@ GRACE_SECONDS = 3.0
 _LATE = "that prompt is no longer waiting: it was answered already, or its session has gone on"
 
 
-class _Listing(BaseModel):
-    key: Annotated[str, Field(min_length=32, max_length=128)]
-    session_id: Annotated[str, Field(max_length=256)]
-    tool: Annotated[str, Field(max_length=256)]
-    detail: Annotated[str, Field(max_length=rules.MOST_CHARACTERS + 1)]
-    folder: Annotated[str, Field(max_length=4096)]
-    answerable: bool
-    started_by_mail: bool = False
-
-
-class _Answer(BaseModel):
-    decision: Decision
-
-
 @dataclass
 class _Waiting:
-    listing: _Listing
+    listing: Listing
     member: str
     lapses_at: float
     id: str = field(default_factory=lambda: rules.ID_PREFIX + os.urandom(4).hex())
@@ -66,9 +47,9 @@ class _Waiting:
 
     @property
     def answers(self) -> list[Decision]:
-        if not self.listing.answerable:
+        if not self.listing["answerable"]:
             return []
-        return ["allow", "deny"] if rules.fits(self.listing.detail) else ["deny"]
+        return ["allow", "deny"] if rules.fits(self.listing["detail"]) else ["deny"]
 
 
 class Approvals:
@@ -80,11 +61,11 @@ class Approvals:
         self._by_key: dict[str, _Waiting] = {}
 
     async def hold(
-        self, caller: Principal, listing: _Listing, hung_up: Callable[[], Awaitable[object]]
+        self, caller: Principal, listing: Listing, hung_up: Callable[[], Awaitable[object]]
     ) -> Listed:
         """List a new prompt and return at once, or wait for the answer to a listed one."""
         self._drop_lapsed()
-        prompt = self._by_key.get(listing.key)
+        prompt = self._by_key.get(listing["key"])
         if prompt is None:
             return Listed(id=self._open(caller, listing).id, decision=None)
         if prompt.member != caller.member:
@@ -127,15 +108,17 @@ class Approvals:
             raise Refusal(409, _LATE)
         return (await self._shown([prompt]))[0]
 
-    def _open(self, caller: Principal, listing: _Listing) -> _Waiting:
-        if caller.member and caller.member != self._hub.member_of(listing.session_id):
+    def _open(self, caller: Principal, listing: Listing) -> _Waiting:
+        if caller.member and caller.member != self._hub.member_of(listing["session_id"]):
             raise Refusal(403, "that session is not yours")
         if sum(one.member == caller.member for one in self._by_key.values()) >= MOST_PROMPTS:
             raise Refusal(429, f"{MOST_PROMPTS} prompts are waiting already")
         prompt = _Waiting(listing, caller.member, anyio.current_time() + GRACE_SECONDS)
-        self._by_key[listing.key] = prompt
+        self._by_key[listing["key"]] = prompt
         self._hub.announce_change()
-        if self._notifier and listing.started_by_mail:  # Otherwise the person is at the terminal.
+        if self._notifier and listing.get(
+            "started_by_mail"
+        ):  # Otherwise the person is at the terminal.
             self._notifier.add(1)
         return prompt
 
@@ -154,7 +137,7 @@ class Approvals:
     def _close(self, prompt: _Waiting) -> None:
         if not prompt.closed.is_set():
             prompt.closed.set()
-            del self._by_key[prompt.listing.key]
+            del self._by_key[prompt.listing["key"]]
             self._hub.announce_change()
 
     async def _shown(self, prompts: list[_Waiting]) -> list[Prompt]:
@@ -166,11 +149,11 @@ class Approvals:
         return [
             Prompt(
                 id=one.id,
-                session_id=one.listing.session_id,
-                name=names.get(one.listing.session_id) or one.listing.session_id,
-                tool=printable(one.listing.tool),
-                detail=printable(one.listing.detail),
-                folder=one.listing.folder,
+                session_id=one.listing["session_id"],
+                name=names.get(one.listing["session_id"]) or one.listing["session_id"],
+                tool=printable(one.listing["tool"]),
+                detail=printable(one.listing["detail"]),
+                folder=one.listing["folder"],
                 since=one.since,
                 answers=one.answers,
             )
@@ -193,7 +176,7 @@ def api_routes(hub: Services, approvals: Approvals) -> list[BaseRoute]:
 
     async def hold(request: Request) -> Response:
         caller = hub.caller(request)
-        listing = await _read(request, _Listing)
+        listing = await read_record(request, Listing)
         # After the body, all that a connection can still say is that it has closed.
         return _json(await approvals.hold(caller, listing, request.receive))
 
@@ -211,8 +194,8 @@ def person_routes(
 
     async def answer(request: Request) -> Response:
         caller = await writer(request)
-        given = await _read(request, _Answer)
-        return _json(await approvals.answer(caller, request.path_params["id"], given.decision))
+        given = await read_record(request, Answer)
+        return _json(await approvals.answer(caller, request.path_params["id"], given["decision"]))
 
     return [
         Route(f"{prefix}/approvals", waiting),
@@ -220,15 +203,7 @@ def person_routes(
     ]
 
 
-async def _read(request: Request, model: type[Model]) -> Model:
-    try:
-        return model.model_validate_json(await json_body(request))
-    except ValidationError as error:  # Its own text would quote the command.
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"])) or "the body"
-        raise Refusal(400, f"{where}: {problem['msg']}") from None
-
-
 def _json(value: object) -> Response:
-    headers = {"Cache-Control": "no-store"}
-    return Response(jsontext.encode(value), headers=headers, media_type="application/json")
+    response = json_response(value)
+    response.headers["Cache-Control"] = "no-store"
+    return response

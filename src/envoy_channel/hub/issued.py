@@ -1,19 +1,20 @@
 """Secrets that the hub has given to people. It keeps only their hashes, which open nothing."""
 
 import logging
-from typing import Literal
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
-from pydantic import BaseModel, ValidationError
+from pydantic_core import ValidationError
 
+from envoy_channel.hub import validators
 from envoy_channel.protocol.team import digest
-from envoy_channel.util import files
+from envoy_channel.util import files, jsontext
 
 _MOST = 1000
 
 log = logging.getLogger(__name__)
 
 
-class Grant(BaseModel, frozen=True):
+class Grant(NamedTuple):
     """Whom a secret stands for."""
 
     name: str
@@ -25,8 +26,8 @@ class Grant(BaseModel, frozen=True):
     """On the local hub, the program that a page's key was given to."""
 
 
-class _File(BaseModel):
-    format: Literal[1] = 1
+class _File(TypedDict):
+    format: NotRequired[Literal[1]]
     grants: dict[str, Grant]
 
 
@@ -64,7 +65,8 @@ class IssuedSecrets:
 
     def _replace(self, grants: dict[str, Grant]) -> None:
         if self._path:
-            data = _File(grants=grants).model_dump_json().encode()
+            written = {key: grant._asdict() for key, grant in grants.items()}
+            data = jsontext.encode({"format": 1, "grants": written})
             files.replace_file(self._path, data, durable=True)
         self._grants = grants
 
@@ -72,7 +74,8 @@ class IssuedSecrets:
 def _load(path: str) -> dict[str, Grant]:
     try:
         with open(path, "rb") as file:
-            return _File.model_validate_json(file.read()).grants
+            stored: _File = validators.of_stored(_File).validate_json(file.read())
+        return stored["grants"]
     except FileNotFoundError:
         return {}
     except (OSError, ValidationError):

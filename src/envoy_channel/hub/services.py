@@ -1,16 +1,15 @@
-"""What the hub offers the packages that extend it: `asks`, `page` and `webhooks`.
+"""What the hub offers the packages that extend it: `asks`, `history`, `page` and `webhooks`.
 
-Each exports `mount(services)`, an async context manager that yields a list of Starlette routes
-and runs its background work until it is left. The hub adds no check to those routes: each one
-asks `Services.caller` or checks a signature. A `Refusal` that escapes a route is answered in the
-listener's error format.
+`http/server.py` runs their background work and collects their routes. The hub adds no check to
+those: each one asks `Services.caller` or checks a signature. A `Refusal` that escapes a route is
+answered in the listener's error format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
 
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import (
@@ -42,6 +41,9 @@ class Principal:
 
 SERVICE = Principal("service")
 """The hub itself, its webhooks and its asks."""
+
+Identify = Callable[[Request], Awaitable[Principal]]
+"""Says who calls, or raises a `Refusal`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
 
 from envoy_channel.protocol.http import Exchange
 from envoy_channel.protocol.hub_api import ATTEMPT_SECONDS, HubApi
@@ -20,17 +20,22 @@ _ONLY_INFORM = frozenset(("command", "description", "timeout"))
 
 
 class Listing(TypedDict):
-    """What a session says about a prompt that it shows."""
+    """What a session says about a prompt that it shows. A range is that of a text's length."""
 
-    key: str
+    key: Annotated[str, range(32, 129)]
     """Random, and known only to that session, so that nobody else can collect the answer."""
-    session_id: str
-    tool: str
-    detail: str
-    folder: str
+    session_id: Annotated[str, range(257)]
+    tool: Annotated[str, range(257)]
+    detail: Annotated[str, range(MOST_CHARACTERS + 2)]
+    """One character more than fits shows that it was cut."""
+    folder: Annotated[str, range(4097)]
     answerable: bool
     """Whether the session would act on an answer."""
-    started_by_mail: bool
+    started_by_mail: NotRequired[bool]
+
+
+class Answer(TypedDict):
+    decision: Decision
 
 
 class Listed(TypedDict):

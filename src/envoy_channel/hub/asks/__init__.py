@@ -4,3 +4,5 @@ A request goes from `web` to the `database` thread, where `requests` runs one ha
 a transaction. The handler applies `rules`, saves `records`, and has `journal` queue the envelopes
 that announce them. `outbox` then publishes those.
 """
+
+FILE = "asks.db"

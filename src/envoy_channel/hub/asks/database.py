@@ -10,20 +10,19 @@ from functools import cache
 from typing import TypeVar
 
 from envoy_channel.hub.allowance import DailyAllowance
-from envoy_channel.hub.asks import requests
+from envoy_channel.hub.asks import FILE, events, requests
 from envoy_channel.hub.asks.api import projects
 from envoy_channel.hub.asks.call import ApiCall, Roster
-from envoy_channel.hub.asks.desktop import Desktop
 from envoy_channel.hub.asks.records import stamp
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
 from envoy_channel.hub.asks.tables import Tables
+from envoy_channel.hub.desktop import Desktop
 from envoy_channel.hub.directory.sessions import seen_by
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
-FILE = "asks.db"
 _MEMBER_BYTES = 64 << 20
 _ROW_BYTES = 2000
 """What the smallest write takes, with its event."""
@@ -130,4 +129,4 @@ class AsksDatabase:
         self._written = asyncio.Event()
         self._hub.announce_change()
         if self._desktop:
-            self._desktop.notice(reply.events)
+            self._desktop.add(sum(map(events.waits_for_the_person, reply.events)))

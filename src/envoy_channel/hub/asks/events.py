@@ -36,6 +36,12 @@ def notifies(kind: str, payload: Json, actor: Actor) -> bool:
     return not is_quiet(kind, payload) and (actor["kind"] == "user" or kind.startswith("child."))
 
 
+def waits_for_the_person(event: Event) -> bool:
+    asked = event["type"] == "ask.opened"
+    handed_back = event["type"] == "comment.created" and event["payload"]["turn"] == "human"
+    return (asked or handed_back) and event["actor"]["kind"] == "session"
+
+
 def recipients(
     event: Event, audience: Audience, routed_to: str | None, claimant: str | None
 ) -> list[str]:

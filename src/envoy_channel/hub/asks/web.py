@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from functools import partial
 
 import anyio
@@ -15,18 +15,16 @@ from envoy_channel.hub.asks import outbox, requests
 from envoy_channel.hub.asks.api import ENDPOINTS, asks, unserved
 from envoy_channel.hub.asks.call import Endpoint
 from envoy_channel.hub.asks.database import AsksDatabase
-from envoy_channel.hub.asks.desktop import for_site
 from envoy_channel.hub.asks.inputs import Query
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
+from envoy_channel.hub.desktop import for_site
 from envoy_channel.hub.http.body import read_body
-from envoy_channel.hub.services import Principal, Services
+from envoy_channel.hub.services import Identify, Principal, Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.protocol.asks import NOT_SERVED
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 from envoy_channel.util.tasks import background
-
-Identify = Callable[[Request], Awaitable[Principal]]
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _MOST_BODY_BYTES = 1 << 20

@@ -2,17 +2,17 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
 
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.directory.sessions import seen_by
-from envoy_channel.hub.http.body import checked, read_record
+from envoy_channel.hub.http.application import explain
+from envoy_channel.hub.http.body import checked, json_response, read_record
 from envoy_channel.hub.limits import WAIT_SECONDS
 from envoy_channel.hub.mail.replay import Replay
 from envoy_channel.hub.metrics import Metrics
@@ -20,8 +20,7 @@ from envoy_channel.hub.refusals import bad_field
 from envoy_channel.hub.services import Principal
 from envoy_channel.protocol import records
 from envoy_channel.protocol.history import Entry, HistoryPage, HistoryRequest
-from envoy_channel.util import jsontext
-from envoy_channel.util.errors import EnvoyError, Refusal
+from envoy_channel.util.errors import EnvoyError
 
 Endpoint = Callable[[Request, Principal], Awaitable[object]]
 
@@ -33,7 +32,7 @@ class Api:
         self.metrics = Metrics(hub)
         self._hub = hub
 
-    def application(self, more: Sequence[BaseRoute]) -> Starlette:
+    def routes(self) -> list[BaseRoute]:
         table: list[tuple[str, str, Endpoint]] = [
             ("POST", "/v1/messages/send", self.send),
             ("POST", "/v1/messages/publish", self.publish),
@@ -56,10 +55,11 @@ class Api:
             ("POST", "/v1/history", self.history),
             ("GET", "/v1/history/{event_id:path}", self.history_entry),
         ]
-        routes = [Route(path, self._guard(run), methods=[method]) for method, path, run in table]
-        routes += [Route("/healthz", self.health), Route("/metrics", self.metrics.serve)]
-        handlers = dict.fromkeys((Refusal, HTTPException, Exception), _explain)
-        return Starlette(routes=[*routes, *more], exception_handlers=handlers)
+        guarded = [
+            Route(path, _Guarded(run, self._hub, self.metrics), methods=[method])
+            for method, path, run in table
+        ]
+        return [*guarded, Route("/healthz", self.health), Route("/metrics", self.metrics.serve)]
 
     # Mail.
 
@@ -73,7 +73,7 @@ class Api:
     async def publish(self, request: Request, principal: Principal) -> Response:
         message = await read_record(request, records.PublishRequest)
         published = await self._hub.submit.publish(principal, message)
-        return _json(published, 202 if "kept" in published else 200)
+        return json_response(published, 202 if "kept" in published else 200)
 
     async def receipt(self, request: Request, principal: Principal) -> records.Receipt:
         event_id = request.path_params["event_id"]
@@ -185,20 +185,28 @@ class Api:
 
     async def health(self, request: Request) -> Response:
         health = await self._hub.health()
-        return _json(health, 503 if health["status"] == "unhealthy" else 200)
+        return json_response(health, 503 if health["status"] == "unhealthy" else 200)
 
-    def _guard(self, run: Endpoint) -> Callable[[Request], Awaitable[Response]]:
-        async def guarded(request: Request) -> Response:
-            started = time.perf_counter()
-            try:
-                answer = await run(request, self._hub.caller(request))
-                response = answer if isinstance(answer, Response) else _json(answer)
-            except EnvoyError as error:
-                response = await _explain(request, error)
-            self.metrics.observe(run.__name__, response.status_code, time.perf_counter() - started)
-            return response
 
-        return guarded
+class _Guarded:
+    """An endpoint as an ASGI application, behind the check of its caller, and timed."""
+
+    def __init__(self, run: Endpoint, hub: Hub, metrics: Metrics) -> None:
+        self._run = run
+        self._hub = hub
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        request = Request(scope, receive)
+        try:
+            answer = await self._run(request, self._hub.caller(request))
+            response = answer if isinstance(answer, Response) else json_response(answer)
+        except EnvoyError as error:
+            response = explain(error)
+        seconds = time.perf_counter() - started
+        self._metrics.observe(self._run.__name__, response.status_code, seconds)
+        await response(scope, receive, send)
 
 
 def _session_id(request: Request) -> str:
@@ -217,21 +225,3 @@ def _number(request: Request, name: str, meaning: str) -> float:
     if not number >= 0:
         raise bad_field(name, f"must be {meaning}")
     return min(number, 2**53)
-
-
-async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
-        response = _json({"error": str(error), **error.details}, error.status)
-    elif isinstance(error, HTTPException):
-        response = _json({"error": error.detail.lower()}, error.status_code)
-    elif isinstance(error, EnvoyError):
-        response = _json({"error": str(error)}, 503)
-    else:
-        response = _json({"error": "the hub failed; its log has the cause"}, 500)
-    if response.status_code in (429, 503):
-        response.headers["Retry-After"] = "1"
-    return response
-
-
-def _json(value: object, status: int = 200) -> Response:
-    return Response(jsontext.encode(value), status, media_type="application/json")

@@ -3,22 +3,33 @@
 import asyncio
 import contextlib
 import gc
+import importlib
+import os
 import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
+import anyio
+import anyio.to_thread
 import uvicorn
+from anyio.abc import TaskStatus
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp
 
 from envoy_channel.hub import approvals, webhooks
 from envoy_channel.hub.app import Hub
-from envoy_channel.hub.asks import web as asks
+from envoy_channel.hub.asks import FILE as ASKS_FILE
+from envoy_channel.hub.http.application import Application
 from envoy_channel.hub.http.routes import Api
-from envoy_channel.hub.page import routes as page
+from envoy_channel.util import kept_source
 from envoy_channel.util.tasks import background
+
+_LOADED_LATER = ("hub/asks", "hub/page", "hub/webhooks", "protocol", "settings", "util")
+"""An update may remove or change these folders before the hub has imported all of them."""
+YOUNG_OBJECTS = 20_000
+"""Between two collections. At Python's 700, those of the requests under way set one off."""
 
 
 class _Server(uvicorn.Server):
@@ -58,15 +69,10 @@ async def serving(
     _allow_many_connections()
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(hub.running())
-        database = await stack.enter_async_context(asks.open_database(hub))
-        routes = asks.api_routes(hub, database)
-        routes += await stack.enter_async_context(webhooks.mount(hub))
-        prompts = await stack.enter_async_context(approvals.running(hub))
-        routes += approvals.api_routes(hub, prompts)
-        routes += page.routes(hub, hub.history, database, prompts)
         api = Api(hub)
+        application = await stack.enter_async_context(_application(hub, api, team_routes))
         config = uvicorn.Config(
-            guard(api.application([*routes, *team_routes])),
+            guard(application),
             http="httptools",
             ws="websockets-sansio" if team_routes else "none",
             ws_max_size=1 << 16,
@@ -87,11 +93,51 @@ async def serving(
             tasks.start_soon(server.serve, [listener])
             await server.listening.wait()
             gc.freeze()  # What is loaded by now stays, and need not be walked by each collection.
+            gc.set_threshold(YOUNG_OBJECTS)
             try:
                 yield api
             finally:
                 server.stopping.set()
                 await server.stopped.wait()
+
+
+@contextlib.asynccontextmanager
+async def _application(
+    hub: Hub, api: Api, team_routes: Sequence[BaseRoute]
+) -> AsyncIterator[Application]:
+    """A local hub loads asks and the page on first use: they would add a fifth to its memory."""
+    async with (
+        webhooks.mount(hub) as webhook_routes,
+        approvals.running(hub) as prompts,
+        background() as tasks,
+    ):
+
+        async def load_asks_and_page() -> list[BaseRoute]:
+            # In a thread, so that mail goes on meanwhile.
+            await anyio.to_thread.run_sync(importlib.import_module, "envoy_channel.hub.page.routes")
+            routes: list[BaseRoute] = await tasks.start(_run_asks_and_page, hub, prompts)
+            return routes
+
+        routes = [*api.routes(), *webhook_routes, *approvals.api_routes(hub, prompts), *team_routes]
+        application = Application(routes, load_asks_and_page)
+        if not hub.site.local:
+            await application.complete()
+        elif os.path.exists(os.path.join(hub.site.data_dir, ASKS_FILE)):
+            tasks.start_soon(application.complete)  # Answers may be waiting to go out.
+        kept_source.keep(_LOADED_LATER)
+        yield application
+
+
+async def _run_asks_and_page(
+    hub: Hub, prompts: approvals.Approvals, *, task_status: TaskStatus[list[BaseRoute]]
+) -> None:
+    from envoy_channel.hub.asks import web as asks
+    from envoy_channel.hub.page import routes as page
+
+    async with asks.open_database(hub) as database:
+        routes = asks.api_routes(hub, database) + page.routes(hub, hub.history, database, prompts)
+        task_status.started(routes)
+        await anyio.sleep_forever()
 
 
 def _allow_many_connections() -> None:

@@ -13,11 +13,11 @@ from envoy_channel.hub.asks import requests, web
 from envoy_channel.hub.asks.database import AsksDatabase
 from envoy_channel.hub.asks.inputs import not_found
 from envoy_channel.hub.history.service import History
+from envoy_channel.hub.http.body import json_response
 from envoy_channel.hub.page.lists import Lists
 from envoy_channel.hub.page.sign_in import SignIn
 from envoy_channel.hub.page.writes import Writes
 from envoy_channel.hub.services import Principal, Services
-from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -58,13 +58,13 @@ def routes(
         async def handler(request: Request) -> Response:
             answer = await operation(request, browsers.reader(request))
             browsers.reader(request)  # It may have signed out while the request was held.
-            return _json(answer)
+            return json_response(answer)
 
         return handler
 
     def writing(operation: Operation) -> Handler:
         async def handler(request: Request) -> Response:
-            return _json(await operation(request, await browsers.writer(request)))
+            return json_response(await operation(request, await browsers.writer(request)))
 
         return handler
 
@@ -116,7 +116,3 @@ async def _file(request: Request) -> Response:
         if file.name == name and file.suffix in _TYPES:
             return Response(file.read_bytes(), media_type=_TYPES[file.suffix])
     raise not_found("that file")
-
-
-def _json(answer: object) -> Response:
-    return Response(jsontext.encode(answer), media_type="application/json")

@@ -89,8 +89,8 @@ class SignIn:
             raise Refusal(401, "That code is wrong, already used or expired.", code="LINK_USED")
         self._codes.revoke(code)
         key = secrets.token_urlsafe(32)
-        terms = {"until": time.time() + KEY_SECONDS, "program": await self._program(request)}
-        self._keys.add(key, grant.model_copy(update=terms))
+        until = time.time() + KEY_SECONDS
+        self._keys.add(key, grant._replace(until=until, program=await self._program(request)))
         return JSONResponse({"key": key})
 
     async def sign_out(self, request: Request) -> Response:

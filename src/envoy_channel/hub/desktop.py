@@ -6,11 +6,10 @@ notifications show on locked and shared screens.
 
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import anyio
 
-from envoy_channel.hub.asks.records import Event
 from envoy_channel.hub.services import Site
 from envoy_channel.util.tasks import Flag
 from envoy_channel.util.text import counted
@@ -45,9 +44,6 @@ class Desktop:
         self._count = 0
         self._asked = Flag()
 
-    def notice(self, events: Sequence[Event]) -> None:
-        self.add(sum(map(_waits_for_the_person, events)))
-
     def add(self, count: int) -> None:
         self._count += count
         if self._count:
@@ -65,9 +61,3 @@ class Desktop:
                     argv, env=self._env, stdin=quiet, stdout=quiet, stderr=quiet, check=False
                 )
         await anyio.sleep(_SECONDS_APART)
-
-
-def _waits_for_the_person(event: Event) -> bool:
-    asked = event["type"] == "ask.opened"
-    handed_back = event["type"] == "comment.created" and event["payload"]["turn"] == "human"
-    return (asked or handed_back) and event["actor"]["kind"] == "session"
