@@ -53,7 +53,12 @@ def test_mail_keeps_to_plan_and_to_the_session_on_the_screen(sandbox, post):
     assert not opencode.times_given("second news")
 
     opencode.model.on("look for mail", opencode.call("envoy_read", wait=10), Text("read"))
-    sandbox.run([opencode.path, "run", "--session", first, "look for mail"]).check_returncode()
+    opencode.model.fail_on = "second news"  # OpenCode tries again until it is answered.
+    run = sandbox.start([opencode.path, "run", "--session", first, "look for mail"])
+    opencode.model.wait_for("second news", 60)
+    assert post.state(out_of_sight) == "stored"
+    opencode.model.fail_on = None
+    assert run.wait(60) == 0
     post.wait_delivered(out_of_sight)
     assert opencode.times_given("second news") == 1
 

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Mapping
 
@@ -26,8 +25,6 @@ from envoy_channel.util.tasks import background
 log = logging.getLogger(__name__)
 
 SOCKET_VARIABLE = "ENVOY_OPENCODE_SOCKET"
-UNWATCHED_SECONDS = 600.0
-"""With no terminal to report its turns, a session counts as running this long after a call."""
 
 
 class Inbox:
@@ -37,7 +34,6 @@ class Inbox:
         self.route = route
         self.scope = anyio.CancelScope()
         self.dialogs: dict[str, anyio.CancelScope] = {}
-        self.needed_until = 0.0
 
     async def run(self) -> None:
         with self.scope:
@@ -73,9 +69,7 @@ class OpenCodeHost(GenericHost):
             raise EnvoyError("only the main conversation may read this session's mail")
         await self._running.wait()
         inbox = self._find(session_id) or self._open(session_id)
-        if inbox.route.source:
-            inbox.route.turn_began()
-        inbox.needed_until = 0.0 if inbox.route.source else time.monotonic() + UNWATCHED_SECONDS
+        inbox.route.turn_began()
         return Caller(inbox.route.session, inbox.route, arguments)
 
     async def run(self) -> None:
@@ -86,22 +80,21 @@ class OpenCodeHost(GenericHost):
         try:
             async with background() as self._tasks:
                 self._running.set()
-                self._tasks.start_soon(local_socket.serve, path, self._converse)
-                while True:
-                    await anyio.sleep(UNWATCHED_SECONDS / 10)
-                    self._close_unneeded()
+                await local_socket.serve(path, self._converse)
         finally:
             shutil.rmtree(os.path.dirname(path), ignore_errors=True)
 
     async def _converse(self, peer: local_socket.Peer) -> None:
         terminal = Terminal(peer)
         self._terminals.append(terminal)
+        for inbox in self._inboxes:  # A call can come before whatever reports its turn.
+            inbox.route.source = inbox.route.source or terminal
         try:
             while news := await terminal.next_news():
                 if "screen" in news:
                     await self._change_screen(terminal, news["screen"])
                 else:
-                    await self._hear(terminal, news["event"], news["properties"], news["root"])
+                    await self._hear(terminal, news["event"], news["properties"], news.get("root", ""))
                 self._close_unneeded()
         finally:
             self._terminals.remove(terminal)
@@ -189,8 +182,7 @@ class OpenCodeHost(GenericHost):
 
     def _close_unneeded(self) -> None:
         for inbox in list(self._inboxes):
-            at_work = inbox.route.busy or time.monotonic() < inbox.needed_until
-            if not inbox.route.on_screen and not at_work:
+            if not inbox.route.on_screen and not inbox.route.busy:
                 self._inboxes.remove(inbox)
                 inbox.scope.cancel()
 

@@ -6,7 +6,6 @@ from envoy_channel.hosts import naming
 from envoy_channel.hosts.opencode.terminal import Terminal, TerminalSilent, agent_for
 from envoy_channel.hosts.recorded import REMINDER, HostRefused, RecordedRoute, Stage
 from envoy_channel.protocol.http import Json
-from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
 
 log = logging.getLogger(__name__)
@@ -39,9 +38,6 @@ class OpenCodeRoute(RecordedRoute):
         if self._undone:  # A prompt would make the undo final.
             return "the person has undone a turn, so mail waits for their next prompt"
         return None
-
-    def expect_read(self, batch: Batch) -> bool:
-        return self.source is not None and super().expect_read(batch)
 
     async def catch_up(self, terminal: Terminal) -> None:
         """Learn the state of a session that has just come on screen."""
@@ -117,7 +113,7 @@ class OpenCodeRoute(RecordedRoute):
                 self._prompt = message
         elif message.get("summary"):  # Only the summariser sees what was not yet answered.
             self.handovers.give_back(Stage.RECORDED, Stage.REQUESTED)
-        elif message.get("id") != self._answer_id and "completed" not in message.get("time", {}):
+        elif message.get("id") != self._answer_id and not _has_ended(message):
             # An answer's row is made as its request is, and names the latest prompt in it.
             self._answer_id = message.get("id", "")
             if self._prompt.get("id") in (None, message.get("parentID")):
@@ -130,12 +126,17 @@ class OpenCodeRoute(RecordedRoute):
                 await self.model_answered()
             if part.get("type") == "text":
                 self._last_words = text
-            self.handovers.recorded(str(part.get("state", {}).get("output", "")))
         elif part.get("messageID") == self._prompt.get("id") and part.get("type") == "text":
             ours = self.handovers.recorded(text) or text == REMINDER
             if not ours and not part.get("synthetic"):
                 self.turn_began()
                 self.person_spoke()
+        # Of any answer: with no terminal, we hear of a turn only from its call to us.
+        self.handovers.recorded(str(part.get("state", {}).get("output", "")))
+
+
+def _has_ended(answer: Json) -> bool:
+    return bool(answer.get("finish")) or "completed" in answer.get("time", {})
 
 
 def _created(message: Json) -> int:

@@ -26,6 +26,8 @@ class TerminalSilent(EnvoyError):
 
 
 class Terminal:
+    """A connection from the plugin. That of `plugin/server.js` shows no screen, and only reports."""
+
     def __init__(self, peer: Peer) -> None:
         self.screen: str | None = None
         """The id of the session that it shows, `START_SCREEN`, or None for any other screen."""

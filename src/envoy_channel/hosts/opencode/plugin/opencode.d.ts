@@ -11,6 +11,7 @@ export type ServerInput = {
 
 export type ServerHooks = {
   config(config: Config): Promise<void>;
+  event(input: { event: { type: string; properties: { sessionID?: string } } }): Promise<void>;
   "tool.execute.before"(
     call: { tool: string; sessionID: string },
     output: { args: Record<string, string> },
