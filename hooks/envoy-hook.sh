@@ -19,7 +19,9 @@ if [ -r /proc/sys/kernel/random/boot_id ]; then
         [ "$key" != ino: ] || namespace=$value
     done 2>/dev/null 3</proc/self/ns/pid </proc/self/fdinfo/3
     [ -n "$namespace" ] || namespace=$(readlink /proc/self/ns/pid | tr -cd 0-9) # Before Linux 5.14.
-    folder=$folder@$boot-$namespace
+    own=$folder@$boot-$namespace
+    # A session of 1.0.0, whose folder has the bare name, runs this once its clone is pulled.
+    [ "${1-}" != start ] && [ -e "$folder/v1.server" ] && [ ! -e "$own/v1.server" ] || folder=$own
 fi
 
 escape() {

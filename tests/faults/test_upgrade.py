@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import sqlite3
 
 import pytest
@@ -12,7 +13,7 @@ from support.faults.reader import body, marks
 from support.faults.scripted import ScriptedSession
 from support.model_standin import Text
 from support.release import Release
-from support.sandbox import eventually
+from support.sandbox import ROOT, eventually
 
 QUIET = 300
 """More than a session keeps in memory, so that some lie in its spool."""
@@ -128,6 +129,11 @@ def test_a_session_of_the_first_release_exchanges_mail_with_a_new_one(sandbox, h
     hub = releases[hub_is].start_hub()
     old = ScriptedSession(sandbox, name="old", plugin=releases["old"].root)
     registered(hub, old)
+    if hub_is == "new":  # As after `git pull` in the clone that it runs from.
+        old.call("envoy_whoami")
+        for folder in ("bin", "hooks", "src"):
+            shutil.rmtree(old.plugin / folder)
+            (old.plugin / folder).symlink_to(ROOT / folder)
     new = ScriptedSession(sandbox, name="new")
     new.call("envoy_subscribe", topics=["team.ci"])
 
