@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envoy_channel.hosts.codex.route import CodexRoute
 from envoy_channel.hosts.growing_file import GrowingFile
 from envoy_channel.hosts.recorded import Handovers, Stage
 
@@ -84,3 +85,11 @@ def test_a_record_is_read_from_its_present_end_in_whole_lines(tmp_path):
         file.write(b"2}\n")
     assert list(record.new_rows()) == [{"new": 2}]
     assert list(record.new_rows()) == []
+
+
+def test_a_codex_turn_that_was_joined_late_ends_although_the_rollout_never_shows_that():
+    route = CodexRoute(SimpleNamespace(mailbox=None))
+    route.see_status(active=True)
+    assert route.presence().activity == "busy"
+    route.see_status(active=False)
+    assert route.presence().activity == "idle"

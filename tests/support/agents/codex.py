@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 
 from envoy_channel.util import locks
@@ -39,7 +40,13 @@ class Codex(Agent):
         """Plain `codex` would start the same daemon, after copying 400 MB."""
         argv = [self.path, "app-server", "--listen", "unix://"]
         self.daemon = self.sandbox.start(argv, env=env, stderr=subprocess.DEVNULL)
-        eventually((self.config.parent / "app-server-control/app-server-control.sock").exists)
+        eventually(self._daemon_listens)
+
+    def _daemon_listens(self):
+        """A daemon that was killed leaves its socket behind."""
+        link = self.config.parent / "app-server-control" / "app-server-control.sock"
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(link.resolve())) == 0
 
     def open(self, *arguments, env=None):
         if not self.daemon:

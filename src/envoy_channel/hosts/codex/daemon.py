@@ -12,6 +12,7 @@ from websockets.exceptions import WebSocketException
 
 from envoy_channel import __version__
 from envoy_channel.hosts.recorded import HostRefused
+from envoy_channel.person.secret_socket import peer_pid
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
@@ -31,6 +32,10 @@ class CodexDaemon:
         self._socket = socket
         self._numbers = itertools.count(1)
         self._replies: AwaitedReplies[Json] = AwaitedReplies()
+
+    @property
+    def pid(self) -> int:
+        return peer_pid(self._socket.transport.get_extra_info("socket"))
 
     async def call(self, method: str, **params: object) -> Any:
         """Raises `HostRefused` if the daemon says no, and `DaemonGone` if it says nothing."""

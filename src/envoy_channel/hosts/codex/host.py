@@ -4,7 +4,6 @@ Codex tells a server nothing at its start, but every tool call names its thread.
 the daemon has one of its tools called in each loaded thread, and sees which call arrives.
 """
 
-import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -82,50 +81,51 @@ class CodexHost(GenericHost):
     async def _follow_daemon(self) -> None:
         """Returns if the thread is in another app server, such as an editor's."""
         retries = Backoff(0.25, 30.0)
-        while self.route.has_rollout or retries.failures < 4:
+        is_parent = False
+        while is_parent or retries.failures < 4:
             try:
                 async with daemon.connect(codex_home(self.env), self._hear) as connection:
-                    if not await self._find_thread(connection):
+                    is_parent = connection.pid == self._codex.pid
+                    if not is_parent:
                         return
+                    await self._find_thread(connection)
                     await self._follow_thread(connection)
             except (DaemonGone, HostRefused, LookupError, TypeError) as error:
                 self.route.cannot_wake(f"Codex's daemon is of no use ({error})")
             await anyio.sleep(retries.next_pause())
 
-    async def _find_thread(self, connection: CodexDaemon) -> bool:
-        """Whether our thread is one of this daemon's. It is listed a moment after we start."""
+    async def _find_thread(self, connection: CodexDaemon) -> None:
+        """Wait until our thread is known, and listed. That comes a moment after we start."""
+        probed: set[str] = set()
 
         async def probe(thread: str) -> None:
-            with contextlib.suppress(HostRefused, DaemonGone):
+            try:
                 await connection.call(
                     "mcpServer/tool/call", threadId=thread, server=SERVER, tool=PROBE, arguments={}
                 )
+            except (HostRefused, DaemonGone):  # It may be ours, on a machine too busy to answer.
+                probed.discard(thread)
 
-        probed: set[str] = set()
-        pauses = Backoff(0.05, 2.0)
+        pauses = Backoff(0.05, 10.0)
         async with background() as probes:
-            while pauses.failures < 20:
+            while True:
                 loaded = set((await connection.call("thread/loaded/list"))["data"])
                 if self._thread in loaded:
-                    return True
+                    return
                 for thread in loaded - probed:
                     probes.start_soon(probe, thread)
                 probed |= loaded
                 with anyio.move_on_after(pauses.next_pause()):
                     await (anyio.sleep_forever() if self._thread else self._thread_known.wait())
-        return False
 
     async def _follow_thread(self, connection: CodexDaemon) -> None:
         thread = await self._read_thread(connection)
         if thread.get("parentThreadId") or thread.get("ephemeral"):
             await anyio.sleep_forever()
+        self.route.follow(thread["path"])
         await self._enter(self._thread)
-        if thread.get(
-            "preview"
-        ):  # A name from before the first prompt is a /rename that we missed.
+        if thread.get("preview"):  # With no prompt yet, its name is a /rename that we missed.
             self._title = thread.get("name")
-        if thread["status"].get("type") == "active":  # Its start is behind us in the rollout.
-            self.route.turn_began()
         settings = await connection.call("config/read", cwd=thread["cwd"])
         if settings["config"].get(UNLOAD_DELAY) == 0:
             self.route.use_daemon(connection)
@@ -146,6 +146,7 @@ class CodexHost(GenericHost):
     def _see_thread(self, thread: Json) -> None:
         self._session.set_folder(thread["cwd"])
         self.route.follow(thread["path"])
+        self.route.see_status(active=thread["status"].get("type") == "active")
         flags = thread["status"].get("activeFlags") or ()
         self.route.in_dialog = bool(flags)
         self._prompts.set_open("waitingOnApproval" in flags)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 WAKE_UP = "Envoy: mail is waiting for this session. Call envoy_read."
 """Codex shows a queued text as the person's own prompt, so it never holds any mail."""
 
+_TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
 _FROM_MODEL = ("function_call", "custom_tool_call")
 _FROM_TOOL = ("function_call_output", "custom_tool_call_output")
 
@@ -37,6 +38,7 @@ class CodexRoute(RecordedRoute):
         self._obstacle: str | None = "the session is starting"
         self._wake_ups = Backoff(30.0, 3600.0)
         self._next_wake_up = 0.0
+        self._rollout_tells_turns = False
 
     @property
     def has_rollout(self) -> bool:
@@ -58,6 +60,18 @@ class CodexRoute(RecordedRoute):
         if self._rollout:  # The person went back to an earlier prompt.
             self.handovers.give_back(Stage.RECORDED, Stage.REQUESTED)
         self._rollout = GrowingFile(rollout_path)
+
+    def see_status(self, *, active: bool) -> None:
+        """The daemon's word, for a turn whose start or end lies before what we read of the rollout.
+
+        After that the rollout decides, as only it has a turn's last words.
+        """
+        if self._rollout_tells_turns:
+            return
+        if active:
+            self.turn_began()
+        else:
+            self.busy = False
 
     def obstacle(self) -> str | None:
         return self._obstacle
@@ -104,6 +118,8 @@ class CodexRoute(RecordedRoute):
             await self.model_answered()
 
     def _see_event(self, event: Json) -> None:
+        if event.get("type") in _TURN_EVENTS:
+            self._rollout_tells_turns = True
         match event:
             case {"type": "task_started"}:
                 self.turn_began()
