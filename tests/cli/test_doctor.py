@@ -107,6 +107,7 @@ def plugin(marketplace="envoy", **changes):
         ([plugin(), plugin("legion-plugins", enabled=False)], "ok"),
         ([plugin(errors=["no hooks"])], "fault"),
         ([plugin(version="0.1.0")], "note"),
+        ([plugin(version="0.1.0", folderVersion=__version__)], "ok"),
     ],
 )
 def test_exactly_one_copy_of_the_plugin_must_be_enabled(plugins, level):

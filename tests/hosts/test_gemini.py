@@ -10,7 +10,7 @@ def test_mail_survives_esc_and_clear_and_never_goes_to_a_subagent(sandbox, post)
     gemini = Gemini(sandbox).connect()
     terminal = gemini.open()
     row = post.wait_for_session(route="gemini", wakeable=False)
-    assert "cannot be woken" in row["note"]
+    assert "only with its next prompt" in row["note"]
     session = row["session_id"]
 
     gemini.model.on("take a name", gemini.call("envoy_name", name="writer"), Text("named"))

@@ -272,10 +272,11 @@ def judge_plugins(plugins: list[Json]) -> Finding:
         detail = f"several copies are enabled: {', '.join(copy['id'] for copy in enabled)}"
         return Finding("Plugin", "fault", detail, "Keep one; `claude plugin disable` the rest.")
     copy = enabled[0]
-    detail = f"{copy['id']} {copy['version']}"
+    version = copy.get("folderVersion") or copy["version"]  # A clone runs as it now is.
+    detail = f"{copy['id']} {version}"
     if errors := copy.get("errors"):
         fix = f"Run `claude plugin uninstall {copy['id']}`, then install it again."
         return Finding("Plugin", "fault", f"{detail} does not load: {errors[0]}", fix)
-    if copy["version"] != __version__:
+    if version != __version__:
         return Finding("Plugin", "note", f"{detail}, while this command is {__version__}")
     return Finding("Plugin", "ok", detail)

@@ -26,6 +26,7 @@ def installers(env: Mapping[str, str], names: Sequence[str] = NAMES) -> Iterator
 
 
 def connect(installer: Installer) -> None:
+    output.note(f"Connecting {installer.title}…")  # Its own command can take ten seconds.
     try:
         installer.connect()
     except OSError as error:

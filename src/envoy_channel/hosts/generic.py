@@ -19,7 +19,7 @@ class ReadRoute(Route):
     """Mail waits until the model asks for it."""
 
     def presence(self) -> Presence:
-        note = "this client cannot be woken, so its model must call envoy_read"
+        note = "this client takes mail only when its model calls envoy_read"
         return Presence("envoy_read", note=note)
 
 

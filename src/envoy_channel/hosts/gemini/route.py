@@ -24,7 +24,7 @@ class GeminiRoute(RecordedRoute):
         self._answers: set[str] = set()
 
     def obstacle(self) -> str:
-        return "Gemini CLI cannot be woken, so mail comes with its next prompt or tool result"
+        return "Gemini CLI takes mail only with its next prompt or tool result"
 
     def expect_read(self, batch: Batch) -> bool:
         return self._transcript is not None and super().expect_read(batch)

@@ -94,7 +94,9 @@ class OpenCodeHost(GenericHost):
                 if "screen" in news:
                     await self._change_screen(terminal, news["screen"])
                 else:
-                    await self._hear(terminal, news["event"], news["properties"], news.get("root", ""))
+                    await self._hear(
+                        terminal, news["event"], news["properties"], news.get("root", "")
+                    )
                 self._close_unneeded()
         finally:
             self._terminals.remove(terminal)

@@ -26,7 +26,7 @@ class TerminalSilent(EnvoyError):
 
 
 class Terminal:
-    """A connection from the plugin. That of `plugin/server.js` shows no screen, and only reports."""
+    """A connection from the plugin. That of `plugin/server.js` only reports, and has no screen."""
 
     def __init__(self, peer: Peer) -> None:
         self.screen: str | None = None
