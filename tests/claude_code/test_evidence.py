@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.hosts.claude_code.evidence import Fate, Signs, TranscriptEvidence
-from envoy_channel.hosts.claude_code.transcript import Tail, read_row
+from envoy_channel.hosts.claude_code.transcript import TranscriptReader, read_row
 
 SINCE = 1_800_000_000.0
 TOKEN = "9f86d081884c7d65"
@@ -188,15 +188,19 @@ def test_nothing_is_taken_without_its_token(rows):
 
 
 def test_the_tail_reads_each_whole_new_line_once(tmp_path):
+    def uuids(reader):
+        return [found.uuid for found in reader.rows(str(path), 0)]
+
     path = tmp_path / "session.jsonl"
-    tail = Tail(str(path))
-    assert list(tail.rows()) == []
+    env = {"HOME": str(tmp_path)}
+    tail = TranscriptReader(env, "session", str(path))
+    assert uuids(tail) == []
     path.write_text('{"uuid": "a"}\nnot JSON\n{"uuid"')
-    assert [found.uuid for found in tail.rows()] == ["a", None]
-    late = Tail(str(path))
+    assert uuids(tail) == ["a", None]
+    late = TranscriptReader(env, "session", str(path))
     with path.open("a") as file:
         file.write(': "b"}\n{"uuid": "c"}\n')
-    assert [found.uuid for found in tail.rows()] == ["b", "c"]
-    assert [found.uuid for found in late.rows()] == [None, "c"]
+    assert uuids(tail) == ["b", "c"]
+    assert uuids(late) == [None, "c"]
     path.write_text('{"uuid": "d"}\n')
-    assert [found.uuid for found in tail.rows()] == ["d"]
+    assert uuids(tail) == ["d"]

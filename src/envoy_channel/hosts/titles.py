@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from envoy_channel.hosts import processes
 from envoy_channel.util import files
-from envoy_channel.util.text import one_line
+from envoy_channel.util.text import head, one_line
 
 _ESCAPES = re.compile("(?:\x1b\\[|\x9b)[0-?]*[ -/]*[@-~]|[\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f]")
@@ -19,6 +19,11 @@ def clean(text: str | None) -> str | None:
     """`text` on one line with no escape sequences, or None if nothing of it would show."""
     line = one_line(_CONTROLS.sub(" ", _ESCAPES.sub("", text or "")))
     return line if any(map(_shows, line)) else None
+
+
+def excerpt(text: str, length: int = 1000) -> str:
+    """The start of others' text as one line, with nothing in it that a terminal would act on."""
+    return clean(head(text, length)) or ""
 
 
 def _shows(character: str) -> bool:

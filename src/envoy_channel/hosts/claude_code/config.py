@@ -3,18 +3,16 @@
 import contextlib
 import glob
 import hashlib
-import json
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from envoy_channel.hosts.claude_code.arguments import ClaudeArguments
+from envoy_channel.protocol.http import Json
 from envoy_channel.settings.location import read_small_file
 from envoy_channel.util import files, jsontext
-
-Json = dict[str, Any]
 
 MANAGED_FOLDER = (
     "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
@@ -37,17 +35,9 @@ def config_folder(env: Mapping[str, str]) -> str:
     return env.get("CLAUDE_CONFIG_DIR") or os.path.join(files.home(env), ".claude")
 
 
-def parse_object(text: str | bytes) -> Json:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
 def read_object(path: str) -> Json:
     try:
-        return parse_object(read_small_file(path))
+        return jsontext.parse_object(read_small_file(path)) or {}
     except (OSError, ValueError):
         return {}
 
@@ -97,7 +87,7 @@ def read_settings(
 ) -> Settings:
     def given(option: str) -> list[Json]:
         return [
-            parse_object(value) or read(os.path.join(project, value))
+            jsontext.parse_object(value) or read(os.path.join(project, value))
             for value in reversed(arguments.values(option))
         ]
 

@@ -17,8 +17,9 @@ from envoy_channel.hosts.claude_code.arguments import (
     DEVELOPMENT_CHANNELS,
     ClaudeArguments,
 )
-from envoy_channel.hosts.claude_code.config import Json, Settings
+from envoy_channel.hosts.claude_code.config import Settings
 from envoy_channel.hosts.processes import Process
+from envoy_channel.protocol.http import Json
 from envoy_channel.util import files
 
 PLUGIN = "claude-envoy"

@@ -27,9 +27,9 @@ import shutil
 import time
 from typing import NamedTuple
 
-from envoy_channel.hosts.claude_code.config import Json, parse_object
 from envoy_channel.hosts.claude_code.watched_file import WatchedFile
-from envoy_channel.util import files, pids
+from envoy_channel.protocol.http import Json
+from envoy_channel.util import files, jsontext, pids
 
 WAKE_TAG = "<envoy-wake>"
 MOD_FOLDER_PREFIX = "envoy-mod-"
@@ -62,6 +62,10 @@ class HookInput(NamedTuple):
         texts: Json = {k: v for k, v in named.items() if k in cls._fields and isinstance(v, str)}
         return cls(**texts)
 
+    @classmethod
+    def parse(cls, text: bytes) -> "HookInput":
+        return cls.of(jsontext.parse_object(text) or {})
+
     @property
     def from_person(self) -> bool:
         automatic = self.automatic or self.prompt.startswith(_AUTOMATIC)
@@ -88,7 +92,7 @@ class HookFolder:
         """The hooks' inputs that were recorded since the last call, oldest first."""
         found = []
         if start := self._start.news():
-            found.append((self._start.modified, HookInput.of(parse_object(start))))
+            found.append((self._start.modified, HookInput.parse(start)))
         if lines := self._prompt.news():
             found.append((self._prompt.modified, _read_members(lines, "UserPromptSubmit")))
         if lines := self._cwd.news():
@@ -148,7 +152,7 @@ class HookFolder:
 def _read_members(lines: bytes, event: str) -> HookInput:
     # Each line is a JSON member whose string lacks its closing quote.
     members = b",".join(line + b'"' for line in lines.splitlines())
-    return HookInput.of(parse_object(b"{%s}" % members))._replace(event=event)
+    return HookInput.parse(b"{%s}" % members)._replace(event=event)
 
 
 def prune(data_dir: str) -> None:

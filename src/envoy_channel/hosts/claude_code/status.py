@@ -8,9 +8,9 @@ import os
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from envoy_channel.hosts.claude_code.config import config_folder, parse_object
+from envoy_channel.hosts.claude_code.config import config_folder
 from envoy_channel.hosts.claude_code.watched_file import WatchedFile
-from envoy_channel.util import pids
+from envoy_channel.util import jsontext, pids
 
 Activity = Literal["idle", "busy", "dialog"]
 
@@ -51,7 +51,7 @@ class StatusFile:
 
     def read(self) -> Status:
         """The latest status; an empty one if there has been none."""
-        if (news := self._file.news()) and (fields := parse_object(news)):
+        if (news := self._file.news()) and (fields := jsontext.parse_object(news)):
             text = {key: value for key, value in fields.items() if isinstance(value, str)}
             if _from_another_container(text.get("pidDomain", "")):
                 self._status = Status()

@@ -3,11 +3,14 @@
 import enum
 import glob
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from envoy_channel.hosts.claude_code.config import Json, config_folder, parse_object
+from envoy_channel.hosts.claude_code.config import config_folder
+from envoy_channel.hosts.growing_file import GrowingFile
+from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
 
 _SEARCH_SECONDS = 0.5
 _OUR_HOOK = "envoy-hook"
@@ -49,7 +52,7 @@ class Row(NamedTuple):
 
 
 def read_row(line: bytes) -> Row:
-    fields = parse_object(line)
+    fields = jsontext.parse_object(line) or {}
     text = {key: value for key, value in fields.items() if isinstance(value, str)}
     try:
         time = datetime.fromisoformat(text.get("timestamp", "")).timestamp()
@@ -116,38 +119,11 @@ def find(env: Mapping[str, str], session_id: str) -> str | None:
     return next(glob.iglob(os.path.join(projects, "*", f"{glob.escape(session_id)}.jsonl")), None)
 
 
-class Tail:
-    """Reads what is added to a transcript, which may not exist yet."""
-
-    def __init__(self, path: str, *, from_start: bool = False) -> None:
-        self.path = path
-        self._offset = 0
-        if not from_start and os.path.isfile(path):
-            self._offset = os.path.getsize(path)
-
-    def rows(self) -> Iterator[Row]:
-        """The whole lines written since the last call."""
-        try:
-            size = os.path.getsize(self.path)
-            if size == self._offset:
-                return
-            with open(self.path, "rb") as file:
-                if size < self._offset:  # Claude Code cut a row out, so every position moved.
-                    self._offset = 0
-                file.seek(self._offset)
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        return
-                    self._offset += len(line)
-                    yield read_row(line)
-        except OSError:
-            return
-
-
 class TranscriptReader:
     """Reads what is added to one conversation's transcript from now on, wherever that is.
 
-    Claude Code moves the file when the session enters or leaves a worktree.
+    Claude Code moves the file when the session enters or leaves a worktree, and sometimes cuts a
+    row out of it.
     """
 
     def __init__(self, env: Mapping[str, str], conversation_id: str, path: str | None) -> None:
@@ -155,7 +131,7 @@ class TranscriptReader:
         self.id = conversation_id
         if not (path and os.path.exists(path)):
             path = find(env, conversation_id)
-        self._tail = Tail(path) if path else None
+        self._file = GrowingFile(path, rereads=True) if path else None
         self._searched_at = 0.0
         self.left_at: float | None = None
         """When the session went on to another conversation."""
@@ -164,7 +140,7 @@ class TranscriptReader:
 
     @property
     def recorded(self) -> bool:
-        return self._tail is not None and os.path.exists(self._tail.path)
+        return self._file is not None and os.path.exists(self._file.path)
 
     def rows(self, named_path: str | None, now: float) -> list[Row]:
         if not self.recorded:
@@ -173,5 +149,5 @@ class TranscriptReader:
                 self._searched_at = now
                 path = find(self._env, self.id)
             if path:
-                self._tail = Tail(path, from_start=True)
-        return list(self._tail.rows()) if self._tail else []
+                self._file = GrowingFile(path, from_start=True, rereads=True)
+        return [read_row(line) for line in self._file.new_lines()] if self._file else []

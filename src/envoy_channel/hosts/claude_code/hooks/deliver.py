@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
             if answer.endswith(b"\n"):
                 sys.stdout.buffer.write(answer)
                 sys.stdout.flush()
-                server.sendall(b"\n")  # Without this the server takes the mail back.
+                server.sendall(b"{}\n")  # Without this the server takes the mail back.
     except ConnectionRefusedError:  # The server was killed. Spare later hooks the call.
         files.remove_file("v1.mail")
     except OSError:

@@ -7,8 +7,8 @@ import anyio
 import anyio.to_thread
 
 from envoy_channel.dispatch.client import Dispatch
-from envoy_channel.hosts import titles
 from envoy_channel.hosts.claude_code.mod.messaging import describe_row, one_for_each_name
+from envoy_channel.hosts.titles import excerpt
 from envoy_channel.net import servers
 from envoy_channel.person import typed
 from envoy_channel.protocol import projects
@@ -16,7 +16,7 @@ from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.protocol.records import SendRequest
 from envoy_channel.session.session import Session
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.text import counted, head
+from envoy_channel.util.text import counted
 
 SECONDS = 10.0
 MOST_SESSIONS = 20
@@ -36,15 +36,10 @@ async def run(session: Session, words: str, typed_on: socket.socket) -> str:
                 case ["send", *_]:
                     return USAGE
     except EnvoyError as error:
-        return plain(str(error))
+        return excerpt(str(error))
     except TimeoutError:
         return f"The hub has not answered in {SECONDS:.0f} s."
     return ""
-
-
-def plain(text: str, length: int = 1000) -> str:
-    """Others' text as one line, with nothing in it that a terminal would act on."""
-    return titles.clean(head(text, length)) or ""
 
 
 async def _sessions(session: Session) -> list[str]:
@@ -59,7 +54,7 @@ async def _sessions(session: Session) -> list[str]:
     lines = ["Sessions"]
     for row in rows[:MOST_SESSIONS]:
         own = " (this one)" if row["session_id"] == session.id else ""
-        why = f" · {plain(row['note'], 200)}" if row.get("note") else ""
+        why = f" · {excerpt(row['note'], 200)}" if row.get("note") else ""
         lines.append(f"  {describe_row(row)}{own}{why}")
     if len(rows) > MOST_SESSIONS:
         lines.append(f"  and {len(rows) - MOST_SESSIONS} more: claude-envoy sessions")
@@ -75,12 +70,12 @@ async def _asks(session: Session) -> list[str]:
         listing = Dispatch(server.url, server.token, patient=False).get("inbox", newest=100)
         asks = await session.link.http.run(listing)
     except EnvoyError as error:
-        return [f"Asks cannot be listed: {plain(str(error))}"]
+        return [f"Asks cannot be listed: {excerpt(str(error))}"]
     if not asks:
         return ["No open asks."]
     lines = [f"{counted(len(asks), 'open ask')}; answer with claude-envoy answer ID TEXT"]
     return lines + [
-        f"  {plain(ask['id'][:8])} {plain(ask['question'], 120)}" for ask in asks[:MOST_ASKS]
+        f"  {excerpt(ask['id'][:8])} {excerpt(ask['question'], 120)}" for ask in asks[:MOST_ASKS]
     ]
 
 
@@ -98,4 +93,4 @@ async def _send(session: Session, name: str, text: str, typed_on: socket.socket)
     }
     sent = await session.link.http.run(HubApi(deployment.url, token).send(message))
     waits = "; it is closed, so the message waits" if sent.get("state") == "stopped" else ""
-    return plain(f"Sent to {sent.get('to') or name}{waits}.")
+    return excerpt(f"Sent to {sent.get('to') or name}{waits}.")

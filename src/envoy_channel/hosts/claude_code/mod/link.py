@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from envoy_channel.hosts import titles
 from envoy_channel.hosts.claude_code.gate import InboundPolicy
 from envoy_channel.hosts.claude_code.hook_folder import HookInput
 from envoy_channel.hosts.claude_code.mod import command
@@ -187,7 +188,7 @@ class ModLink:
         status = f"no mail can come: {outage}" if outage else self.route.attention() or ""
         if status != self._status_line:
             self._status_line = status
-            orders["status"] = command.plain(status)
+            orders["status"] = titles.excerpt(status)
         return orders
 
     async def _hook(self, event: ModEvent) -> Orders:

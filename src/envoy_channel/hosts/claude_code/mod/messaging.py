@@ -15,7 +15,6 @@ from envoy_channel.hosts.claude_code.watcher import SessionWatcher
 from envoy_channel.protocol.hub_api import HubError
 from envoy_channel.protocol.records import ResolveRequest, SessionRow
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.text import head
 
 HUB_SECONDS = 5.0
 """How long a look-up may hold up the tool. A local hub that has died restarts within it."""
@@ -150,7 +149,7 @@ def describe_row(row: SessionRow) -> str:
     parts = [address_of(row), "closed" if activity == "stopped" else activity]
     if pending := row.get("pending"):
         parts.append(f"{pending} pending")
-    return titles.clean(head(" · ".join(parts), 200)) or ""
+    return titles.excerpt(" · ".join(parts), 200)
 
 
 def _is_named(row: SessionRow, name: str) -> bool:

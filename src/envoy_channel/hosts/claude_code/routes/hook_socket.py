@@ -7,23 +7,15 @@ from typing import NamedTuple
 
 import anyio
 from anyio.abc import SocketListener, SocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 
-from envoy_channel.hosts.claude_code.config import parse_object
 from envoy_channel.hosts.claude_code.hook_folder import HookFolder, HookInput
 from envoy_channel.hosts.claude_code.routes.handovers import Handover, PendingHandovers
 from envoy_channel.hosts.headline import headline
-from envoy_channel.util import files, jsontext
+from envoy_channel.hosts.local_socket import Peer
+from envoy_channel.protocol.http import Json
+from envoy_channel.util import files
 
-LONGEST_INPUT = 64 * 1024 * 1024
 _SECONDS = 10.0
-_HOOK_GONE = (
-    OSError,
-    anyio.BrokenResourceError,
-    anyio.DelimiterNotFound,
-    anyio.EndOfStream,
-    anyio.IncompleteRead,
-)
 
 
 class HookAnswer(NamedTuple):
@@ -52,34 +44,29 @@ async def serve(
 ) -> None:
     """Mail whose hook is gone before it has printed the answer goes back to `handovers`."""
 
-    async def converse(stream: SocketStream) -> None:
-        unprinted = None
+    async def converse(hook: Peer) -> None:
+        with anyio.fail_after(_SECONDS):
+            heard = HookInput.of(await hook.receive() or {})
+        answer = await answer_for(heard) if heard.session_id else HookAnswer()
+        if answer.context:
+            await hook.send(_output(heard.event, answer))
+            printed = await hook.receive() is not None
+            if answer.handover and not printed:
+                handovers.lose(answer.handover)
+
+    async def accept(stream: SocketStream) -> None:
         async with stream:
-            with contextlib.suppress(*_HOOK_GONE):
-                heard = await _receive(stream)
-                answer = await answer_for(heard) if heard.session_id else HookAnswer()
-                if answer.context:
-                    unprinted = answer.handover
-                    await stream.send(_output(heard.event, answer))
-                    await stream.receive()
-                    unprinted = None
-        if unprinted:
-            handovers.lose(unprinted)
+            with contextlib.suppress(OSError):  # A hook with no answer leaves the mail pending.
+                await converse(Peer(stream))
 
     async with await SocketListener.from_socket(listening) as listener:
-        await listener.serve(converse)
+        await listener.serve(accept)
 
 
-async def _receive(stream: SocketStream) -> HookInput:
-    with anyio.fail_after(_SECONDS):
-        line = await BufferedByteReceiveStream(stream).receive_until(b"\n", LONGEST_INPUT)
-    return HookInput.of(parse_object(line))
-
-
-def _output(event: str, answer: HookAnswer) -> bytes:
-    output: dict[str, object] = {
+def _output(event: str, answer: HookAnswer) -> Json:
+    output: Json = {
         "hookSpecificOutput": {"hookEventName": event, "additionalContext": answer.context}
     }
     if answer.handover and (line := headline(answer.handover.batch)):
         output["systemMessage"] = line
-    return jsontext.compact_ascii(output).encode() + b"\n"
+    return output
