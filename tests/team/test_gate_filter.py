@@ -10,55 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envoy_channel.hub.team.gate_filter import LONGEST_COMMAND, GateFilter, Violation
-
-ANSWER = b"_ENVOY.answer.0a1b.2c3d"
-PRIVATE = [
-    "notifications.agent.theirs",
-    "notifications.agent.name:abc",
-    "notifications.agent.person:bob",
-    "notifications.envoy.deliver.theirs",
-    "notifications.envoy.exceptions.notifications.agent.theirs",
-    "notifications.legion.pane.a",
-    "notifications.role.reviewer",
-    "_ENVOY_MAIL.agent.theirs",
-    "_ENVOY.reply.hub.1",
-    "$KV.envoy_hub.member.bob",
-]
-WELL_FORMED = [
-    b"PING\r\n",
-    b"PONG\r\n",
-    b"SUB notifications.team.ci  1\r\n",
-    b"SUB notifications.github.*.app.> 2\r\n",
-    b"SUB notifications.envoy.deliver.ours  3\r\n",
-    b"SUB notifications.agent.ours  4\r\n",
-    b"UNSUB 2 \r\n",
-    b"PUB %b  4\r\ndone\r\n" % ANSWER,
-    b"PUB %b 0\r\n\r\n" % ANSWER,
-]
-PIECES = [
-    *b"SUB PUB HPUB UNSUB CONNECT PING sub pub notifications agent envoy deliver role".split(),
-    *b"theirs _ENVOY_MAIL $JS.API.INFO * > . .* .> 0 1 4 99 100 -1 {}".split(),
-    *(ANSWER, b" ", b"  ", b"\t", b"\r", b"\n", b"\r\n", b"\0", b"\xff", b"\xc2\x85", b"\x7f"),
-    *(subject.encode() for subject in PRIVATE),
-]
-
-
-def passed(*chunks, **options):
-    """The commands up to the first violation, and whether there was one."""
-    rules = GateFilter(**options)
-    commands = []
-    try:
-        for chunk in chunks:
-            commands += rules.feed(chunk)
-    except Violation:
-        return commands, True
-    return commands, False
-
-
-def hears(pattern, subject):
-    wild = {"*": "[^.]+", ">": ".+"}
-    return re.fullmatch(r"\.".join(wild.get(t, re.escape(t)) for t in pattern.split(".")), subject)
+from envoy_channel.hub.team.gate_filter import LONGEST_COMMAND
+from support.gate_fuzz import ANSWER, PIECES, PRIVATE, WELL_FORMED, check, hears, passed
 
 
 @pytest.mark.parametrize(
@@ -113,6 +66,12 @@ def mutated(chance):
         piece = chance.choice(PIECES) if chance.random() < 0.9 else chance.randbytes(1)
         data[start : start + chance.choice((0, 0, 1, 2, 5, 14))] = piece
     return bytes(data)
+
+
+def test_the_fuzzers_rules_hold_for_mutated_commands():
+    chance = random.Random(1)
+    for _ in range(5000):
+        check(mutated(chance))
 
 
 def test_whatever_gets_past_a_fuzzed_filter_can_neither_hear_mail_nor_publish_it(broker):
