@@ -1,7 +1,8 @@
 """Claude Code's own `SendMessage` and `ListAgents`, carried by Envoy wherever it knows the name.
 
 Whenever there is doubt, the call is left to Claude Code, which then delivers, holds or refuses it
-as it always has.
+as it always has. That is also why the look-up is a call of its own: one that a frozen hub never
+answers can be given up, while a send may have been stored.
 """
 
 import anyio
