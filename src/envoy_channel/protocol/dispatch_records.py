@@ -21,8 +21,8 @@ class Origin(TypedDict, total=False):
 
 
 class Actor(TypedDict):
-    kind: str
-    """`session`, `user`, or the server's own `system`."""
+    kind: Literal["session", "user", "system"]
+    """`system` is the server itself."""
     id: str
     origin: NotRequired[Origin]
 
@@ -199,6 +199,7 @@ class PersonsWords(TypedDict):
     text: str
     owner: Owner | None
     ref: str | None
+    href: NotRequired[str]
     selected: NotRequired[list[str]]
     ask: NotRequired[Question]
     replaced: NotRequired[bool]
@@ -513,6 +514,8 @@ class Hit(TypedDict):
     snippet: NotRequired[str]
     """HTML, with the matches in `<mark>`."""
     ask: NotRequired[AskOutcome]
+    id: NotRequired[str]
+    rank: NotRequired[float]
 
 
 class SearchResults(TypedDict):

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, cast
 
 from envoy_channel.hub.asks import inputs
 from envoy_channel.hub.asks.inputs import (
@@ -16,9 +16,10 @@ from envoy_channel.hub.asks.inputs import (
     not_found,
     quoted,
 )
-from envoy_channel.hub.asks.records import Actor, Event, Issue, session_of, stamp
+from envoy_channel.hub.asks.records import Event, Issue, session_of, stamp
 from envoy_channel.hub.asks.tables import ISSUES, Record, Table, Tables
 from envoy_channel.hub.services import Principal
+from envoy_channel.protocol.dispatch_records import Actor, Origin
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import Refusal
@@ -35,6 +36,12 @@ class Roster(NamedTuple):
     sessions: Callable[[], Sequence[SessionRow]]
     line: Callable[[str], list[str]]
     member_of: Callable[[str], str]
+
+
+class Routing(TypedDict):
+    route_status: str | None
+    """`live` or `no_holder`, if there is a route."""
+    route_holder: str | None
 
 
 class _Origin(Fields, extra="ignore"):
@@ -109,7 +116,7 @@ class ApiCall:
             raise claimed.invalid('this token needs an actor of kind "session" with an id')
         actor: Actor = {"kind": "session", "id": self.own_session(claimed.id)}
         if claimed.origin and (origin := claimed.origin.model_dump(exclude_none=True)):
-            actor["origin"] = origin
+            actor["origin"] = cast(Origin, origin)
         return actor
 
     def is_caller(self, actor: Actor) -> bool:
@@ -181,15 +188,15 @@ class ApiCall:
         if kind == "session":
             session = self.current_id(name)
             return session if session in self.sessions else None
-        holders = (id for id, row in self.sessions.items() if name in row.get("roles", ()))
-        return next(holders, None)
+        holders = (row for row in self.sessions.values() if name in row.get("roles", ()))
+        return next((row["session_id"] for row in holders), None)
 
-    def routing(self, route: str | None) -> Json:
+    def routing(self, route: str | None) -> Routing:
         """Whether an issue's route reaches a running session, and which."""
         holder = self.holder(route) if route else None
         if holder and self.is_running(holder):
-            return {"route": route, "route_status": "live", "route_holder": holder}
-        return {"route": route, "route_status": route and "no_holder", "route_holder": None}
+            return {"route_status": "live", "route_holder": holder}
+        return {"route_status": route and "no_holder", "route_holder": None}
 
     def _may_see(self, record: Any) -> bool:
         """An ask or a direct message from before the team had members goes with its session."""

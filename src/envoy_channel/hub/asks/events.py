@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from envoy_channel.hub.asks.records import Actor, Delivery, Event, epoch_ms, session_of
+from envoy_channel.hub.asks.records import Delivery, Event, epoch_ms, session_of
 from envoy_channel.hub.asks.rules import answer_text
 from envoy_channel.protocol import subjects
+from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.envelope import Envelope, summarise
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext

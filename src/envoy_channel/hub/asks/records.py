@@ -1,38 +1,29 @@
 """What asks.db holds. Each record is stored as the JSON that the API serves.
 
+`protocol.dispatch_records` has what a client may count on from any server. The records here that
+share a name with one of those have every key that the hub stores.
+
 Times are RFC 3339 at a fixed width, so that they sort as text. A record with a `member` is private
 to that member of a team.
 """
 
 from datetime import UTC, datetime
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired, TypedDict
 
-from typing_extensions import TypedDict  # Pydantic reads the standard one from Python 3.12 only.
-
+from envoy_channel.protocol import dispatch_records
+from envoy_channel.protocol.dispatch_records import (
+    Actor,
+    AskAnswer,
+    Claim,
+    Components,
+    ExternalLink,
+    Resolution,
+)
 from envoy_channel.protocol.http import Json
 
 
-class Actor(TypedDict):
-    kind: Literal["session", "user", "system"]
-    id: str
-    origin: NotRequired[dict[str, str]]
-    """Where a session runs, and its title."""
-
-
-class Project(TypedDict):
-    key: str
-    name: str
-    created_at: str
+class Project(dispatch_records.Project):
     created_by: NotRequired[Actor]
-
-
-class Claim(TypedDict):
-    actor: Actor
-    at: str
-
-
-class Link(TypedDict):
-    url: str
 
 
 class Issue(TypedDict):
@@ -50,10 +41,10 @@ class Issue(TypedDict):
     """`session:<id>` or `role:<name>`: who hears what people write on it."""
     labels: list[str]
     blocked_by: list[str]
-    external_links: list[Link]
+    external_links: list[ExternalLink]
     repo: str | None
     resolved_repo: str | None
-    components: Json
+    components: Components
     primary_artifact_id: None
     created_by: Actor
     created_at: str
@@ -61,25 +52,8 @@ class Issue(TypedDict):
     closed_at: str | None
 
 
-class Option(TypedDict):
-    label: str
-    description: NotRequired[str]
+class Option(dispatch_records.Option):
     id: NotRequired[str]
-
-
-class Answer(TypedDict):
-    user: str
-    selected: list[str]
-    text: str | None
-    at: str
-
-
-class Resolution(TypedDict):
-    kind: str
-    """`retracted`, `resolved`, or `withdrawn` when its issue was closed."""
-    reason: str
-    actor: Actor
-    at: str
 
 
 class Ask(TypedDict):
@@ -94,7 +68,7 @@ class Ask(TypedDict):
     urgency: str
     anchor: None
     state: Literal["open", "answered", "resolved"]
-    answer: Answer | None
+    answer: AskAnswer | None
     resolution: NotRequired[Resolution]
     opened_event_id: int
     created_at: str

@@ -22,8 +22,9 @@ from envoy_channel.hub.asks.inputs import (
     limit,
     quoted,
 )
-from envoy_channel.hub.asks.records import Actor, Answer, Ask, Comment, Resolution
+from envoy_channel.hub.asks.records import Ask, Comment
 from envoy_channel.protocol import asks
+from envoy_channel.protocol.dispatch_records import Actor, AskAnswer, Resolution
 from envoy_channel.protocol.records import Urgency
 from envoy_channel.util.errors import Refusal
 
@@ -116,7 +117,7 @@ def answer(ask: Ask, new: NewAnswer, person: str, now: str) -> Ask:
         raise new.invalid("this ask takes one option only")
     if not new.selected and not new.text:
         raise new.invalid("select an option or write an answer")
-    given: Answer = {"user": person, "selected": new.selected, "text": new.text, "at": now}
+    given: AskAnswer = {"user": person, "selected": new.selected, "text": new.text, "at": now}
     return {**ask, "state": "answered", "answer": given}
 
 
@@ -145,5 +146,5 @@ def waiting_on(replies: Sequence[Comment]) -> str:
     return (replies[-1]["turn"] if replies else None) or "human"
 
 
-def answer_text(answer: Answer) -> str:
+def answer_text(answer: AskAnswer) -> str:
     return asks.answer_text(answer["selected"], answer["text"])

@@ -133,6 +133,14 @@ ALTER TABLE searchable ADD COLUMN member TEXT NOT NULL DEFAULT '';
 
 STEPS = (_VERSION_1, _VERSION_2)
 
+SCRATCH = """
+PRAGMA temp_store = MEMORY;
+CREATE VIRTUAL TABLE temp.excerpted USING fts5 (
+    text, tokenize = 'porter unicode61 remove_diacritics 2'
+);
+"""
+"""Lasts as long as the connection. It holds one row of `words` while an excerpt is made of it."""
+
 
 def migrate(db: sqlite3.Connection, steps: Sequence[str] = STEPS) -> None:
     """Take the missing steps. Each happens whole or not at all."""

@@ -4,11 +4,12 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal
 
 from envoy_channel.hub.asks.call import ApiCall
+from envoy_channel.hub.asks.records import Ask
 from envoy_channel.hub.asks.tables import ASKS
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.dispatch_records import AskOutcome, Hit, RelatedCheck
 
 Kind = Literal["issue", "ask", "comment", "message"]
 
@@ -24,17 +25,6 @@ _MATCHES = (
     "FROM words CROSS JOIN searchable ON number = words.rowid WHERE words MATCH ? "
     "AND member IN ('', ?) AND project = coalesce(?, project) AND kind = coalesce(?, kind)"
 )
-
-
-class Hit(TypedDict):
-    kind: Kind
-    id: str
-    owner: dict[str, str]
-    """The `key`, `title` and `status` of the issue that it is on."""
-    snippet: str
-    href: str
-    rank: float
-    ask: NotRequired[Json]
 
 
 def add(call: ApiCall, kind: Kind, name: str, issue_key: str, text: str, member: str = "") -> None:
@@ -100,7 +90,9 @@ def issues_with_all(call: ApiCall, wanted: Sequence[str], project: str) -> list[
     return find(call, match, project, 20, kind="issue") if wanted else []
 
 
-def suggestions(call: ApiCall, text: str, project: str, exclude_issue: str | None = None) -> Json:
+def suggestions(
+    call: ApiCall, text: str, project: str, exclude_issue: str | None = None
+) -> RelatedCheck:
     """Up to three things on the subject of `text`, so that an agent sees what was settled."""
     wanted = terms(text)[:_MOST_TERMS]
     match = " OR ".join(f'"{term}"' for term in wanted)
@@ -109,7 +101,7 @@ def suggestions(call: ApiCall, text: str, project: str, exclude_issue: str | Non
         hit
         for hit in _hits(call, match, _most_alike(call, wanted, project))
         if len(_stems(wanted) & _stems(terms(hit["snippet"]))) >= min(2, len(wanted))
-        and hit["owner"]["key"] != exclude_issue
+        and hit["owner"].get("key") != exclude_issue
     )
     related = list(itertools.islice(alike, 3))
     return {
@@ -154,12 +146,7 @@ def _hit(call: ApiCall, match: str, number: int, rank: float) -> Hit | None:
         "kind": kind,
         "id": name,
         "owner": {"kind": "issue", "key": key, "title": title, "status": status},
-        "snippet": call.tables.value(
-            "SELECT snippet(words, 0, '', '', '…', 32) FROM words "
-            "WHERE words MATCH ? AND rowid = ? ORDER BY rowid DESC",  # Most hits are recent.
-            match,
-            number,
-        ),
+        "snippet": _excerpt(call, match, number),
         "href": f"/issues/{key}" + ("" if kind == "issue" else f"/{kind}s/{name}"),
         "rank": rank,
     }
@@ -167,9 +154,25 @@ def _hit(call: ApiCall, match: str, number: int, rank: float) -> Hit | None:
         ask = call.find(ASKS, name)
         if ask is None:
             return None
-        outcome = ("state", "answer", "resolution")
-        hit["ask"] = {part: value for part, value in ask.items() if part in outcome and value}
+        hit["ask"] = _outcome(ask)
     return hit
+
+
+def _excerpt(call: ApiCall, match: str, number: int) -> str:
+    """Made from a copy of the one row: in `words`, the cost grows with all else that matches."""
+    copy = "REPLACE INTO excerpted (rowid, text) SELECT 1, text FROM words WHERE rowid = ?"
+    call.tables.run(copy, number)
+    sql = "SELECT snippet(excerpted, 0, '', '', '…', 32) FROM excerpted WHERE excerpted MATCH ?"
+    return str(call.tables.value(sql, match))
+
+
+def _outcome(ask: Ask) -> AskOutcome:
+    outcome = AskOutcome(state=ask["state"])
+    if ask["answer"]:
+        outcome["answer"] = ask["answer"]
+    if "resolution" in ask:
+        outcome["resolution"] = ask["resolution"]
+    return outcome
 
 
 def _words(text: str) -> list[str]:

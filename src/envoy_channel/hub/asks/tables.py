@@ -6,14 +6,14 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 
+from envoy_channel.hub import validators
 from envoy_channel.hub.asks import records
 from envoy_channel.hub.asks.records import Ask, Comment, Event, Issue, Message, Project
-from envoy_channel.hub.asks.schema import migrate
+from envoy_channel.hub.asks.schema import SCRATCH, migrate
 from envoy_channel.util import files, jsontext
 
 Record = TypeVar("Record", bound=Mapping[str, object])
@@ -31,10 +31,6 @@ class Table(Generic[Record]):
     salvage: Callable[["Tables", int], Record | None] | None = None
     """Rebuilds a damaged row from what else is known of it."""
 
-    @cached_property
-    def reader(self) -> TypeAdapter[Record]:
-        return TypeAdapter(self.kind)
-
 
 class Tables:
     """Owns the connection to asks.db, which belongs to the thread that opened it."""
@@ -51,6 +47,7 @@ class Tables:
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")  # On macOS a plain sync stops at the drive.
             migrate(self._db)
+            self._db.executescript(SCRATCH)
         except BaseException:
             self._db.close()
             raise
@@ -110,12 +107,13 @@ class Tables:
 
     def _read(self, table: Table[Record], number: int, text: str) -> Record | None:
         try:
-            return table.reader.validate_json(text)
+            record: Record = validators.of_stored(table.kind).validate_json(text)
         except ValidationError:
             if (table.name, number) not in self._reported:
                 self._reported.add((table.name, number))
                 log.error("asks.db: row %d of %s is damaged", number, table.name)
             return table.salvage(self, number) if table.salvage else None
+        return record
 
 
 def _salvage_ask(tables: Tables, number: int) -> Ask | None:

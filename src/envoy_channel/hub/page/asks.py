@@ -9,11 +9,12 @@ from pydantic import Field
 from envoy_channel.hub.asks import rules
 from envoy_channel.hub.asks.call import ApiCall
 from envoy_channel.hub.asks.inputs import Fields
-from envoy_channel.hub.asks.records import Actor, Ask, Comment, epoch_ms
+from envoy_channel.hub.asks.records import Ask, Comment, epoch_ms
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS
 from envoy_channel.hub.history.search import all_of
 from envoy_channel.hub.page.letters import author_of, shown_party
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
+from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.history import Party
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext

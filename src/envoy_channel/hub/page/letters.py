@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from envoy_channel.hub.asks.call import ApiCall
-from envoy_channel.hub.asks.records import Actor, Comment, Message, epoch_ms, session_of
+from envoy_channel.hub.asks.records import Comment, Message, epoch_ms, session_of
 from envoy_channel.hub.asks.tables import COMMENTS, ISSUES, MESSAGES
+from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.history import Entry, Party
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext

@@ -1,18 +1,54 @@
 """Asking, answering, and following an ask."""
 
 import uuid
-from typing import Literal
+from typing import Literal, TypedDict
 
 from envoy_channel.hub.asks import journal, records, rules, search
-from envoy_channel.hub.asks.call import ApiCall, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints, Routing
 from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.inputs import Query, not_found
 from envoy_channel.hub.asks.records import Ask, Comment, session_of
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS, EVENTS, ISSUES
+from envoy_channel.protocol.dispatch_records import Actor, Advice, AskAnswer
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
+
+
+class _Waiting(Ask):
+    waiting_on: str
+
+
+class _CreatedAsk(Ask):
+    advice: Advice
+
+
+class _Edit(TypedDict):
+    previous: Json
+    """The wording before it."""
+    edited_by: Actor
+    at: str
+
+
+class _Follower(TypedDict):
+    session_id: str
+    since: str
+
+
+class _AskThread(Routing):
+    ask: Ask
+    replies: list[Comment]
+    edits: list[_Edit]
+    answers: list[AskAnswer]
+    followers: list[_Follower]
+    claimant: Actor | None
+    route: str | None
+
+
+class _Following(TypedDict):
+    ask_id: str
+    session_id: str
 
 
 class _ByState(Query):
@@ -34,7 +70,7 @@ def replies(call: ApiCall, ask: Ask) -> list[Comment]:
     return call.select(COMMENTS, "ask_id = ?", ask["id"])
 
 
-def of_issue(call: ApiCall, key: str, state: str | None) -> list[Json]:
+def of_issue(call: ApiCall, key: str, state: str | None) -> list[Ask]:
     if state:
         found = call.select(ASKS, "issue_key = ? AND state = ?", key, state)
     else:
@@ -55,12 +91,12 @@ def save(call: ApiCall, ask: Ask, event: str, **more: object) -> Ask:
     return ask
 
 
-def _shown(ask: Ask, thread: list[Comment]) -> Json:
-    return {**ask, "waiting_on": rules.waiting_on(thread)} if ask["state"] == "open" else dict(ask)
+def _shown(ask: Ask, thread: list[Comment]) -> Ask:
+    return _Waiting(**ask, waiting_on=rules.waiting_on(thread)) if ask["state"] == "open" else ask
 
 
 @endpoints.add("POST /issues/{key}/asks")
-def create(call: ApiCall, key: str) -> Json:
+def create(call: ApiCall, key: str) -> _CreatedAsk:
     issue = call.open_issue(key)
     new = call.body(rules.NewAsk)
     ask = records.new_ask(str(uuid.uuid4()), key, new.question, call.actor, call.now)
@@ -76,14 +112,14 @@ def create(call: ApiCall, key: str) -> Json:
 
 
 @endpoints.add("GET /issues/{key}/asks")
-def list_asks(call: ApiCall, key: str) -> list[Json]:
+def list_asks(call: ApiCall, key: str) -> list[Ask]:
     call.load(ISSUES, key)
     state = call.query(_ByState).state
     return of_issue(call, key, None if state == "all" else state)
 
 
 @endpoints.add("GET /asks/{ask_id}")
-def read(call: ApiCall, ask_id: str) -> Json:
+def read(call: ApiCall, ask_id: str) -> _AskThread:
     ask = call.load(ASKS, ask_id)
     issue = call.load(ISSUES, ask["issue_key"])
     thread = replies(call, ask)
@@ -101,7 +137,8 @@ def read(call: ApiCall, ask_id: str) -> Json:
         ],
         "answers": [e["payload"]["answer"] for e in history if e["type"] == "ask.answered"],
         "followers": [{"session_id": session, "since": since} for session, since in following],
-        "claimant": issue["claim"] and issue["claim"]["actor"],
+        "claimant": issue["claim"]["actor"] if issue["claim"] else None,
+        "route": issue["route"],
         **call.routing(issue["route"]),
     }
 
@@ -132,7 +169,7 @@ def answer(call: ApiCall, ask_id: str) -> Ask:
 
 
 @endpoints.add("PUT /asks/{ask_id}/followers/{session}")
-def follow(call: ApiCall, ask_id: str, session: str) -> Json:
+def follow(call: ApiCall, ask_id: str, session: str) -> _Following:
     ask = _followed(call, ask_id, session)
     if add_follower(call, ask, session):
         _announce_follower(call, ask, session, "ask.follower_added")
@@ -140,10 +177,10 @@ def follow(call: ApiCall, ask_id: str, session: str) -> Json:
 
 
 @endpoints.add("DELETE /asks/{ask_id}/followers/{session}")
-def unfollow(call: ApiCall, ask_id: str, session: str) -> Json:
+def unfollow(call: ApiCall, ask_id: str, session: str) -> _Following:
     ask = _followed(call, ask_id, session)
     sql = "DELETE FROM followers WHERE ask_id = ? AND session_id = ?"
-    removed = [call.tables.run(sql, ask["id"], id).rowcount for id in call.roster.line(session)]
+    removed = [call.tables.run(sql, ask["id"], each).rowcount for each in call.roster.line(session)]
     if not any(removed):
         raise not_found(f"{session} among the ask's followers", "FOLLOWER_NOT_FOUND")
     _announce_follower(call, ask, session, "ask.follower_removed")

@@ -1,7 +1,7 @@
 """Comments on an issue, and replies under an ask."""
 
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 from envoy_channel.hub.asks import journal, rules, search
 from envoy_channel.hub.asks.api import asks
@@ -10,10 +10,24 @@ from envoy_channel.hub.asks.events import Audience
 from envoy_channel.hub.asks.inputs import Body, NoDocuments, Prose, unserved
 from envoy_channel.hub.asks.records import Ask, Comment, session_of
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS, ISSUES
+from envoy_channel.protocol.dispatch_records import Advice
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
+
+
+class _Created(Comment):
+    advice: Advice
+
+
+class _Reply(_Created):
+    ask_waiting_on: str
+
+
+class _Thread(TypedDict):
+    comment: Comment
+    replies: list[Comment]
 
 
 class _CommentText(Body):
@@ -33,7 +47,7 @@ class _NewComment(_CommentText):
 
 
 @endpoints.add("POST /issues/{key}/comments")
-def create(call: ApiCall, key: str) -> Json:
+def create(call: ApiCall, key: str) -> _Created:
     issue = call.open_issue(key)
     new = call.body(_NewComment)
     root, ask = _thread(call, key, new)
@@ -61,8 +75,8 @@ def create(call: ApiCall, key: str) -> Json:
         comment["member"] = ask["member"]
     _save(call, comment, "comment.created")
     call.status = 201
-    turn = {"ask_waiting_on": comment["turn"]} if comment["turn"] else {}
-    return {**comment, **turn, "advice": {"issue_status": issue["status"]}}
+    created = _Created(**comment, advice={"issue_status": issue["status"]})
+    return _Reply(**created, ask_waiting_on=comment["turn"]) if comment["turn"] else created
 
 
 def _thread(call: ApiCall, key: str, new: _NewComment) -> tuple[str | None, Ask | None]:
@@ -115,7 +129,7 @@ def list_comments(call: ApiCall, key: str) -> list[Comment]:
 
 
 @endpoints.add("GET /comments/{comment_id}")
-def read(call: ApiCall, comment_id: str) -> Json:
+def read(call: ApiCall, comment_id: str) -> _Thread:
     comment = call.load(COMMENTS, comment_id)
     return {"comment": comment, "replies": call.select(COMMENTS, "reply_to = ?", comment["id"])}
 

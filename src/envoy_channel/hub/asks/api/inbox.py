@@ -3,15 +3,17 @@
 import sys
 from collections import defaultdict
 from datetime import datetime, timedelta
+from typing import NamedTuple, TypedDict
 
 from pydantic import Field
 
 from envoy_channel.hub.asks import rules
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.inputs import Moment, Query
-from envoy_channel.hub.asks.records import Ask, Comment, Message, stamp
+from envoy_channel.hub.asks.records import Ask, Comment, stamp
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS, ISSUES, MESSAGES, PROJECTS
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol import dispatch_records
+from envoy_channel.protocol.dispatch_records import Actor, AnswersListing, Owner, PersonsWords
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 from envoy_channel.util.text import utf16_length
@@ -26,11 +28,48 @@ class OpenAsk(Ask):
     """An ask as the inbox lists it."""
 
     waiting_on: str
-    owner: dict[str, dict[str, str]]
-    """The `key` and `title` of its `issue`."""
+    owner: Owner
     priority: int | None
     snoozed_until: None
     thread: list[Comment]
+
+
+class _LastReply(TypedDict):
+    author: Actor
+    created_at: str
+
+
+class _SummaryRow(dispatch_records.OpenAsk):
+    kind: str
+    urgency: str
+    created_at: str
+    human_replied: bool
+    last_reply: _LastReply | None
+
+
+class _Summary(TypedDict):
+    session_id: str
+    as_of: str
+    opened_since: bool
+    count: int
+    waiting_on_human: int
+    waiting_on_agent: int
+    asks: list[_SummaryRow]
+
+
+class _Answers(AnswersListing):
+    session_id: str
+    since: str
+
+
+class _Heard(NamedTuple):
+    """A row of the table `heard`."""
+
+    kind: str
+    id: str
+    relation: str
+    replaced: int
+    at: str
 
 
 class _InboxQuery(Query):
@@ -97,7 +136,7 @@ def inbox(call: ApiCall) -> list[OpenAsk]:
 
 
 @endpoints.add("GET /asks/open")
-def summary(call: ApiCall) -> Json:
+def summary(call: ApiCall) -> _Summary:
     query = call.query(_OpenQuery)
     if query.project and not query.author_session:
         call.load(PROJECTS, query.project)
@@ -122,20 +161,29 @@ def summary(call: ApiCall) -> Json:
     }
 
 
-def _summary_row(ask: OpenAsk, now: datetime) -> Json:
-    kept = ("id", "question", "kind", "urgency", "created_at", "priority", "owner", "waiting_on")
-    last = ask["thread"][-1] if ask["thread"] else None
+def _summary_row(ask: OpenAsk, now: datetime) -> _SummaryRow:
+    last_reply: _LastReply | None = None
+    if ask["thread"]:
+        last = ask["thread"][-1]
+        last_reply = {"author": last["author"], "created_at": last["created_at"]}
     return {
-        **{key: value for key, value in ask.items() if key in kept},
+        "id": ask["id"],
+        "kind": ask["kind"],
+        "question": ask["question"],
+        "urgency": ask["urgency"],
+        "created_at": ask["created_at"],
+        "waiting_on": ask["waiting_on"],
+        "owner": ask["owner"],
+        "priority": ask["priority"],
         "ref": f"/issues/{ask['issue_key']}/asks/{ask['id']}",
         "age_seconds": int((now - datetime.fromisoformat(ask["created_at"])).total_seconds()),
         "human_replied": any(reply["author"]["kind"] == "user" for reply in ask["thread"]),
-        "last_reply": last and {"author": last["author"], "created_at": last["created_at"]},
+        "last_reply": last_reply,
     }
 
 
 @endpoints.add("GET /agents/{session}/answers")
-def answers(call: ApiCall, session: str) -> Json:
+def answers(call: ApiCall, session: str) -> _Answers:
     """For a session to read back after its context was compacted."""
     query = call.query(_AnswersQuery)
     since = query.since or stamp(call.moment - timedelta(hours=72))
@@ -149,31 +197,50 @@ def answers(call: ApiCall, session: str) -> Json:
     ).fetchall()
     room = query.max_chars
     items = []
-    for kind, name, relation, replaced, at in rows:
-        words = _persons_words(call, kind, name)
+    for heard in map(_Heard._make, rows):
+        words = _persons_words(call, session, heard)
         if words is None:
             continue
-        item = {"id": name, "relation": relation, "at": at, "kind": kind, **words}
-        item |= _place(call, session, kind, name, item.pop("issue_key"))
-        items.append({**item, "replaced": True} if replaced else item)
-        room -= utf16_length(item["text"])
+        if heard.replaced:
+            words["replaced"] = True
+        items.append(words)
+        room -= utf16_length(words["text"])
         if room < 0:
             break
     return {"session_id": session, "since": since, "total": len(rows), "items": items}
 
 
-def _persons_words(call: ApiCall, kind: str, name: str) -> Json | None:
+def _persons_words(call: ApiCall, session: str, heard: _Heard) -> PersonsWords | None:
     """None if the record is damaged."""
-    if kind == "ask":
-        ask = call.find(ASKS, name)
-        return _answer(ask) if ask else None
-    if kind != "comment":
-        message = call.find(MESSAGES, name)
-        return _written(message) if message else None
-    comment = call.find(COMMENTS, name)
+    if heard.kind == "ask":
+        return _answer(call, session, heard)
+    if heard.kind == "comment":
+        return _comment(call, session, heard)
+    message = call.find(MESSAGES, heard.id)
+    if message is None:
+        return None
+    return _placed(call, session, heard, message["issue_key"], message["author"], message["body"])
+
+
+def _answer(call: ApiCall, session: str, heard: _Heard) -> PersonsWords | None:
+    ask = call.find(ASKS, heard.id)
+    if ask is None or ask["answer"] is None:
+        return None
+    answer = ask["answer"]
+    author: Actor = {"kind": "user", "id": answer["user"]}
+    words = _placed(call, session, heard, ask["issue_key"], author, answer["text"] or "")
+    words["kind"] = "answer"
+    words["ask"] = {"id": ask["id"], "question": ask["question"]}
+    if answer["selected"]:
+        words["selected"] = answer["selected"]
+    return words
+
+
+def _comment(call: ApiCall, session: str, heard: _Heard) -> PersonsWords | None:
+    comment = call.find(COMMENTS, heard.id)
     if comment is None:
         return None
-    words = _written(comment)
+    words = _placed(call, session, heard, comment["issue_key"], comment["author"], comment["body"])
     if comment["edited_at"]:
         words["edited_at"] = comment["edited_at"]
     if comment["ask_id"] and (ask := call.find(ASKS, comment["ask_id"])):
@@ -181,30 +248,23 @@ def _persons_words(call: ApiCall, kind: str, name: str) -> Json | None:
     return words
 
 
-def _written(post: Comment | Message) -> Json:
-    return {"author": post["author"], "text": post["body"], "issue_key": post["issue_key"]}
-
-
-def _answer(ask: Ask) -> Json | None:
-    answer = ask["answer"]
-    if answer is None:
-        return None
-    words = {
-        "kind": "answer",
-        "author": {"kind": "user", "id": answer["user"]},
-        "text": answer["text"] or "",
-        "ask": {"id": ask["id"], "question": ask["question"]},
-        "issue_key": ask["issue_key"],
+def _placed(
+    call: ApiCall, session: str, heard: _Heard, issue_key: str | None, author: Actor, text: str
+) -> PersonsWords:
+    """The words, with the issue that they are on, if any."""
+    words: PersonsWords = {
+        "id": heard.id,
+        "relation": heard.relation,
+        "at": heard.at,
+        "kind": heard.kind,
+        "author": author,
+        "text": text,
+        "owner": None,
+        "ref": None,
+        "href": f"/agents/{session}/live",
     }
-    return {**words, "selected": answer["selected"]} if answer["selected"] else words
-
-
-def _place(call: ApiCall, session: str, kind: str, name: str, issue_key: str | None) -> Json:
-    issue = call.find(ISSUES, issue_key) if issue_key else None
-    if issue is None:
-        return {"owner": None, "ref": None, "href": f"/agents/{session}/live"}
-    return {
-        "owner": {"issue": {"key": issue_key, "title": issue["title"]}},
-        "ref": f"dispatch://{issue_key}/{kind}/{name}",
-        "href": f"/issues/{issue_key}/{kind}s/{name}",
-    }
+    if issue := call.find(ISSUES, issue_key) if issue_key else None:
+        words["owner"] = {"issue": {"key": issue["key"], "title": issue["title"]}}
+        words["ref"] = f"dispatch://{issue_key}/{heard.kind}/{heard.id}"
+        words["href"] = f"/issues/{issue_key}/{heard.kind}s/{heard.id}"
+    return words

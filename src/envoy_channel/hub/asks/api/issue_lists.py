@@ -1,16 +1,38 @@
 """Listing and reading issues."""
 
+from typing import TypedDict
+
 from pydantic import Field
 
 from envoy_channel.hub.asks.api import asks, issues, unserved
-from envoy_channel.hub.asks.call import ApiCall, Endpoints
+from envoy_channel.hub.asks.call import ApiCall, Endpoints, Routing
 from envoy_channel.hub.asks.inputs import Count, Moment, Query
-from envoy_channel.hub.asks.records import Event, Issue
+from envoy_channel.hub.asks.records import Ask, Event, Issue
 from envoy_channel.hub.asks.tables import EVENTS, ISSUES, PROJECTS
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.dispatch_records import Artifact, Progress
 from envoy_channel.util import jsontext
 
 endpoints = Endpoints()
+
+
+class _Row(Issue, Routing):
+    open_asks: int
+    progress: Progress
+
+
+class _Page(TypedDict):
+    issues: list[_Row]
+    total: int
+    limit: int
+    offset: int
+
+
+class _Details(issues.ShownIssue, Routing):
+    artifacts: list[Artifact]
+    documents_not_served: str
+    open_asks: list[Ask]
+    children: list[Issue]
+    progress: Progress
 
 
 class _IssuesQuery(Query):
@@ -30,7 +52,7 @@ class _EventsQuery(Query):
 
 
 @endpoints.add("GET /issues")
-def list_issues(call: ApiCall) -> Json | list[Json]:
+def list_issues(call: ApiCall) -> _Page | list[_Row]:
     """All of them as a list, or one page if the query names one."""
     query = call.query(_IssuesQuery)
     filters = _filters(call, query)
@@ -76,7 +98,7 @@ def _filters(call: ApiCall, query: _IssuesQuery) -> dict[str, str]:
     return {condition: value for condition, value in filters.items() if value}
 
 
-def _row(call: ApiCall, issue: Issue) -> Json:
+def _row(call: ApiCall, issue: Issue) -> _Row:
     open_asks = call.tables.value(
         "SELECT count(*) FROM asks WHERE issue_key = ? AND state = 'open'", issue["key"]
     )
@@ -85,13 +107,14 @@ def _row(call: ApiCall, issue: Issue) -> Json:
     return {**issue, **routing, "open_asks": open_asks, "progress": _progress(children)}
 
 
-def _progress(children: list[str]) -> Json:
-    done = {"done": children.count("done"), "total": len(children)} if children else None
-    return {"tasks": None, "children": done}
+def _progress(children: list[str]) -> Progress:
+    if not children:
+        return {"tasks": None, "children": None}
+    return {"tasks": None, "children": {"done": children.count("done"), "total": len(children)}}
 
 
 @endpoints.add("GET /issues/{key}")
-def read(call: ApiCall, key: str) -> Json:
+def read(call: ApiCall, key: str) -> _Details:
     issue = call.load(ISSUES, key)
     children = call.select(ISSUES, "parent = ?", key, order="rank")
     return {

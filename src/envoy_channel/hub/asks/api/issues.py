@@ -1,7 +1,7 @@
 """Creating, changing, closing and claiming an issue."""
 
 import re
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Literal, cast
 
 from pydantic import AfterValidator, Field
 
@@ -22,9 +22,10 @@ from envoy_channel.hub.asks.inputs import (
     quoted,
     unserved,
 )
-from envoy_channel.hub.asks.records import Claim, Issue, session_of
+from envoy_channel.hub.asks.records import Issue, session_of
 from envoy_channel.hub.asks.tables import ASKS, ISSUES, PROJECTS
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
+from envoy_channel.protocol.dispatch_records import Advice, Candidate, Claim
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.errors import Refusal
 
@@ -33,6 +34,28 @@ endpoints = Endpoints()
 Status = Literal[
     "triage", "icebox", "backlog", "todo", "in_progress", "testing", "needs_review", "retro", "done"
 ]
+
+
+class ShownIssue(Issue):
+    last_seq: int
+    """That of its latest event."""
+
+
+class _Found(ShownIssue):
+    created: bool
+
+
+class _Created(_Found):
+    advice: Advice
+
+
+class _Changed(ShownIssue):
+    advice: Advice
+
+
+class _Duplicate(Candidate):
+    snippet: str
+    shared_terms: int
 
 
 def _each_once(items: list[str]) -> list[str]:
@@ -97,12 +120,12 @@ class _External(Query):
     ref: str = ""
 
 
-def shown(call: ApiCall, issue: Issue) -> Json:
-    return {**issue, "last_seq": journal.last_seq(call, issue["key"])}
+def shown(call: ApiCall, issue: Issue) -> ShownIssue:
+    return ShownIssue(**issue, last_seq=journal.last_seq(call, issue["key"]))
 
 
 @endpoints.add("POST /issues")
-def create(call: ApiCall) -> Json:
+def create(call: ApiCall) -> ShownIssue:
     new = call.body(_NewIssue)
     project = call.load(PROJECTS, new.project)["key"]
     last = call.tables.value("SELECT max(number) FROM issues WHERE project = ?", project) or 0
@@ -111,7 +134,7 @@ def create(call: ApiCall) -> Json:
     issue = cast(Issue, {**issue, **_shared_fields(call, issue, new)})
     if new.external:
         if linked := _linked_issue(call, new.external):
-            return {**shown(call, call.load(ISSUES, linked)), "created": False}
+            return _Found(**shown(call, call.load(ISSUES, linked)), created=False)
         issue["external_links"] = [{"url": _github_addresses(new.external)[0]}]
     elif not new.force:
         _refuse_duplicate(call, issue)
@@ -120,11 +143,11 @@ def create(call: ApiCall) -> Json:
     journal.record(call, issue, "issue.created", issue)
     _tell_parent(call, issue["parent"], "child.added", issue)
     call.status = 201
-    return {**shown(call, issue), "created": True, "advice": {"suggestions": related}}
+    return _Created(**shown(call, issue), created=True, advice={"suggestions": related})
 
 
 @endpoints.add("GET /issues/resolve")
-def resolve(call: ApiCall) -> Json:
+def resolve(call: ApiCall) -> dict[str, str]:
     external = call.query(_External).ref
     key = _linked_issue(call, external)
     if not key:
@@ -133,7 +156,7 @@ def resolve(call: ApiCall) -> Json:
 
 
 @endpoints.add("PATCH /issues/{key}")
-def update(call: ApiCall, key: str) -> Json:
+def update(call: ApiCall, key: str) -> ShownIssue:
     before = call.load(ISSUES, key)
     wanted = _wanted(call, before, call.body(_IssueChange))
     changes = {name: value for name, value in wanted.items() if value != before.get(name)}
@@ -154,11 +177,11 @@ def update(call: ApiCall, key: str) -> Json:
     event = "issue.closed" if closing else "issue.updated"
     journal.record(call, issue, event, {**issue, "changed": list(changes)})
     _follow_through(call, before, issue)
-    return {**shown(call, issue), "advice": {"issue_status": issue["status"]}}
+    return _Changed(**shown(call, issue), advice={"issue_status": issue["status"]})
 
 
 @endpoints.add("POST /issues/{key}/claim")
-def claim(call: ApiCall, key: str) -> Json:
+def claim(call: ApiCall, key: str) -> ShownIssue:
     issue = call.open_issue(key)
     if issue["claim"] and call.is_caller(issue["claim"]["actor"]):
         return shown(call, issue)
@@ -166,14 +189,14 @@ def claim(call: ApiCall, key: str) -> Json:
 
 
 @endpoints.add("DELETE /issues/{key}/claim")
-def release(call: ApiCall, key: str) -> Json:
+def release(call: ApiCall, key: str) -> ShownIssue:
     issue = call.load(ISSUES, key)
     if not issue["claim"]:
         return shown(call, issue)
     return _hand_over(call, issue, None, "issue.released")
 
 
-def _hand_over(call: ApiCall, issue: Issue, new: Claim | None, event: str) -> Json:
+def _hand_over(call: ApiCall, issue: Issue, new: Claim | None, event: str) -> ShownIssue:
     """A session yields its claim to a person at any time, and to a session once it has stopped."""
     holder = issue["claim"]["actor"] if issue["claim"] else None
     loser = session_of(holder)
@@ -220,7 +243,7 @@ def _wanted(call: ApiCall, issue: Issue, change: _IssueChange) -> Json:
     return wanted
 
 
-def _may_change_closed(issue: Issue, changes: dict[str, Any]) -> bool:
+def _may_change_closed(issue: Issue, changes: Json) -> bool:
     kept = changes.get("external_links", [])
     only_removes = all(link in issue["external_links"] for link in kept)
     return changes.keys() <= {"rank", "external_links"} and only_removes
@@ -268,13 +291,22 @@ def _refuse_cycle(
 
 def _refuse_duplicate(call: ApiCall, issue: Issue) -> None:
     terms = search.terms(issue["title"])
-    candidates = [
-        {key: hit["owner"][key] for key in ("key", "title", "status")}
-        | {"snippet": hit["snippet"], "shared_terms": len(terms), "href": hit["href"]}
-        for hit in search.issues_with_all(call, terms, issue["project"])
-        if hit["owner"]["status"] != "done"
-        and len(terms) >= 0.75 * len(search.terms(hit["owner"]["title"]))
-    ]
+    candidates: list[_Duplicate] = []
+    for hit in search.issues_with_all(call, terms, issue["project"]):
+        other = hit["owner"]
+        if other["kind"] != "issue" or other["status"] == "done":
+            continue
+        if len(terms) >= 0.75 * len(search.terms(other["title"])):
+            candidates.append(
+                {
+                    "key": other["key"],
+                    "title": other["title"],
+                    "status": other["status"],
+                    "snippet": hit["snippet"],
+                    "shared_terms": len(terms),
+                    "href": hit["href"],
+                }
+            )
     if candidates:
         text = f"{candidates[0]['key']} is open and has nearly the same title"
         raise Refusal(409, text, code="POSSIBLE_DUPLICATE", candidates=candidates[:5])

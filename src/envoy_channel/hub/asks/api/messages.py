@@ -1,7 +1,7 @@
 """Messages on an issue, and direct conversations between a person and a session."""
 
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 from envoy_channel.hub.asks import journal, search
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
@@ -19,12 +19,26 @@ from envoy_channel.hub.asks.inputs import (
 )
 from envoy_channel.hub.asks.records import Delivery, Event, Issue, Message, session_of
 from envoy_channel.hub.asks.tables import MESSAGES
+from envoy_channel.protocol.dispatch_records import Advice
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Urgency
 from envoy_channel.util.errors import Refusal
 from envoy_channel.util.text import head
 
 endpoints = Endpoints()
+
+
+class _Posted(Message):
+    advice: Advice
+
+
+class _Repeated(Message):
+    duplicate: bool
+
+
+class _Conversation(TypedDict):
+    message: Message
+    replies: list[Message]
 
 
 class _Words(Body):
@@ -61,7 +75,7 @@ class _Reader(Query):
 
 
 @endpoints.add("POST /issues/{key}/messages")
-def post_on_issue(call: ApiCall, key: str) -> Json:
+def post_on_issue(call: ApiCall, key: str) -> _Posted:
     issue = call.open_issue(key)
     new = call.body(_NewMessageOnIssue)
     message = _post(call, issue, new, _parent(call, key, new), new.target, new.delivery)
@@ -152,7 +166,7 @@ def _deliver(call: ApiCall, event: Event, target: str, mode: str, audience: Audi
 
 
 @endpoints.add("POST /messages/{message_id}/reply")
-def reply(call: ApiCall, message_id: str) -> Json | Message | Delivery:
+def reply(call: ApiCall, message_id: str) -> Message | Delivery:
     message = call.load(MESSAGES, message_id)
     new = call.body(_Reply)
     deliveries = (each for each in message["deliveries"] if each["attempt"] == new.attempt)
@@ -178,23 +192,23 @@ def reply(call: ApiCall, message_id: str) -> Json | Message | Delivery:
     return posted
 
 
-def _follow_up(call: ApiCall, issue: Issue | None, new: _Reply, first: Message) -> Json | Message:
+def _follow_up(call: ApiCall, issue: Issue | None, new: _Reply, first: Message) -> Message:
     """A second reply is taken for a repeat, unless it says that it follows up with other words."""
     if not call.query(_ReplyQuery).follow_up:
-        return {**first, "duplicate": True}
+        return _Repeated(**first, duplicate=True)
     for each in call.select(MESSAGES, "thread = ?", first["thread_id"]):
         if first["id"] in (each["id"], each["in_reply_to"]) and each["body"] == new.body:
-            return {**each, "duplicate": True}
+            return _Repeated(**each, duplicate=True)
     return _post(call, issue, new, first)
 
 
-def _conversation(call: ApiCall, root: Message) -> Json:
+def _conversation(call: ApiCall, root: Message) -> _Conversation:
     replies = call.select(MESSAGES, "thread = ? AND id != thread", root["id"])
     return {"message": root, "replies": replies}
 
 
 @endpoints.add("GET /issues/{key}/messages/{message_id}")
-def read_on_issue(call: ApiCall, key: str, message_id: str) -> Json:
+def read_on_issue(call: ApiCall, key: str, message_id: str) -> _Conversation:
     message = call.load(MESSAGES, message_id)
     if message["issue_key"] != key:
         raise not_found(f"that message on {quoted(key)}")
@@ -208,7 +222,7 @@ def read_on_issue(call: ApiCall, key: str, message_id: str) -> Json:
 
 
 @endpoints.add("GET /messages/{message_id}")
-def read(call: ApiCall, message_id: str) -> Json:
+def read(call: ApiCall, message_id: str) -> _Conversation:
     root = call.load(MESSAGES, call.load(MESSAGES, message_id)["thread_id"])
     if root["issue_key"] is None and not call.by_person:
         reader = call.query(_Reader).session
@@ -223,7 +237,7 @@ def read(call: ApiCall, message_id: str) -> Json:
 
 
 @endpoints.add("GET /agents/{session}/messages", person_only=True)
-def list_direct(call: ApiCall, session: str) -> list[Json]:
+def list_direct(call: ApiCall, session: str) -> list[_Conversation]:
     target = f"session:{call.own_session(session)}"
     roots = call.select(MESSAGES, "target = ? AND id = thread", target, order="rowid DESC")
     return [_conversation(call, root) for root in roots]

@@ -12,13 +12,22 @@ from envoy_channel.hub.asks.inputs import Body, Count, Query, Text, limit
 from envoy_channel.hub.asks.records import Project
 from envoy_channel.hub.asks.tables import ISSUES, PROJECTS, Tables
 from envoy_channel.protocol.asks import DEFAULT_ISSUE, DEFAULT_PROJECT
-from envoy_channel.protocol.http import Json
+from envoy_channel.protocol.dispatch_records import Identity, RelatedCheck, SearchResults
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.errors import Refusal
 
 endpoints = Endpoints()
 
 _SearchWords = Annotated[str, limit(1000)]
+
+
+class _Found(SearchResults):
+    limit: int
+    took_ms: int
+
+
+class _Caller(Identity):
+    kind: str
 
 
 class _NewProject(Body):
@@ -74,7 +83,7 @@ def create(call: ApiCall) -> Project:
 
 
 @endpoints.add("GET /search")
-def find(call: ApiCall) -> Json:
+def find(call: ApiCall) -> _Found:
     started = time.perf_counter()
     query = call.query(_SearchQuery)
     match = search.expression(query.q)
@@ -94,14 +103,14 @@ def find(call: ApiCall) -> Json:
 
 
 @endpoints.add("POST /projects/{project}/related")
-def related(call: ApiCall, project: str) -> Json:
+def related(call: ApiCall, project: str) -> RelatedCheck:
     call.load(PROJECTS, project)
     draft = call.body(_Draft)
     return search.suggestions(call, f"{draft.title} {draft.text}", project, draft.exclude_issue)
 
 
 @endpoints.add("GET /whoami")
-def whoami(call: ApiCall) -> Json:
+def whoami(call: ApiCall) -> _Caller:
     if call.by_person:
         return {"kind": "user", "login": call.actor["id"]}
     return {"kind": "agent", "owner": call.member or None}

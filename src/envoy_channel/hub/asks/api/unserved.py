@@ -5,6 +5,7 @@ Reads that a served command makes on the side get an empty result. The rest is r
 
 from envoy_channel.hub.asks.call import ApiCall, Endpoints
 from envoy_channel.hub.asks.inputs import not_served, quoted
+from envoy_channel.protocol.dispatch_records import Coverage, References
 from envoy_channel.protocol.http import Json
 from envoy_channel.util.errors import Refusal
 
@@ -32,16 +33,16 @@ def references(call: ApiCall) -> Json:
 
 
 @endpoints.add("GET /issues/{key}/references")
-def referenced_documents(call: ApiCall, key: str) -> Json:
+def referenced_documents(call: ApiCall, key: str) -> References:
     return {"members": [], "truncated": False}
 
 
 @endpoints.add("GET /issues/{key}/coverage")
-def coverage(call: ApiCall, key: str) -> Json:
+def coverage(call: ApiCall, key: str) -> Coverage:
     return {"gaps": []}
 
 
 @endpoints.add("GET /projects/{project}/architecture-sources")
 @endpoints.add("GET /credential-requests")
-def nothing(call: ApiCall, project: str = "") -> list[Json]:
+def nothing(call: ApiCall, project: str = "") -> list[object]:
     return []
