@@ -56,6 +56,7 @@ ROUTES = {
     # Mail.
     "POST /v1/messages/send": Anns({**FROM_ANN, "target_session": "bobs"}),
     "POST /v1/messages/publish": Anns({**FROM_ANN, "topic": "notifications.team.x"}),
+    "GET /v1/pending": Shared(),
     "GET /v1/receipts/*": Anns(),
     "GET /v1/messages/*/replies": Anns(),
     "POST /v1/replay": Anns({**SESSION, "subjects": [{"subject": "notifications.agent.anns"}]}),
@@ -140,6 +141,7 @@ ON_THE_PAGE = {
 }
 EVERY_KIND = {"kinds": ["mail", "ask", "answer", "event"]}
 LOOKING_FOR_ANNS = [
+    ("GET /v1/pending", {}),
     ("POST /v1/addresses/resolve", {"address": "ann:builder"}),
     ("POST /v1/history", EVERY_KIND),
     ("POST /v1/history", {"between": ["ann:builder"]}),

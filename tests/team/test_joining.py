@@ -9,13 +9,14 @@ import time
 
 import trustme
 
-from support.asks import dispatch
+from support.asks import ask, dispatch
 from support.claude import Claude
 from support.hub import Client, Hub
 from support.network import Network
 from support.person import at_terminal
 from support.sandbox import ROOT, Sandbox, eventually, free_port, program
 from support.server import Server
+from support.sessions import Hosted
 from support.team import Member, cli, code_of, invite, quick_invite, start_team
 
 
@@ -95,26 +96,69 @@ def test_what_a_member_types_in_claude_code_is_sent_as_them_once_they_have_signe
     assert reviewer.settled() == ["please stop"]
 
 
-def test_joining_keeps_local_mail_and_earlier_settings_and_can_be_undone(team, sandbox):
+def test_joining_takes_closed_sessions_mail_along_as_its_senders_wrote_it(team, sandbox):
+    local = Hub(sandbox)
+    builder, reviewer = session(sandbox, "builder"), session(sandbox, "reviewer")
+    reviewer.stop()
+    text = "Please review\nthe second line"
+    builder.call("envoy_send", to="reviewer", message=text, urgency="high")
+    local.person.send("reviewer", "from the person", source="human")
+    slow = Hosted(sandbox, "slow-id", {}, paced=True, deliver=False).ready()
+    local.send("slow-id", "in its spool")
+    slow.do(slow.mailbox.set_aside, eventually(lambda: slow.do(slow.mailbox.take, 9000)))
+    assert (sandbox.state / "spool" / "slow-id.sqlite").exists()
+    slow.stop()
+    local.send("person", "for the person")
+    ask(local, "Still open?")
+
+    joined = at_terminal(sandbox, "join", quick_invite(team.sandbox, "gil"), typed="\n")
+    assert "Moved 3 pending messages" in joined.stdout, joined.stdout + joined.stderr
+    assert "keeps 1 message and 1 open ask" in joined.stdout
+    builder.call("envoy_send", to="reviewer", message="sent before a restart")
+    builder.stop()
+    assert "Moved 1 pending message" in cli(sandbox, "team", "move-mail").stdout
+
+    successor = Server(sandbox, "new-id", env={"ENVOY_SESSION_TITLE": "reviewer"})
+    successor.wait_for("sent before a restart")
+    card = successor.wait_for("the second line")["meta"]
+    assert (card["producer"], card["urgency"]) == ("agent", "high")
+    assert successor.wait_for("from the person")["meta"]["producer"] == "human"
+    successor.call("envoy_send", message="LGTM", in_reply_to=card["event_id"])
+    session(sandbox, "builder").wait_for("LGTM")
+    slow = Server(sandbox, "slow-id")
+    cli(sandbox, "send", "slow-id", "the last")
+    slow.wait_for("the last")
+    assert len(slow.cards("in its spool")) == 1
+    assert slow.call("envoy_status")["pending"] == 0
+
+
+def test_joining_keeps_earlier_settings_and_can_be_undone(team, sandbox):
     local = Hub(sandbox)
     local.register("away-id", title="away")
-    local.send("away-id", "left behind")
+    local.delete("/v1/sessions/away-id")
+    local.send("away-id", "there and back")
+    local.person.send("away-id", "no script may speak for the person", source="human")
     dotfile = sandbox.folder("dotfiles") / "envoy.json"
     dotfile.write_text('{"$schema": "mine"}')
     settings = sandbox.folder("home/.config/legion") / "envoy.json"
     settings.symlink_to(dotfile)
 
-    said = cli(sandbox, "join", invite(team.sandbox, "dee"), "--machine", "CI job").stdout
+    said = cli(sandbox, "join", quick_invite(team.sandbox, "dee"), "--machine", "CI job").stdout
     assert "machine ci-job" in said
-    assert "keeps 1 message" in said
+    assert ("Moved 1" in said, "keeps 1 message" in said) == (True, True)
     assert dotfile.read_text() == '{"$schema": "mine"}'
-    token = json.loads(settings.read_text())["envoy"]["token"]
-    Server(sandbox, "away-id", env={"ENVOY_LOCAL_HUB": "1"}).wait_for("left behind")
+    member = Member(sandbox, team.url, json.loads(settings.read_text())["envoy"]["token"])
+    member.register("elsewhere")
+    member.delete("/v1/sessions/elsewhere")
+    member.send("elsewhere", "for another machine")
+    assert "may speak" in cli(sandbox, "log", "--pending", env={"ENVOY_LOCAL_HUB": "1"}).stdout
 
-    assert not cli(sandbox, "join", "--undo").stderr
+    left = cli(sandbox, "join", "--undo")
+    assert ("Moved 1 pending message back" in left.stdout, left.stderr) == (True, "")
     assert settings.readlink() == dotfile
-    assert Member(sandbox, team.url, token).get("/v1/sessions").status_code == 401
-    assert "away-id" in cli(sandbox, "sessions", "--json").stdout
+    assert member.get("/v1/sessions").status_code == 401
+    texts = local.receiver("away-id").settled()
+    assert texts == ["no script may speak for the person", "there and back"]
 
 
 def test_leaving_keeps_what_was_added_to_the_settings_since_joining(team, sandbox):

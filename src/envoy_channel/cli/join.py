@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 
 import click
 
-from envoy_channel.cli import checkup, output
+from envoy_channel.cli import checkup, connect, output
+from envoy_channel.cli.moving_mail import Destination, MailMover, pending
 from envoy_channel.net import blocking, local_hub, pins, servers, tunnel
 from envoy_channel.person import holder, presence
 from envoy_channel.protocol import team
@@ -72,7 +73,9 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
     output.say(f"Saved in {' and '.join(documents)}; `claude-envoy join --undo` takes it back.")
 
     holder.forget(env)
+    person = None
     if joined["acts_as_person"] and terminal is not None:
+        person = HubApi(url, key)
         _show_key(terminal, key)
         holder.keep(env, key)
     else:
@@ -80,7 +83,15 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
             "Agents can work here. To answer asks here too, give `claude-envoy team sign-in` the "
             "person key of another machine of yours, or join again in your own terminal."
         )
-    output.say(f"Sessions that are running move over when you restart them. {_local_mail(env)}")
+    try:
+        can_ask = terminal is not None and sys.stdin.isatty()
+        bring_local_mail(env, Destination(HubApi(url, token), person), ask=can_ask)
+    except EnvoyError as error:
+        output.note(f"Mail on the local hub stays there for now: {error}")
+    output.say(
+        "Sessions that are running move over when you restart them. "
+        "`claude-envoy team move-mail` then brings any mail that is left."
+    )
     finding = checkup.round_trip(env, servers.for_mail(env))
     if finding.level != "ok":
         raise EnvoyError(f"joined, but a test message did not come back: {finding.detail}")
@@ -193,23 +204,44 @@ def _write_settings(path: str, document: dict[str, Any]) -> None:
     files.replace_file(path, text.encode(), durable=True)
 
 
-def _local_mail(env: Mapping[str, str]) -> str:
-    waiting: list[Any] = []
-    if os.path.isdir(local_hub.path(env, "jetstream")):
-        try:
-            hub = local_hub.ensure(env)
-            rows = blocking.run(HubApi(hub.url, hub.token).sessions(include="stopped"))
-        except EnvoyError as error:
-            return f"Any mail on the local hub stays there; it could not be counted: {error}"
-        waiting = [row for row in rows if row.get("pending")]
-    if not waiting:
-        return "No mail is pending on the local hub."
-    count = counted(sum(row["pending"] for row in waiting), "message")
-    names = ", ".join(dict.fromkeys(row.get("name") or row["session_id"] for row in waiting[:5]))
-    return (
-        f"The local hub keeps {count} for {names}{' and others' if waiting[5:] else ''}, for 30 "
-        f"days. To read that mail, start the session with {USE_LOCAL_HUB}=1."
-    )
+def _local_hub(env: Mapping[str, str]) -> HubApi | None:
+    """None on a machine that never had one."""
+    if not os.path.isdir(local_hub.path(env, "jetstream")):
+        return None
+    hub = local_hub.ensure(env)
+    return HubApi(hub.url, hub.token)
+
+
+def bring_local_mail(env: Mapping[str, str], team_hub: Destination, *, ask: bool) -> None:
+    """Move what can be moved, and say what stays. With `ask`, the person decides."""
+    local = _local_hub(env)
+    count = sum(1 for _ in pending(local)) if local else 0
+    question = f"Move the local hub's {counted(count, 'pending message')} to the team's hub?"
+    if not count:
+        output.say("No mail is pending on the local hub.")
+    elif local and (not ask or click.confirm(question, default=True, err=True)):
+        moved = MailMover(env, local, team_hub).move_all()
+        output.say(f"Moved {counted(moved, 'pending message')} from the local hub to the team's.")
+        count -= moved
+    asks = blocking.run(local.call("GET", "/api/v1/inbox", answer=list)) if local else []
+    left = [counted(n, noun) for n, noun in ((count, "message"), (len(asks), "open ask")) if n]
+    if left:
+        output.say(
+            f"The local hub keeps {' and '.join(left)}. A session or a command that is started "
+            f"with {USE_LOCAL_HUB}=1 reaches it."
+        )
+
+
+def _return_mail(env: Mapping[str, str], team_hub: HubApi) -> None:
+    """Only for sessions that the local hub knows: a job's container may be about to go."""
+    local = _local_hub(env)
+    if not local:
+        return
+    person = None
+    with contextlib.suppress(presence.NotThePerson):
+        person = HubApi(local.url, connect.person_token(env, local=True))
+    if moved := MailMover(env, team_hub, Destination(local, person, only_known=True)).move_all():
+        output.say(f"Moved {counted(moved, 'pending message')} back to the local hub.")
 
 
 def _leave(env: Mapping[str, str]) -> None:
@@ -221,8 +253,13 @@ def _leave(env: Mapping[str, str]) -> None:
         raise EnvoyError("this machine has not joined a team")
     earlier = {path: _read_settings(path + _BEFORE) for path in joined}
     settings = next(iter(joined.values()))
+    team_hub = HubApi(settings["url"], settings["token"])
     try:
-        blocking.run(HubApi(settings["url"], settings["token"]).call("DELETE", "/v1/team/machine"))
+        _return_mail(env, team_hub)
+    except EnvoyError as error:
+        output.note(f"Pending mail was not moved back: {error}")
+    try:
+        blocking.run(team_hub.call("DELETE", "/v1/team/machine"))
     except EnvoyError as error:
         output.note(f"The hub did not revoke this machine's token: {error}")
     holder.forget(env)

@@ -24,6 +24,7 @@ from envoy_channel.protocol.team import (
     is_members,
     server_folder,
 )
+from envoy_channel.settings.outcomes import Deployment
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
@@ -132,15 +133,33 @@ def assign(member: str, sessions: tuple[str, ...], hosts: tuple[str, ...]) -> No
 def sign_in() -> None:
     """On a member's machine, type the person key that `join` showed. Needed after a restart."""
     presence.require_person(os.getpid(), presence.own_terminal())
-    hub = connect.deployment()
-    if not is_members(hub.token):
-        raise EnvoyError("this machine has not joined a team, so there is nothing to sign in to")
+    hub = _joined_hub()
     key = click.prompt("Your person key", hide_input=True, err=True).strip()
     if not re.fullmatch(PERSON_KEY + "[0-9a-f]+", key):
         raise EnvoyError(f"that is not a person key, which starts with {PERSON_KEY}")
     caller = blocking.run(HubApi(hub.url, key).call("GET", "/v1/team/machine"))
     holder.keep(os.environ, key)
     output.say(f"Signed in as {caller['member']}, until this machine restarts.")
+
+
+@team.command("move-mail")
+def move_mail() -> None:
+    """On a member's machine, bring closed sessions' pending mail over from the local hub."""
+    from envoy_channel.cli.join import bring_local_mail
+    from envoy_channel.cli.moving_mail import Destination
+
+    hub = _joined_hub()
+    person = None
+    with contextlib.suppress(EnvoyError):
+        person = connect.as_person()
+    bring_local_mail(os.environ, Destination(HubApi(hub.url, hub.token), person), ask=False)
+
+
+def _joined_hub() -> Deployment:
+    hub = connect.deployment()
+    if not is_members(hub.token):
+        raise EnvoyError(f"this machine has not joined a team; that takes `{JOIN_COMMAND}`")
+    return hub
 
 
 def _order(verb: str, **arguments: object) -> Any:

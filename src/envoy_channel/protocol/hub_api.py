@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Building the records would slow every command's start.
         Health,
         Interests,
         Origin,
+        PendingMail,
         Published,
         PublishRequest,
         Receipt,
@@ -144,6 +145,10 @@ class HubApi:
         """Our hub only: the answers to a message, waiting up to `wait` seconds for the first."""
         path = f"/v1/messages/{_segment(event_id)}/replies?after={after}&wait={wait:g}"
         return self.call("GET", path, timeout=wait + ATTEMPT_SECONDS)
+
+    def pending(self, after: int) -> Exchange[list[PendingMail]]:
+        """Our hub only: the next few of the direct messages that wait for the caller's sessions."""
+        return self.call("GET", f"/v1/pending?after={after}", answer=list)
 
     def cancel(self, event_id: str, origin: Origin) -> Exchange[Cancelled]:
         """Our hub only: withdraw a message, if no model has been given it."""

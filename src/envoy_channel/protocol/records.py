@@ -353,6 +353,12 @@ class Replies(TypedDict):
     next_after: Sequence
 
 
+class PendingMail(TypedDict):
+    seq: Sequence
+    inbox: str
+    envelope: Envelope
+
+
 class Cancelled(TypedDict):
     result: Literal["in_time", "maybe_seen", "stopped", "too_late"]
     """`maybe_seen`: withdrawn, but the session was killed while it had the message. `stopped`: a

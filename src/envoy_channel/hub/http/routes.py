@@ -48,6 +48,7 @@ class Api:
             ("POST", "/v1/roles/set", self.claim_role),
             ("GET", "/v1/roles/{role}", self.role),
             ("POST", "/v1/replay", self.replay),
+            ("GET", "/v1/pending", self.pending),
             ("GET", "/v1/receipts/{event_id:path}", self.receipt),
             ("GET", "/v1/messages/{event_id:path}/replies", self.replies),
             ("POST", "/v1/messages/{event_id:path}/cancel", self.cancel),
@@ -78,6 +79,10 @@ class Api:
     async def receipt(self, request: Request, principal: Principal) -> records.Receipt:
         event_id = request.path_params["event_id"]
         return await self._hub.receipts.wait(principal, event_id, _wait(request))
+
+    async def pending(self, request: Request, principal: Principal) -> list[records.PendingMail]:
+        after = int(_number(request, "after", "a sequence"))
+        return await self._hub.receipts.pending(principal, after)
 
     async def replies(self, request: Request, principal: Principal) -> records.Replies:
         event_id = request.path_params["event_id"]

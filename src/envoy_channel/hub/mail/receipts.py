@@ -11,8 +11,10 @@ from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.tasks import wait_set
 from envoy_channel.protocol import envelope
 from envoy_channel.protocol.envelope import Envelope
-from envoy_channel.protocol.records import Receipt
+from envoy_channel.protocol.records import PendingMail, Receipt
 from envoy_channel.util.errors import Refusal
+
+_PAGE_BYTES = 256 * 1024
 
 
 class Receipts:
@@ -50,6 +52,22 @@ class Receipts:
             ids = ", ".join(receipt["event_id"] for receipt in found)
             raise Refusal(409, f"{event_id} is the start of several ids; give one of {ids}")
         return found[0]
+
+    async def pending(self, principal: Principal, after: int) -> list[PendingMail]:
+        """The first of the direct mail past that sequence which waits in the caller's inboxes."""
+        await self._tracker.pending.load_all()
+        later = sorted(mail for mail in self._tracker.pending.direct() if mail.seq > after)
+        page: list[PendingMail] = []
+        room = _PAGE_BYTES
+        for mail in later:
+            if room <= 0:
+                break
+            if not principal.acts_for(self._addresses.member_of(mail.inbox)):
+                continue
+            if stored := await self.envelope_of(receipt_of(mail)):
+                page.append({"seq": mail.seq, "inbox": mail.inbox, "envelope": stored})
+                room -= mail.size
+        return page
 
     async def latest(self, event_id: str) -> StoredReceipt | None:
         """The last receipt that was written for a whole plain id."""
