@@ -4,6 +4,7 @@ Members' real servers reach the hubs through nginx, and read with `envoy_read`. 
 its sender was told is stored must be read, and after each fault all must get new mail in time.
 """
 
+import argparse
 import contextlib
 import ctypes
 import itertools
@@ -128,7 +129,7 @@ def start_parts(sandbox, network, url):
             f"cluster {{ name: team, listen: {node.address}:6222, routes: {routes} }}\n"
         )
         parts.append(
-            Part(f"node {number}", node, [program("nats-server"), "-c", str(config)], 8222)
+            Part(f"node-{number}", node, [program("nats-server"), "-c", str(config)], 8222)
         )
     options = [
         "--listen",
@@ -142,7 +143,7 @@ def start_parts(sandbox, network, url):
     options += ["--nats", ",".join(f"nats://{node.address}:4222" for node in nodes)]
     for number in (1, 2):
         argv = sandbox.command("cli", "hub", "serve", *options)
-        parts.append(Part(f"hub {number}", network.machine(), argv, 9020))
+        parts.append(Part(f"hub-{number}", network.machine(), argv, 9020))
     return parts
 
 
@@ -152,7 +153,30 @@ def enter(machine):
         assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
-def run(sandbox):
+def fail(why, logs):
+    sys.exit("\n\n".join([*(log.read_text()[-3000:] for log in logs), why]))
+
+
+def wait_healthy(parts):
+    try:
+        eventually(lambda: all(part.healthy() for part in parts), 90)
+    except AssertionError:
+        unhealthy = [part.name for part in parts if not part.healthy()]
+        fail(f"not healthy: {unhealthy}", [part.log for part in parts])
+
+
+def mail_leader(nodes):
+    for node in nodes:
+        report = httpx.get(f"http://{node.machine.address}:8222/jsz?streams=1", trust_env=False)
+        [account] = report.json()["account_details"]
+        for stream in account["stream_detail"]:
+            leads = stream["cluster"].get("leader") == node.name
+            if leads and stream["name"] == "ENVOY_NOTIFICATIONS":
+                return node
+    return None
+
+
+def run(sandbox, cuts):
     network = Network(sandbox)
     office, anns, bobs = (network.machine() for _ in range(3))
     url = f"http://{office.address}:9020"
@@ -161,7 +185,7 @@ def run(sandbox):
     (office.tmp / "nginx.conf").write_text(NGINX.format(folder=office.tmp, servers=servers))
     office.start([program("nginx"), "-e", "stderr", "-c", str(office.tmp / "nginx.conf")])
     enter(office)
-    eventually(lambda: all(part.healthy() for part in parts), 90)
+    wait_healthy(parts)
     readers = []
     for name, machine in (("ann", anns), ("bob", bobs)):
         cli(machine, "join", invite(parts[3].machine, name))
@@ -179,11 +203,14 @@ def run(sandbox):
         return time.monotonic() - began
 
     longest = seconds_to_recover()
-    for fault, part in itertools.product(("kill", "cut"), parts):
+    faults = itertools.product(("kill", "cut"), parts)
+    if cuts:
+        faults = (("cut", eventually(lambda: mail_leader(parts[:3]))) for _ in range(cuts))
+    for fault, part in faults:
         (part.kill if fault == "kill" else part.machine.cut)()
         seconds = seconds_to_recover()
         (part.start if fault == "kill" else part.machine.mend)()
-        eventually(lambda: all(each.healthy() for each in parts), 90)
+        wait_healthy(parts)
         time.sleep(10)  # A node calls itself healthy before its copies have caught up.
         mended = seconds_to_recover()
         print(f"{fault:4} {part.name:6}  back after {seconds:4.1f} s", flush=True)
@@ -197,10 +224,14 @@ def run(sandbox):
     print(f"stored: {sum(len(each.stored) for each in readers)}\nlost: {lost}")
     print(f"longest wait: {longest:.1f} s")
     if lost or longest > BACK_SECONDS:
-        logs = [*(part.log for part in parts[3:]), *(each.server.log for each in readers)]
-        sys.exit("\n\n".join(log.read_text()[-3000:] for log in logs))
+        fail(
+            "too slow" if not lost else "mail was lost",
+            [*(part.log for part in parts), *(each.server.log for each in readers)],
+        )
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser("scripts/team-faults")
+    parser.add_argument("--cuts", type=int, help="only cut off the mail's leader, so many times")
     with Sandbox() as scratch:
-        run(scratch)
+        run(scratch, parser.parse_args().cuts)

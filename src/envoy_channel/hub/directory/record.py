@@ -53,6 +53,8 @@ class SessionRecord:
     has_interests: bool = True
     follows: dict[str, int] = field(default_factory=dict)
     """Each topic, with the sequence in `stream_id` after which it counts."""
+    followed_at: int = 0
+    """When the newest of them began. In a cluster, a new leader's sequences may be lower."""
     stream_id: str = ""
     lost_from: int = 0
     """Topic events from this sequence on may be gone from its spool, and are to be sent again."""
@@ -158,6 +160,7 @@ class CheckedRegistration:
         """Topics are merged and the entry is replaced whole."""
         follows = dict.fromkeys(self.topics, last_seq) | old.follows
         _check_count(len(follows))
+        followed_at = now if len(follows) > len(old.follows) else old.followed_at
         start = self.start(old, last_seq)
         if start is not None:
             follows = {topic: min(since, start) for topic, since in follows.items()}
@@ -172,7 +175,14 @@ class CheckedRegistration:
                 last_seen=now,
                 ever_relayed=old.ever_relayed or self.entry.relayed,
             )
-        return replace(old, dir=self.entry.dir, follows=follows, has_interests=True, updated_at=now)
+        return replace(
+            old,
+            dir=self.entry.dir,
+            follows=follows,
+            followed_at=followed_at,
+            has_interests=True,
+            updated_at=now,
+        )
 
     def _first_lost(self, old: SessionRecord) -> int:
         """A session that was last known to hold topic events, and now holds none, may have lost

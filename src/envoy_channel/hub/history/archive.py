@@ -20,6 +20,7 @@ from envoy_channel.hub.history.database import Database, StateChange, StreamCurs
 from envoy_channel.hub.history.search import Search
 from envoy_channel.hub.limits import Limits
 from envoy_channel.hub.store.message import StoredMessage
+from envoy_channel.hub.store.numbering import carry_over
 from envoy_channel.hub.store.stream import Info, Stream
 from envoy_channel.protocol import envelope
 from envoy_channel.util import clock, jsontext
@@ -44,19 +45,21 @@ class StreamReader:
         self.stream = stream
         self._appended: dict[int, StoredMessage] = {}
         self._bytes = 0
-        self._stream_id = ""
+        self._numbering = ""
         """As of the last read. It stands in for a cursor's, until there has been a first batch."""
         stream.appended.listen(self._remember)
 
     async def batches(self, cursor: StreamCursor, info: Info) -> AsyncIterator[list[StoredMessage]]:
         """All after `cursor`, up to the end that `info` saw."""
-        known_id = cursor.stream_id or self._stream_id
-        self._stream_id = info.id
-        same_stream = known_id == info.id and cursor.seq <= info.last_seq
-        remembered = self._appended if same_stream else {}
+        known = cursor.numbering or self._numbering
+        self._numbering = info.numbering
+        seq = carry_over(cursor.seq, known, info.numbering)
+        remembered = self._appended if known == info.numbering else {}
+        if seq > info.last_seq:  # The stream has lost its end.
+            seq = 0
+            remembered = {}
         self._appended = {seq: m for seq, m in remembered.items() if seq > info.last_seq}
         self._bytes = sum(message.size for message in self._appended.values())
-        seq = cursor.seq if same_stream else 0
         unbroken = []
         while seq < info.last_seq and seq + 1 in remembered:
             seq += 1
@@ -162,7 +165,7 @@ class Archive:
         add: Callable[[Database, list[StoredMessage], StreamCursor], Awaitable[None]],
     ) -> None:
         async for messages in reader.batches(await self._in_thread(db.cursor, name), info):
-            await add(db, messages, StreamCursor(info.id, messages[-1].seq))
+            await add(db, messages, StreamCursor(info.numbering, messages[-1].seq))
             await self._in_thread(db.shrink_to, self._limits.history_bytes)
 
     async def _add_mail(

@@ -57,7 +57,7 @@ _UNINDEX = """INSERT INTO words (words, rowid, text, labels)
 class StreamCursor(NamedTuple):
     """How far a stream has been read."""
 
-    stream_id: str = ""
+    numbering: str = ""
     seq: int = 0
 
 

@@ -11,6 +11,7 @@ has a bit on a page, so that recording one costs the same however many wait.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envoy_channel.hub.store.numbering import carry_over
 from envoy_channel.protocol.http import Json
 
 PAGE = 4096
@@ -23,15 +24,15 @@ class Marks(NamedTuple):
     settled: int = 0
 
     @classmethod
-    def read(cls, stored: Json | None, stream_id: str) -> "Marks":
-        if not stored or stored["stream_id"] != stream_id:
+    def read(cls, stored: Json | None, numbering: str) -> "Marks":
+        if not stored or stored["stream_id"] != numbering:
             return cls()
         return cls(int(stored["done"], 16), int(stored["settled"], 16))
 
-    def write(self, stream_id: str) -> Json | None:
+    def write(self, numbering: str) -> Json | None:
         if self == _NO_MARKS:
             return None
-        return {"stream_id": stream_id, "done": f"{self.done:x}", "settled": f"{self.settled:x}"}
+        return {"stream_id": numbering, "done": f"{self.done:x}", "settled": f"{self.settled:x}"}
 
     def join(self, other: "Marks") -> "Marks":
         return Marks(self.done | other.done, self.settled | other.settled)
@@ -47,21 +48,23 @@ class Head(NamedTuple):
     """Everything up to here is settled, or held in a spool."""
 
     @classmethod
-    def read(cls, stored: Json | None, stream_id: str) -> "Head":
-        """One from another stream says nothing about this one, which is read from its start."""
-        if not stored or stored["stream_id"] != stream_id:
+    def read(cls, stored: Json | None, numbering: str) -> "Head":
+        """One from another leader's numbering says less, and one from another stream nothing."""
+        if not stored:
             return cls()
         through = stored["through"]
         floor = min([*stored["open"], *stored["held"]], default=through + 1) - 1
         done_through = min(stored["open"], default=through + 1) - 1
-        return cls(floor, stored.get("done_through", done_through))
+        done_through = stored.get("done_through", done_through)
+        old = stored["stream_id"]
+        return cls(carry_over(floor, old, numbering), carry_over(done_through, old, numbering))
 
-    def write(self, stream_id: str) -> Json:
+    def write(self, numbering: str) -> Json:
         # Version 1 listed every open and held sequence here. With both lists empty, a hub of that
         # version still reads something true.
         return {
             "format": 2,
-            "stream_id": stream_id,
+            "stream_id": numbering,
             "through": self.floor,
             "open": [],
             "held": [],
@@ -144,9 +147,9 @@ class Position:
             _above(marks.settled, self.head.floor - number * PAGE),
         )
 
-    def merge_head(self, stored: Json | None, stream_id: str) -> None:
-        self.head = self.head.join(Head.read(stored, stream_id))
-        if stored and stored["stream_id"] == stream_id and (stored["open"] or stored["held"]):
+    def merge_head(self, stored: Json | None, numbering: str) -> None:
+        self.head = self.head.join(Head.read(stored, numbering))
+        if stored and stored["stream_id"] == numbering and (stored["open"] or stored["held"]):
             self._merge_version_1(stored["through"], set(stored["open"]), set(stored["held"]))
 
     def merge_page(self, number: int, marks: Marks) -> Iterator[int]:

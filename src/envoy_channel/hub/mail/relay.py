@@ -19,6 +19,7 @@ from envoy_channel.hub.mail.window import SentFrame, Window
 from envoy_channel.hub.store import layout
 from envoy_channel.hub.store.layout import Store
 from envoy_channel.hub.store.message import StoredMessage
+from envoy_channel.hub.store.numbering import DRIFT
 from envoy_channel.hub.tasks import Signal, each, persist, wait_set
 from envoy_channel.protocol import frames, subjects
 from envoy_channel.protocol.hub_api import fingerprint
@@ -278,9 +279,11 @@ class Relay:
             after = tracker.done_through(owner)
             if self._lost_from:
                 after = min(after, self._lost_from - 1)
-            after = max(after, record.follows[subject])
+            since = record.follows[subject]
+            after = max(after, since - DRIFT if store.feed.leader else since)
             until = record.cleared_at if record.successor else store.feed.seq
             events = await store.mail.scan(pattern, after, until)
+            events = [event for event in events if self._came_after(owner, since, event)]
             items = [Queued(event.seq, owner, event.size, event.urgent) for event in events]
             if self._lost_from:
                 done = (item.seq for item in items if tracker.is_done(owner, item.seq))
@@ -323,11 +326,14 @@ class Relay:
             self._drop(frame)
             self._pass_lost_event(frame.seq)
             return
+        waiting = parts.tracker.pending.of(frame.owner).get(frame.seq)
+        if message and waiting and message.event_id != waiting.event_id:
+            message = None  # A new leader has answered, and its numbers differ.
         subject = message and self._shown_subject(message, frame.owner)
         if not message or not subject:
             self._drop(frame)
             self._pass_lost_event(frame.seq)
-            waiting = parts.tracker.drop(frame.owner, frame.seq)
+            parts.tracker.drop(frame.owner, frame.seq)
             if waiting and waiting.event_id:
                 parts.vanished.emit(waiting.event_id)
             return
@@ -376,9 +382,19 @@ class Relay:
             return subjects.inbox(self.id)
         topic = layout.topic_of(message.subject)
         since = self._parts.registry.followers.since(topic, owner)
-        if since is None or since >= message.seq or message.skips == owner:
+        if since is None or not self._came_after(owner, since, message) or message.skips == owner:
             return None
         return topic if topic == message.subject else subjects.inbox(self.id)
+
+    def _came_after(self, owner: str, since: int, event: StoredMessage) -> bool:
+        """Whether an event counts for a follow that began at the sequence `since`."""
+        if event.subject == layout.PADDING:
+            return False
+        if event.seq > since:
+            return True
+        record = self._parts.registry.records.get(owner)
+        in_cluster = bool(self._parts.store.feed.leader)
+        return in_cluster and record is not None and 0 < record.followed_at <= event.stored_at
 
     def _drop(self, frame: SentFrame) -> None:
         self._window.finished(frame)

@@ -12,6 +12,7 @@ from typing import NotRequired
 
 import anyio
 
+from envoy_channel.hub.directory.names import ROLE
 from envoy_channel.hub.mail.pending import PendingIndex, Waiting, short_id
 from envoy_channel.hub.mail.position import Head, Marks, Position
 from envoy_channel.hub.store.layout import RECEIPT_PREFIX, Store
@@ -67,9 +68,9 @@ class DeliveryTracker:
         self._changes = changes
         self._counts = counts
         self._positions: dict[str, Position] = {}
-        self._stream_id = ""
+        self._numbering = ""
         self._void: set[str] = set()
-        """The inboxes whose positions were lost when the stream got a new id."""
+        """The inboxes whose positions were stored under another numbering."""
         self._unsaved: dict[str, list[StoredReceipt]] = {}
         """Receipts on their way to the store, by short id, oldest first."""
         self._dirty: set[str] = set()
@@ -197,7 +198,7 @@ class DeliveryTracker:
     async def forget(self, inbox: str) -> None:
         """Call once the inbox's messages are deleted: without its position, they would wait."""
         position = self._positions.pop(inbox, Position())
-        keys = [f"marks.{inbox}.{number}" for number in position.pages]
+        keys = [f"marks.{inbox}.{number}" for number in {*position.pages, *position.changed_pages}]
         for key in [*keys, f"position.{inbox}"]:
             await self._store.state.update(key, lambda _: None)
 
@@ -227,14 +228,14 @@ class DeliveryTracker:
         """Return once all that was settled before this call is in the store."""
         async with self._saving:
             # All is noted at one moment, so no position that is written is ahead of its receipts.
-            stream_id = self._stream_id
+            numbering = self._numbering
             receipts = [(key, receipt) for key, same in self._unsaved.items() for receipt in same]
             snapshots = {inbox: self._snapshot(inbox) for inbox in self._dirty}
             self._dirty = set()
             try:
                 for start in range(0, len(receipts), RECEIPT_BATCH):
                     await self._save_receipts(receipts[start : start + RECEIPT_BATCH])
-                await each(lambda item: self._save_position(*item, stream_id), [*snapshots.items()])
+                await each(lambda item: self._save_position(*item, numbering), [*snapshots.items()])
             except BaseException:
                 for inbox, snapshot in snapshots.items():
                     self._position(inbox).changed_pages.update(snapshot.pages)
@@ -263,18 +264,18 @@ class DeliveryTracker:
             if not self._unsaved[key]:
                 del self._unsaved[key]
 
-    async def _save_position(self, inbox: str, snapshot: Position, stream_id: str) -> None:
+    async def _save_position(self, inbox: str, snapshot: Position, numbering: str) -> None:
         def head(stored: Json | None) -> Json | None:
-            if stream_id != self._stream_id:
+            if numbering != self._numbering:
                 return stored
-            return snapshot.head.join(Head.read(stored, stream_id)).write(stream_id)
+            return snapshot.head.join(Head.read(stored, numbering)).write(numbering)
 
         async def save_page(number: int) -> None:
             def page(stored: Json | None) -> Json | None:
-                if stream_id != self._stream_id:
+                if numbering != self._numbering:
                     return stored
-                marks = snapshot.pages[number].join(Marks.read(stored, stream_id))
-                return snapshot.uncovered(number, marks).write(stream_id)
+                marks = snapshot.pages[number].join(Marks.read(stored, numbering))
+                return snapshot.uncovered(number, marks).write(numbering)
 
             await self._store.state.update(f"marks.{inbox}.{number}", page)
 
@@ -283,37 +284,47 @@ class DeliveryTracker:
         await self._store.state.update(f"position.{inbox}", head)
 
     async def _recall(self, inbox: str, stored: list[StoredMessage]) -> None:
-        """Make up for a void position from the receipts.
+        """Make up from the receipts for what a position has forgotten.
 
         A session drops what it has seen, but it has not seen what was cancelled, nor what the last
-        holder of its name took.
+        holder of its name or role took. In a cluster, any election may have made it forget.
         """
-        if inbox not in self._void:
+        if inbox not in self._void and not self._store.feed.leader:
             return
-        stream_id = self._stream_id
+        numbering = self._numbering
+        direct = [mail for mail in stored if mail.event_id and not self.is_settled(inbox, mail.seq)]
+        is_role = inbox.startswith(ROLE)
+        if is_role and direct:  # Its mail may have moved to any other inbox, and wait there.
+            others = [other for other in await self.pending.stored() if not other.startswith(ROLE)]
+            await each(self.pending.load, others, width=16)
 
         async def recall(message: StoredMessage) -> None:
             event_id = message.event_id or ""
+            moved = is_role and any(mail.inbox != inbox for mail in self.pending.with_id(event_id))
             receipt = (await self.written(event_id)).get(event_id)
-            ended = receipt and "settled_at" in receipt and receipt["recipient"] == inbox
-            if ended and stream_id == self._stream_id:
+            ended = (
+                receipt and "settled_at" in receipt and (is_role or receipt["recipient"] == inbox)
+            )
+            if (moved or ended) and numbering == self._numbering:
                 self.drop(inbox, message.seq)
 
-        await each(recall, [message for message in stored if message.event_id])
-        if stream_id == self._stream_id:
+        await each(recall, direct)
+        if numbering == self._numbering:
             self._void.discard(inbox)
 
     def _merge_head(self, inbox: str, stored: Json | None) -> None:
         position = self._position(inbox)
-        position.merge_head(stored, self._stream_id)
-        if stored and stored["stream_id"] != self._stream_id:
+        position.merge_head(stored, self._numbering)
+        if stored and stored["stream_id"] != self._numbering:
             self._void.add(inbox)
         reached = itertools.takewhile(position.is_settled, self.pending.of(inbox))
         self._unlist_all(inbox, list(reached))
 
     def _merge_page(self, key: str, stored: Json | None) -> None:
         inbox, _, number = key.rpartition(".")
-        marks = Marks.read(stored, self._stream_id)
+        marks = Marks.read(stored, self._numbering)
+        if stored and stored["stream_id"] != self._numbering:  # The next save clears it away.
+            self._position(inbox).changed_pages.add(int(number))
         self._unlist_all(inbox, list(self._position(inbox).merge_page(int(number), marks)))
 
     def _unlist_all(self, inbox: str, settled: list[int]) -> None:
@@ -343,7 +354,9 @@ class DeliveryTracker:
         self._changes.announce()
 
     def _rebase(self) -> None:
-        if self._stream_id != self._store.feed.id:
-            self._stream_id = self._store.feed.id
+        if self._numbering != self._store.feed.numbering:
+            self._numbering = self._store.feed.numbering
             self._void.update(self._positions)
             self._positions.clear()
+            self._store.state.retell("position")
+            self._store.state.retell("marks")

@@ -9,10 +9,10 @@ from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHAR
 from envoy_channel.hub.mail import messages
 from envoy_channel.hub.mail.pending import PendingIndex, plain_id
 from envoy_channel.hub.services import Stored
+from envoy_channel.hub.store.bus import Declined
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.layout import AD_HOC
 from envoy_channel.hub.store.message import EVENT_ID, REPLY_TO, SKIPS, URGENT
-from envoy_channel.hub.store.stream import Declined
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key
 from envoy_channel.util import jsontext

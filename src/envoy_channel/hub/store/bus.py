@@ -9,6 +9,7 @@ import asyncio
 import itertools
 import logging
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -41,6 +42,39 @@ class Unavailable(Refusal):
 
     def __init__(self, cause: str) -> None:
         super().__init__(503, f"envoy: the message bus did not answer ({cause})")
+
+
+class Declined(Refusal):
+    """JetStream answered with an error, or would have."""
+
+    def __init__(self, cause: str, code: int | None = None, *, full: bool = False) -> None:
+        full = full or bool(re.search("maximum (bytes|messages)", cause))
+        reason = "its stream is full" if full else "it could not write it"
+        text = f"envoy: the message bus refused the message because {reason} ({cause})"
+        super().__init__(503, text)
+        self.cause = cause
+        self.code = code
+
+
+class Turns:
+    """A lock. If its holder finds the bus `Unavailable`, those who wait do not each try anew."""
+
+    def __init__(self, cause: str) -> None:
+        self._cause = cause
+        self._lock = asyncio.Lock()
+        self._failures = 0
+
+    async def __aenter__(self) -> None:
+        failures = self._failures
+        await self._lock.acquire()
+        if self._failures != failures:
+            self._lock.release()
+            raise Unavailable(self._cause)
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is Unavailable:
+            self._failures += 1
+        self._lock.release()
 
 
 def unheard(message: Msg) -> bool:
@@ -94,6 +128,11 @@ class HubBus:
     @property
     def message_bytes(self) -> int:
         return min(MESSAGE_BYTES, self._client.max_payload - HEADER_ROOM)
+
+    @property
+    def server_version(self) -> tuple[int, int]:
+        version = self._client.connected_server_version
+        return version.major, version.minor
 
     def link(self) -> BrokerLink:
         address = self._client.connected_url

@@ -5,12 +5,13 @@ sequence that is skipped, or that a regular look at the stream shows to be missi
 """
 
 import asyncio
-import time
+import contextlib
 
 from nats.aio.msg import Msg
 
 from envoy_channel.hub.services import Stored
-from envoy_channel.hub.store.bus import Unavailable
+from envoy_channel.hub.store import numbering
+from envoy_channel.hub.store.bus import Declined, Turns
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Info, Stream
 from envoy_channel.hub.tasks import Signal, persist, wait_set
@@ -29,6 +30,8 @@ class Feed:
         """With `history` the feed starts at the stream's beginning, else at its end."""
         self.stream = stream
         self.id = ""
+        self.leader = ""
+        """In a cluster, the node whose numbers `seq` counts in."""
         self.seq = 0
         self.size = 0
         """The stream's bytes at the last look, plus the bodies stored since."""
@@ -37,14 +40,16 @@ class Feed:
         """Announced when the feed starts afresh: what was learnt from it no longer holds."""
         self._history = history
         self._created = ""
-        self._failed_at = 0.0
         self._rewound = ""
         self._early: dict[int, StoredMessage] = {}
         self._doubt = asyncio.Event()
-        self._syncing = asyncio.Lock()
-        stream.failures.listen(self._doubt.set)
-        stream.bus.connections.listen(self._doubt.set)
+        self._syncing = Turns(f"{stream.name} cannot be read")
+        stream.doubts.listen(self._doubt.set)
         stream.bus.subscribe(republished, self._hear)
+
+    @property
+    def numbering(self) -> str:
+        return numbering.name(self.id, self.leader)
 
     async def run(self) -> None:
         async def look() -> None:
@@ -55,21 +60,13 @@ class Feed:
 
     async def sync(self) -> Info:
         """Return once everything stored before this call has been passed on."""
-        asked = time.monotonic()
         async with self._syncing:
-            # Callers that queued behind a failed look share its fate rather than each wait anew.
-            if self._failed_at > asked:
-                raise Unavailable(f"{self.stream.name} cannot be read")
-            try:
-                return await self._catch_up()
-            except Unavailable:
-                self._failed_at = time.monotonic()
-                raise
+            return await self._catch_up()
 
     async def start_afresh(self) -> None:
         """Make everyone forget what they have learnt, since the stream may have lost some of it."""
         async with self._syncing:
-            self._reset(await self.stream.info())
+            self._reset(await self._look())
 
     async def append(
         self, subject: str, data: bytes, headers: dict[str, str], receipt: asyncio.Event | None
@@ -84,18 +81,33 @@ class Feed:
             await self.sync()
         return stored
 
+    async def _look(self) -> Info:
+        """A new leader is padded first: until it confirms a write, it may be behind the old one."""
+        padded = self.leader
+        while (info := await self.stream.info()).leader != padded:
+            padded = info.leader
+            with contextlib.suppress(Declined):  # A stream that is full must still be read.
+                await self.stream.padding.ensure()
+        return info
+
     async def _catch_up(self) -> Info:
         known = self.seq
-        info = await self.stream.info()
+        info = await self._look()
         # A stream put back from a copy, or cut short by a power failure, will use sequences
-        # a second time. In a cluster the same signs only mean a new leader.
-        moved = info.last_seq < known or info.created != self._created
-        if info.id == self._rewound or (info.id == self.id and moved and not info.clustered):
+        # a second time. So will a new leader that is still short after its padding.
+        if info.leader:
+            moved = info.last_seq < known and info.leader != self.leader
+        else:
+            moved = info.last_seq < known or info.created != self._created
+        if info.id == self._rewound or (info.id == self.id and moved):
             await self.stream.renew_id()
-            info = await self.stream.info()
+            info = await self._look()
         far = info.last_seq > self.seq + LONGEST_GAP or info.size > self.size + LARGEST_GAP
-        if info.id != self.id or (far and not self._history):
+        elected = info.leader != self.leader
+        if info.id != self.id or ((far or elected) and not self._history):
             self._reset(info)
+        elif elected:
+            self._go_back(info)
         for message in await self.stream.scan(">", self.seq, info.last_seq, bodies=True):
             if message.seq > self.seq:
                 self._pass_on(message)
@@ -107,10 +119,17 @@ class Feed:
 
     def _reset(self, info: Info) -> None:
         self.id = info.id
+        self.leader = info.leader
         self._created = info.created
         self.seq = 0 if self._history else info.last_seq
         self._early.clear()
         self.reset.emit()
+
+    def _go_back(self, info: Info) -> None:
+        """Pass on the latest messages once more, under the new leader's numbers."""
+        self.seq = numbering.carry_over(self.seq, self.numbering, info.numbering)
+        self.leader = info.leader
+        self._early.clear()
 
     async def _hear(self, heard: Msg) -> None:
         headers = heard.headers or {}

@@ -18,6 +18,7 @@ from envoy_channel.util.tasks import background
 RECEIPT_PREFIX = "_ENVOY_RECEIPT."
 SPARE_LISTS = "_ENVOY_SPARE.list"
 SPARE_BODIES = "_ENVOY_SPARE.bodies"
+_SPARE_PADDING = "_ENVOY_SPARE.padding"
 AD_HOC = "notifications.envoy.topic."
 """Takes the place of the first word of a topic, such as `team.ci`, that has no family here."""
 PADDING = AD_HOC + "envoy.padding"
@@ -86,8 +87,9 @@ class Store:
         )
         self.spares = stream(
             "ENVOY_SPARES",
-            subjects=[SPARE_LISTS, SPARE_BODIES],
-            padding=SPARE_BODIES,
+            subjects=[SPARE_LISTS, SPARE_BODIES, _SPARE_PADDING],
+            padding=_SPARE_PADDING,
+            drift=20,  # One write at a time goes to this stream, and its padding is never swept.
             bulky=True,
             max_bytes=limits.store_bytes // 4,
             discard=DiscardPolicy.NEW,
@@ -97,7 +99,7 @@ class Store:
         self.streams = (self.mail, registry, *self._without_feed)
         self._doubt = asyncio.Event()
         for watched in self._without_feed:
-            watched.failures.listen(self._doubt.set)
+            watched.doubts.listen(self._doubt.set)
 
     def bucket(self, name: str) -> SharedBucket:
         return SharedBucket(self._shared, f"$KV.envoy_shared.{name}.")
@@ -109,7 +111,7 @@ class Store:
         await each(Stream.info, self._without_feed)
 
     async def run(self) -> None:
-        """A feed notices the loss of its own stream. The others are looked at after a failure."""
+        """A feed notices the loss of its own stream. The others are looked at after a doubt."""
 
         async def mend() -> None:
             await wait_set(self._doubt, None)

@@ -1,13 +1,14 @@
 """Reads a long stretch of a stream through a consumer that lasts for one call.
 
-In a cluster the consumer may run on a node that is behind or gone. So what it gives is trusted
-only as an unbroken start, perhaps empty, and the caller asks the stream's leader for the rest.
+In a cluster the consumer must run on the stream's leader, since another node's copy may differ. It
+may fail half way, so what it gives is trusted only as an unbroken start, perhaps empty, and the
+caller asks for the rest.
 """
 
 import asyncio
 import contextlib
 import math
-from collections.abc import Awaitable
+import os
 
 import anyio
 import nats.errors
@@ -17,6 +18,9 @@ from nats.js.errors import APIError
 
 from envoy_channel.hub.store.bus import REQUEST_SECONDS, HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
+
+PLACEMENTS = 12
+"""How often a consumer is asked for. A cluster puts each on a node that it picks at random."""
 
 
 class Page:
@@ -37,12 +41,24 @@ class Page:
 
 
 async def read_pushed(
-    bus: HubBus, stream: str, pattern: str, page: Page, until: int, *, bodies: bool
+    bus: HubBus, stream: str, leader: str, pattern: str, page: Page, until: int, *, bodies: bool
 ) -> None:
     """Add to `page` what comes after its last message."""
     after = page.messages[-1].seq
     before = len(page.messages)
     ended = asyncio.Event()
+    config = api.ConsumerConfig(
+        filter_subject=pattern,
+        deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=after + 1,
+        headers_only=not bodies,
+        ack_policy=api.AckPolicy.NONE,
+        flow_control=True,
+        idle_heartbeat=5,
+        inactive_threshold=REQUEST_SECONDS,
+        num_replicas=1,
+        mem_storage=True,
+    )
 
     async def hear(heard: Msg) -> None:
         about = heard.metadata
@@ -55,21 +71,21 @@ async def read_pushed(
         if not wanted or not about.num_pending or page.full:
             ended.set()
 
-    def subscribe(js: JetStreamContext) -> Awaitable[JetStreamContext.PushSubscription]:
-        return js.subscribe(
-            pattern,
-            cb=hear,
-            stream=stream,
-            config=api.ConsumerConfig(opt_start_seq=after + 1),
-            ordered_consumer=True,
-            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-            headers_only=not bodies,
-            inactive_threshold=REQUEST_SECONDS,
-        )
+    async def subscribe(js: JetStreamContext) -> JetStreamContext.PushSubscription | None:
+        for _ in range(PLACEMENTS):
+            config.deliver_subject = f"_INBOX.{os.urandom(12).hex()}"
+            made = await js.add_consumer(stream, config)
+            if not leader or (made.cluster and made.cluster.leader == leader):
+                return await js.subscribe_bind(
+                    stream, config, made.name, hear, ordered_consumer=True
+                )
+        return None
 
     try:
         subscription = await bus.call(subscribe)
     except (APIError, Unavailable):
+        return
+    if not subscription:
         return
     try:
         count = -1

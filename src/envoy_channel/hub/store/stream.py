@@ -13,14 +13,17 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
 from envoy_channel.hub.services import Stored
-from envoy_channel.hub.store.bus import HubBus, Unavailable
+from envoy_channel.hub.store import numbering
+from envoy_channel.hub.store.bus import Declined, HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
+from envoy_channel.hub.store.padding import Padding
 from envoy_channel.hub.store.pushed import Page, read_pushed
-from envoy_channel.hub.tasks import Signal
+from envoy_channel.hub.tasks import Signal, each
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError, Refusal
 
@@ -30,8 +33,6 @@ FORMAT = 1
 RETRY_SECONDS = 1.5
 READS = 32
 """At once. The broker drops a client that is owed 64 MB, and a reply can have 1.3."""
-PADDINGS = 20
-"""More than fill one of the broker's files."""
 STEPS = 32
 """How many messages a scan asks for one by one before it has the rest pushed."""
 
@@ -58,19 +59,16 @@ class Info(NamedTuple):
     first_seq: int
     last_seq: int
     size: int
-    clustered: bool
+    leader: str
+    """The node whose copy this describes; empty if there is only one copy."""
 
+    @property
+    def clustered(self) -> bool:
+        return bool(self.leader)
 
-class Declined(Refusal):
-    """JetStream answered with an error, or would have."""
-
-    def __init__(self, cause: str, code: int | None = None, *, full: bool = False) -> None:
-        full = full or bool(re.search("maximum (bytes|messages)", cause))
-        reason = "its stream is full" if full else "it could not write it"
-        text = f"envoy: the message bus refused the message because {reason} ({cause})"
-        super().__init__(503, text)
-        self.cause = cause
-        self.code = code
+    @property
+    def numbering(self) -> str:
+        return numbering.name(self.id, self.leader)
 
 
 class Conflict(Exception):
@@ -97,17 +95,18 @@ class Stream:
         replicas: int | None,
         disk: Disk | None = None,
         *,
+        padding: str,
+        drift: int = numbering.DRIFT,
         bulky: bool = False,
         durable: bool = False,
         shrinks: bool = True,
-        padding: str = "",
         **config: Any,
     ) -> None:
         """`config` are fields of the NATS client's `StreamConfig`.
 
         A `bulky` stream is the first to be refused on a full disk. A `durable` one syncs each
         write. One that `shrinks` makes do with less than its `max_bytes` if NATS has no more.
-        `padding` is a subject of the stream whose messages every reader ignores.
+        `padding` and `drift` are for its `Padding`.
         """
         self.bus = bus
         self.name = name
@@ -115,33 +114,43 @@ class Stream:
         """The bytes that it may hold, as last seen; not above 0 if there is no limit."""
         self.appended: Signal[[StoredMessage]] = Signal()
         """Each message that this hub has added."""
-        self.failures: Signal[[]] = Signal()
-        """Announced when a request fails, since the stream may be gone."""
+        self.doubts: Signal[[]] = Signal()
+        """Announced when the stream may have changed behind the hub's back, or be gone.
+
+        That is after a failed request, a new connection or an election.
+        """
         self._disk = disk
         self._bulky = bulky
         self._durable = durable
         self._shrinks = shrinks
         self._reading = asyncio.Semaphore(READS)
         self._unanswered = 0
-        self._padding = padding
-        self._proven_at = 0.0
-        self._proving = asyncio.Lock()
+        self.padding = Padding(self, self._send_all, padding, drift)
         self._config = api.StreamConfig(name=name, storage=api.StorageType.FILE, **config)
         self._replicas = replicas
         self._configured = False
-        self._clustered = False
+        self._leader = ""
         bus.connections.listen(self.forget_trouble)
+        bus.connections.listen(self.doubts.emit)
+        bus.subscribe(f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{name}", self._hear_election)
 
     @property
     def stuck(self) -> bool:
         """Whether writes go unanswered. After a failed one, later releases answer reads only."""
         return self._unanswered >= 2
 
+    @property
+    def may_purge(self) -> bool:
+        """Not in a cluster of nats-server 2.9.
+
+        A node of it that starts after a crash repeats the latest purges, on the whole stream.
+        """
+        return not self._leader or self.bus.server_version >= (2, 10)
+
     def has_room(self) -> bool:
         """Whether the disk would take a small message."""
         try:
-            if self._disk:
-                self._disk.check_room(0, bulky=self._bulky)
+            self._check_room(0)
         except Refusal:
             return False
         return True
@@ -169,14 +178,10 @@ class Stream:
             found = await self._resize(found)
         self._configured = True
         self.capacity = found.config.max_bytes or 0
-        self._clustered = (found.config.num_replicas or 1) > 1
-        if self._clustered and not (found.cluster and found.cluster.leader):
-            raise Unavailable(f"{self.name} has no leader")
+        self._note_leader(found)
         state = found.state
         created = found.created.isoformat().replace("+00:00", "Z") if found.created else ""
-        return Info(
-            marked[1], created, state.first_seq, state.last_seq, state.bytes, self._clustered
-        )
+        return Info(marked[1], created, state.first_seq, state.last_seq, state.bytes, self._leader)
 
     async def renew_id(self) -> None:
         """Mark the stream as another one, so that nobody trusts a sequence from before."""
@@ -190,15 +195,18 @@ class Stream:
         receipt: asyncio.Event | None = None,
     ) -> Stored:
         """Store a message. It is sent again after silence, so a repeat must be harmless."""
-        await self._check_writable(len(data))
-        return await self._append(subject, data, headers, receipt)
+        self._check_room(len(data))
+        # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
+        # gets a session's receipt, and a probe's verdict must be heard before this reply.
+        ack = await self._write(lambda: self.bus.request(subject, data, headers, receipt))
+        stored = self._take_ack(ack, subject, data, headers)
+        await self._flush()
+        return stored
 
     async def append_all(self, messages: Sequence[tuple[str, bytes]]) -> None:
         """`append` for each subject and body, in order. After a failure any may be stored."""
-        await self._check_writable(sum(len(data) for _, data in messages))
-        acks = await self._write(lambda: self.bus.request_all(messages))
-        for (subject, data), ack in zip(messages, acks, strict=True):
-            self._take_ack(ack, subject, data, None)
+        self._check_room(sum(len(data) for _, data in messages))
+        await self._write(lambda: self._send_all(messages))
         await self._flush()
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
@@ -254,8 +262,13 @@ class Stream:
 
     async def purge(self, pattern: str, below: int) -> None:
         """Delete the matching messages whose sequence is lower than `below`."""
+        if not self.may_purge:
+            after = 0
+            while found := await self._fill(Page(1000), pattern, after, below - 1, bodies=False):
+                await each(self.delete, [message.seq for message in found])
+                after = found[-1].seq
         # To the server a bound under 2 means no bound, so look before asking.
-        if (first := await self.next(pattern, 0)) and first.seq < below:
+        elif (first := await self.next(pattern, 0)) and first.seq < below:
             await self._call(lambda js: js.purge_stream(self.name, below, pattern))
 
     async def delete(self, seq: int) -> None:
@@ -265,27 +278,35 @@ class Stream:
             if error.code not in _NOT_DELETED or await self.get(seq):
                 raise
 
-    async def _check_writable(self, size: int) -> None:
+    def _check_room(self, size: int) -> None:
         if self._disk:
             self._disk.check_room(size, bulky=self._bulky)
-        if self._padding and self._proven_at != self.bus.connected_at:
-            await self._pass_damage(self._padding)
 
-    async def _append(
-        self,
-        subject: str,
-        data: bytes,
-        headers: dict[str, str] | None,
-        receipt: asyncio.Event | None,
-    ) -> Stored:
-        # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
-        # gets a session's receipt, and a probe's verdict must be heard before this reply.
-        ack = await self._write(lambda: self.bus.request(subject, data, headers, receipt))
-        stored = self._take_ack(ack, subject, data, headers)
-        await self._flush()
-        return stored
+    async def _hear_election(self, _: Msg) -> None:
+        self.doubts.emit()
 
-    async def _write(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    def _note_leader(self, found: api.StreamInfo) -> None:
+        leader = ""
+        if (found.config.num_replicas or 1) > 1:
+            if not (found.cluster and found.cluster.leader):
+                raise Unavailable(f"{self.name} has no leader")
+            leader = found.cluster.leader
+        if leader != self._leader:
+            self._leader = leader
+            self.doubts.emit()
+
+    async def _send_all(self, messages: Sequence[tuple[str, bytes]]) -> list[Stored]:
+        acks = await self.bus.request_all(messages)
+        return [
+            self._take_ack(ack, subject, data, None)
+            for (subject, data), ack in zip(messages, acks, strict=True)
+        ]
+
+    async def _write(self, send: Callable[[], Awaitable[T]]) -> T:
+        async def attempt() -> T:
+            await self.padding.ensure()
+            return await send()
+
         before = self._unanswered
         try:
             answer = await self._retry(attempt)
@@ -312,31 +333,6 @@ class Stream:
         if self._disk and self._durable:
             await self._disk.flush(self.name)
 
-    async def _pass_damage(self, subject: str) -> None:
-        """Once on each connection, make sure that what is written next can be read.
-
-        After nats-server 2.9 has cut a damaged file short, it confirms further writes to that file
-        and cannot read them. Nothing in its API starts a new file, so the old one is filled up.
-        """
-        async with self._proving:
-            connected_at = self.bus.connected_at
-            if self._proven_at == connected_at:
-                return
-            info = await self.info()
-            is_empty = not info.last_seq or info.first_seq > info.last_seq
-            if not (is_empty or info.clustered or await self.get(info.last_seq)):
-                await self._pad(subject)
-            self._proven_at = connected_at
-
-    async def _pad(self, subject: str) -> None:
-        # The first is empty, since most likely the last message was only deleted.
-        for size in (0, *[self.bus.message_bytes] * PADDINGS):
-            padding = await self._append(subject, b" " * size, None, None)
-            if await self.get(padding.seq):
-                await self.delete(padding.seq)
-                return
-        raise Declined(f"the last file of {self.name} is damaged")
-
     async def _fill(
         self, page: Page, pattern: str, after: int, until: int, *, bodies: bool
     ) -> list[StoredMessage]:
@@ -346,7 +342,9 @@ class Stream:
                 break
             page.add(message if bodies else message._replace(data=b""))
             if len(page.messages) == STEPS and not page.full:
-                await read_pushed(self.bus, self.name, pattern, page, until, bodies=bodies)
+                await read_pushed(
+                    self.bus, self.name, self._leader, pattern, page, until, bodies=bodies
+                )
             after = page.messages[-1].seq
         return page.messages
 
@@ -407,7 +405,7 @@ class Stream:
         except Declined as error:
             if error.code != _NO_MESSAGE:
                 raise
-            if not (reached and self._clustered):
+            if not (reached and self._leader):
                 return None
             # A new leader answers before it has applied all that the old one confirmed.
             if (await self.info()).last_seq < reached:
@@ -432,7 +430,7 @@ class Stream:
                 return await attempt()
             except Unavailable:
                 self.bus.silence.set()
-                self.failures.emit()
+                self.doubts.emit()
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.1)

@@ -1,0 +1,78 @@
+"""Fills the places of a stream in which the broker would confirm a message and then lose it.
+
+On a lone server those are the rest of a damaged file. In a cluster they are the first after an
+election, which the old leader may have given to other messages (see `numbering.py`).
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+from envoy_channel.hub.services import Stored
+from envoy_channel.hub.store.bus import Declined, Turns
+
+if TYPE_CHECKING:
+    from envoy_channel.hub.store.stream import Info, Stream
+
+LARGEST_PADDINGS = 20
+"""More than fill one of the broker's files."""
+
+Write = Callable[[Sequence[tuple[str, bytes]]], Awaitable[list[Stored]]]
+
+
+class Padding:
+    """Owns whether one stream is known to be fit for the next write."""
+
+    def __init__(self, stream: "Stream", write: Write, subject: str, drift: int) -> None:
+        """Every reader ignores `subject`. `drift` is how many places an election may spoil."""
+        self._stream = stream
+        self._write = write
+        self._subject = subject
+        self._drift = drift
+        self._doubts = 1
+        self._doubts_settled = 0
+        self._turns = Turns(f"{stream.name} takes no writes")
+        stream.doubts.listen(self._doubt)
+
+    async def ensure(self) -> None:
+        """Return once what is written next can be read, whichever node is asked later."""
+        if self._doubts_settled == self._doubts:
+            return
+        async with self._turns:
+            while self._doubts_settled != self._doubts:
+                info = await self._stream.info()
+                doubts = self._doubts
+                if info.leader:
+                    await self._pass_election(info.leader.encode())
+                else:
+                    await self._pass_damage(info)
+                self._doubts_settled = doubts
+
+    def _doubt(self) -> None:
+        self._doubts += 1
+
+    async def _pass_election(self, leader: bytes) -> None:
+        """The last padding names the leader that it was for, so one hub pads for all.
+
+        That one is written in any case. Other writes wait for it, and so do not pile up on a leader
+        that is cut off.
+        """
+        last = await self._stream.last(self._subject)
+        blanks = 0 if last and last.data == leader else self._drift
+        await self._write([*[(self._subject, b"")] * blanks, (self._subject, leader)])
+        await self._stream.info()  # It raises a new doubt if another node has answered.
+
+    async def _pass_damage(self, info: "Info") -> None:
+        """After nats-server 2.9 has cut a damaged file short, it confirms further writes to that
+        file and cannot read them. Nothing in its API starts a new file, so the old one is filled.
+        """
+        stream = self._stream
+        is_empty = not info.last_seq or info.first_seq > info.last_seq
+        if is_empty or await stream.get(info.last_seq):
+            return
+        # The first is empty, since most likely the last message was only deleted.
+        for size in (0, *[stream.bus.message_bytes] * LARGEST_PADDINGS):
+            [padding] = await self._write([(self._subject, b" " * size)])
+            if await stream.get(padding.seq):
+                await stream.delete(padding.seq)
+                return
+        raise Declined(f"the last file of {stream.name} is damaged")
