@@ -92,12 +92,15 @@ def test_mail_that_was_taken_is_not_missed_and_its_copy_goes(sandbox):
     assert set(hub.receiver(away.id).settled()) == {"after the damage"}
 
 
-@pytest.mark.parametrize("stream", ["KV_envoy_hub", "ENVOY_RECEIPTS"])
-def test_names_and_receipts_written_after_damage_can_be_read(sandbox, stream):
+@pytest.mark.parametrize("stream", ["KV_envoy_hub", "ENVOY_RECEIPTS", "ENVOY_NOTIFICATIONS"])
+def test_what_is_written_after_damage_can_be_read(sandbox, stream):
     hub = Hub(sandbox)
+    earlier = []
     for number in range(20):
         reader = hub.receiver(name=f"before-{number}")
-        hub.receipt(hub.send(reader.id, "before")["event_id"], wait=20)
+        earlier.append(hub.send(reader.id, "before")["event_id"])
+        hub.receipt(earlier[-1], wait=20)
+    ok(hub.post("/v1/history", {}))  # Now the history is not the first to read the damaged file.
     hub.stop()
     damage(sandbox, 0, stream)
     hub.start()
@@ -106,7 +109,9 @@ def test_names_and_receipts_written_after_damage_can_be_read(sandbox, stream):
     reader.wait_for("after the damage")
     assert hub.receipt(sent, wait=20)["state"] == "delivered"
     reader.vanish()
+    hub.send(reader.id, "waits")
     hub.stop()
     hub.start()
-    assert hub.receipt(sent)["state"] == "delivered"
+    assert hub.receipt(sent)["state"] == hub.receipt(earlier[0])["state"] == "delivered"
     assert hub.sessions()[reader.id]["name"] == "after"
+    hub.receiver(reader.id).wait_for("waits")

@@ -4,6 +4,7 @@ On a lone server those are the rest of a damaged file. In a cluster they are the
 election, which the old leader may have given to other messages (see `numbering.py`).
 """
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -62,13 +63,18 @@ class Padding:
         await self._stream.info()  # It raises a new doubt if another node has answered.
 
     async def _pass_damage(self, info: "Info") -> None:
-        """After nats-server 2.9 has cut a damaged file short, it confirms further writes to that
-        file and cannot read them. Nothing in its API starts a new file, so the old one is filled.
+        """nats-server 2.9 cuts a damaged file short, and cannot read what it then adds to it.
+
+        Nothing in its API starts a new file, so the old one is filled up.
         """
         stream = self._stream
         is_empty = not info.last_seq or info.first_seq > info.last_seq
         if is_empty or await stream.get(info.last_seq):
             return
+        # The read that finds the damage leaves the broker set to write over the start of the file,
+        # and the next read mends that. This search ends at the last message that is whole.
+        for _ in range(2):
+            await stream.first_since(sys.maxsize)
         # The first is empty, since most likely the last message was only deleted.
         for size in (0, *[stream.bus.message_bytes] * LARGEST_PADDINGS):
             [padding] = await self._write([(self._subject, b" " * size)])
