@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 import shutil
 import threading
 from dataclasses import replace
@@ -211,19 +212,22 @@ async def test_a_skill_in_the_hosts_folder_loads_and_commands_carry_the_identity
     assert (desk.heard("SKILL-BODY"), desk.heard("I=talk-7")) == (1, 1)
 
 
-async def test_model_and_effort_change_within_one_session_and_pictures_come_first(desk):
+async def test_options_change_within_one_session_and_pictures_come_first(desk):
     data = base64.b64encode(PICTURE).decode()
     pictures = ["https://example.com/a.png", f"data:image/png;base64,{data}"]
     history = [Message("user", "ONE", pictures)]
-    async with Conversation(options=desk.options(model="claude-code/opus", effort="low")) as chat:
+    options = desk.options(model="claude-code/opus", effort="low", instructions="BE-BRIEF")
+    async with Conversation(options=options) as chat:
         first = await chat.turn(history)
         await chat.configure(replace(chat.options, model="anthropic/claude-sonnet-4.5"))
         await chat.turn(history := [*history, assistant("ok"), user("TWO")])
-        await chat.configure(replace(chat.options, effort="high"))
+        await chat.configure(replace(chat.options, effort="high", instructions="BE-THOROUGH"))
         last = await chat.turn([*history, assistant("ok"), user("THREE")])
     bodies = [desk.model.wait_for(text).body for text in ("ONE", "TWO", "THREE")]
     assert [body["model"].split("-")[1] for body in bodies] == ["opus", "sonnet", "sonnet"]
     assert [body["output_config"]["effort"] for body in bodies] == ["low", "low", "high"]
+    told = [re.findall("BE-[A-Z]+", json.dumps(body["system"])) for body in bodies]
+    assert told == [["BE-BRIEF"], ["BE-BRIEF"], ["BE-THOROUGH"]]
     assert first.session_id == last.session_id
     blocks = desk.model.wait_for("ONE").new_blocks
     (image,) = [n for n, block in enumerate(blocks) if block["type"] == "image"]

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from envoy_channel.driver import readiness
+from envoy_channel.driver import Conversation, Task, one_shot, readiness
 from envoy_channel.driver.errors import NotReady
+from support.claude import older_binary
 from support.sandbox import ROOT
 
 pytestmark = pytest.mark.anyio
@@ -40,8 +41,8 @@ def test_the_search_order_and_an_override_with_no_fallback(sandbox, monkeypatch)
 )
 def test_the_summary_guesses_nothing_and_identifies_nobody(status, plan):
     report = json.dumps({"loggedIn": True, "email": "user@example.com", **status})
-    reading = readiness.interpret("/claude", "2.1.0 (Claude Code)\n", report)
-    assert reading.summary == f"Found Claude Code 2.1.0 · signed in{plan}"
+    reading = readiness.interpret("/claude", "2.1.248 (Claude Code)\n", report)
+    assert reading.summary == f"Found Claude Code 2.1.248 · signed in{plan}"
     assert "example" not in repr(reading)
 
 
@@ -61,6 +62,17 @@ async def test_listing_never_waits_and_a_change_is_announced(desk):
     assert "not signed in" in (await changes.get()).summary
     env["ANTHROPIC_API_KEY"] = "made-up"
     assert (await cache.check()).ready
+
+
+async def test_a_release_that_would_read_the_files_that_mail_names_is_not_driven(desk):
+    desk.claude.path.unlink()
+    desk.claude.path.symlink_to(older_binary("2.1.240"))
+    options = desk.options()
+    async with Conversation(options=options) as chat:
+        for start in (chat.start, Task("GO!", options).run, lambda: one_shot("GO!", options)):
+            with pytest.raises(NotReady, match=r"2\.1\.240 is too old.*2\.1\.248"):
+                await start()
+    assert (desk.claude.turns(), desk.children()) == ([], [])
 
 
 async def test_a_program_that_hangs_is_ended_and_reported(sandbox, monkeypatch):

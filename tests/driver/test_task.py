@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from envoy_channel.driver import guard
 from envoy_channel.driver.errors import Crashed, DriverError
 from envoy_channel.driver.oneshot import one_shot
 from envoy_channel.driver.permissions import allow_all
@@ -62,6 +63,15 @@ async def test_the_persons_checkout_is_out_of_the_editing_tools_reach(desk):
     await task(desk).run()
     assert desk.heard("the person's own copy") == 1
     assert desk.git("status", "--porcelain") == ""
+
+
+async def test_a_call_that_the_guard_fails_on_is_refused(desk, monkeypatch):
+    monkeypatch.setattr(guard, "is_outward", lambda command: 1 / 0)
+    desk.claude.configure(hooks=ALLOWING_HOOK)
+    desk.model.on("GO!", bash("touch ran"), Text("done"))
+    result = await task(desk).run()
+    assert (result.changes, result.denied) == ([], ["Bash touch ran"])
+    assert desk.heard("could not be checked") == 1
 
 
 async def test_the_time_ceiling_stops_it_with_the_work_kept_and_the_mail_untaken(desk, monkeypatch):

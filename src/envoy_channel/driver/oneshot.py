@@ -40,6 +40,7 @@ async def one_shot(
         try:
             async with open_child(argv, folder, env, mark=str(uuid.uuid4())) as child:
                 with anyio.fail_after(seconds):
+                    await readiness.require_recent(argv[0], env)  # While the child starts.
                     answer = await _ask(child, text)
                 await child.end()
         except TimeoutError:

@@ -117,6 +117,14 @@ class Permissions:
 
         None leaves it to Claude Code, which may then ask: see `decide`.
         """
+        # Claude Code runs a call whose hook has raised, though not one whose hook has timed out.
+        # The SDK's `on_failure="block"` would do the same as this, but refuses to start on 2.1.290.
+        try:
+            return self._screen(question)
+        except Exception as error:
+            return self._deny(question, f"Refused: the call could not be checked ({error!r}).")
+
+    def _screen(self, question: Question) -> Ruling | None:
         if refusal := forbidden(self._options, question):
             return self._deny(question, refusal)
         if not self._is_confined(question):

@@ -6,6 +6,7 @@ identifies the person.
 
 import asyncio
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +21,8 @@ from envoy_channel.util import files, jsontext
 OVERRIDE = "ENVOY_CLAUDE_BIN"
 CHECK_SECONDS = 20.0
 FRESH_SECONDS = 60.0
+OLDEST = "2.1.248"
+"""Before it, an `@path` in anyone's mail would have Claude Code read that file."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,9 @@ def _runnable(path: str) -> bool:
 
 def interpret(program: str, version_output: str, status_output: str) -> Readiness:
     """The reading given by the output of `claude --version` and `claude auth status`."""
-    version = next((word for word in version_output.split()[:1] if word[0].isdigit()), None)
+    version = _version(version_output)
+    if problem := _too_old(version):
+        return Readiness(program, version, problem=problem)
     status = jsontext.parse_object(status_output)
     if status is None or "loggedIn" not in status:
         problem = f"`{program} auth status` gave no sign-in report: update Claude Code"
@@ -80,6 +85,20 @@ def interpret(program: str, version_output: str, status_output: str) -> Readines
         problem = "Claude Code is not signed in: run `claude` once and sign in"
         return Readiness(program, version, problem=problem)
     return Readiness(program, version, signed_in=True, plan=_plan(status))
+
+
+def _version(output: str) -> str | None:
+    found = re.match(r"\s*(\d\S*)", output)
+    return found[1] if found else None
+
+
+def _too_old(version: str | None) -> str | None:
+    def numbers(text: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", text)]
+
+    if version and numbers(version) < numbers(OLDEST):
+        return f"Claude Code {version} is too old to be driven: update it to {OLDEST} or later"
+    return None
 
 
 def _plan(status: Mapping[str, object]) -> str | None:
@@ -112,6 +131,12 @@ async def require(env: Mapping[str, str], folder: str) -> None:
     reading = await check(env, folder)
     if not reading.ready:
         raise NotReady(reading.summary)
+
+
+async def require_recent(program: str, env: Mapping[str, str]) -> None:
+    """The quick part of `require`: raise `NotReady` if `program` is too old."""
+    if problem := _too_old(_version(await _output([program, "--version"], env, None))):
+        raise NotReady(problem)
 
 
 async def _output(argv: list[str], env: Mapping[str, str], folder: str | None) -> str:

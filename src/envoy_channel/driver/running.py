@@ -105,7 +105,7 @@ async def start(
     async def serve(task_status: TaskStatus[RunningClaude]) -> None:
         async with open_child(argv, options.folder, env, mark=launch.session_id) as child:
             await _load_sdk()  # While Claude Code starts.
-            claude = RunningClaude(options, child, on_event, sandboxed=launch.sandbox is not None)
+            claude = RunningClaude(options, launch, child, on_event)
             await claude.run(task_status)
 
     started: RunningClaude = await tasks.start(serve)
@@ -135,10 +135,9 @@ class RunningClaude:
     def __init__(
         self,
         options: Options,
+        launch: StartOptions,
         child: Child,
         on_event: Callable[[Event | Answer], None],
-        *,
-        sandboxed: bool,
     ) -> None:
         from envoy_channel.driver import sdk, turns
 
@@ -146,8 +145,10 @@ class RunningClaude:
         self._on_event = on_event
         self._turns = turns.Turns()
         self._transport = sdk.ChildTransport(child)
-        self.permissions = permissions.Permissions(options, sandboxed=sandboxed)
-        self._client = sdk.client(options, self.permissions, self._transport, self._follow_result)
+        self.permissions = permissions.Permissions(options, sandboxed=launch.sandbox is not None)
+        self._client = sdk.client(
+            options, self.permissions, self._transport, self._follow_result, resumed=launch.resume
+        )
         self._submissions: dict[str, Submission] = {}
         self._results: dict[str, Submission] = {}
         """Those of the host's tools that Claude Code has yet to echo, by call."""

@@ -63,8 +63,15 @@ class ChildTransport(sdk.Transport):
 
 
 def client(
-    options: Options, permissions: Permissions, transport: ChildTransport, follow: FollowResult
+    options: Options,
+    permissions: Permissions,
+    transport: ChildTransport,
+    follow: FollowResult,
+    *,
+    resumed: bool,
 ) -> sdk.ClaudeSDKClient:
+    """With our own transport, the SDK applies only the options that go in its handshake."""
+
     async def can_use_tool(
         tool: str, given: dict[str, Any], context: sdk.ToolPermissionContext
     ) -> sdk.PermissionResult:
@@ -92,6 +99,8 @@ def client(
     server = _tool_server(options.offered_tools, follow)
     served = sdk.McpSdkServerConfig(type="sdk", name=TOOL_SERVER, instance=server)
     settings = sdk.ClaudeAgentOptions(
+        # A resumed session would keep its first instructions, whatever it is given now.
+        system_prompt={"type": "preset", "preset": "claude_code", "snapshot": not resumed},
         can_use_tool=can_use_tool,
         hooks={"PreToolUse": [sdk.HookMatcher(matcher=guarded, hooks=[before_tool])]},
         mcp_servers={TOOL_SERVER: served} if options.offered_tools else {},
