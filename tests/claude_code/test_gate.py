@@ -77,7 +77,9 @@ def choice(value):
     ("settings", "why"),
     [
         (Settings({}, [{}], [{}]), None),
-        (Settings(ALLOWED, [choice("accept")], [choice(["refuse"])]), None),
+        (Settings(ALLOWED, [choice("accept")], [choice(None)]), None),
+        (Settings({}, [choice("Refuse")], []), 'is not "accept"'),
+        (Settings({}, [choice("accept")], [choice(["refuse"])]), 'is not "accept"'),
         (Settings(choice("accept"), [choice("refuse")], []), None),
         (Settings({}, [choice("accept"), choice("refuse")], []), None),
         (Settings({}, [choice("refuse")], [choice("accept")]), '"refuse"'),

@@ -66,11 +66,6 @@ class LastReadable:
             # The edit that broke the file may be the one that added the refusal.
             closed = _CLOSED.search(text)
             return last | ({_INBOUND: closed[1].decode()} if closed else {})
-        if (
-            settings.get(_INBOUND, "accept") not in ("accept", "hold", "refuse")
-            and _INBOUND in last
-        ):
-            settings[_INBOUND] = last[_INBOUND]
         choices = {key: settings[key] for key in _ABOUT_MAIL if key in settings}
         if choices != last:
             with contextlib.suppress(OSError):  # The next read tries again.

@@ -174,6 +174,10 @@ def why_no_inbound(launch: Launch, settings: Settings) -> str | None:
     own = _inbound_choices([settings.managed, *settings.personal])[:1]
     choices = own + _inbound_choices(settings.project)
     choice = max(choices, key=_INBOUND_CHOICES.index, default="accept")
+    sources = (settings.managed, *settings.personal, *settings.project)
+    # Claude Code holds its own messages then, too.
+    if any(s.get("crossSessionInbound") not in (None, *_INBOUND_CHOICES) for s in sources):
+        return 'Claude Code\'s crossSessionInbound is not "accept", "hold" or "refuse"'
     return None if choice == "accept" else f'Claude Code\'s crossSessionInbound is "{choice}"'
 
 
