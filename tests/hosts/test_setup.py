@@ -47,6 +47,8 @@ def test_connecting_is_safe_to_repeat_and_removing_leaves_the_persons_settings(
 ):
     agent = kind(sandbox)
     original = agent.config.read_text()
+    if kind is OpenCode:  # As an editor on Windows saves it.
+        agent.config.with_name("tui.json").write_bytes(b'\xef\xbb\xbf{"theme": "system"}\r\n')
     assert findings(sandbox)[title]["level"] == "note"
     connected = agent.connect().config.read_text()
     assert "The person's own comment." in connected
@@ -94,6 +96,14 @@ def test_settings_that_are_not_ours_to_change_are_left_alone(sandbox, text, caus
     done = sandbox.run([SHIM, "setup", "--for", "codex"])
     assert (done.returncode, cause in done.stderr) == (1, True)
     assert codex.config.read_text() == text
+
+
+def test_a_host_that_cannot_read_its_own_settings_is_quoted_in_plain_text(sandbox):
+    OpenCode(sandbox).config.write_text("```json")
+    done = sandbox.run([SHIM, "setup", "--for", "opencode"])
+    assert done.returncode == 1
+    assert "--global` failed" in done.stderr
+    assert "x1b" not in done.stderr
 
 
 def test_a_copy_laid_out_as_a_wheel_is_the_one_that_the_host_runs(sandbox):

@@ -10,9 +10,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from envoy_channel import programs
+from envoy_channel.hosts import titles
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.text import head, one_line
 
 STARTER = "start.sh"
 COMMAND_SECONDS = 120
@@ -92,7 +92,8 @@ class Installer(ABC):
         except subprocess.TimeoutExpired:
             raise EnvoyError(f"{shown} did not finish in {COMMAND_SECONDS} s") from None
         if done.returncode:
-            raise EnvoyError(f"{shown} failed: {head(one_line(done.stdout + done.stderr), 400)}")
+            said = titles.clean(done.stdout + done.stderr) or f"status {done.returncode}"
+            raise EnvoyError(f"{shown} failed: {said[-400:]}")  # Its progress comes first.
 
 
 def read_text(path: str) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 
 from envoy_channel.hosts.installer import STARTER, Installer, read_text, starter_script
 from envoy_channel.util import files, jsontext
@@ -31,6 +32,8 @@ class OpenCodeInstaller(Installer):
         self.command()
         self.write_files(self.folder)
         if self.settings_fault():
+            for path in self._settings_files("tui"):  # The command fails on a byte order mark.
+                _edit(path, lambda text: text.removeprefix("\ufeff"))
             # The command leaves a lock in its state folder, which holds up the next start for a
             # minute.
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -38,10 +41,7 @@ class OpenCodeInstaller(Installer):
 
     def disconnect(self) -> None:
         for path in (*self._settings_files("opencode"), *self._settings_files("tui")):
-            text = read_text(path)
-            if self._entry in text:
-                edited = without_entry(text, self._entry)
-                files.rewrite(path, edited.encode(errors="surrogateescape"))
+            _edit(path, lambda text: without_entry(text, self._entry))
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def settings_fault(self) -> str | None:
@@ -58,6 +58,13 @@ class OpenCodeInstaller(Installer):
     def _settings_files(self, stem: str) -> list[str]:
         base = os.path.join(os.path.dirname(self.folder), stem)
         return [f"{base}.json", f"{base}.jsonc"]
+
+
+def _edit(path: str, change: Callable[[str], str]) -> None:
+    text = read_text(path)
+    edited = change(text)
+    if edited != text:
+        files.rewrite(path, edited.encode(errors="surrogateescape"))
 
 
 def without_entry(text: str, entry: str) -> str:
