@@ -24,6 +24,7 @@ class SlackStandin(ThreadingHTTPServer):
         """What `apps.connections.open` answers in place of an address."""
         self.tickets = set()
         self.connections = []
+        self.open = 0
         self.acknowledged = []
         self.sockets = serve(self._hold, "127.0.0.1", 0, close_timeout=0.1)
 
@@ -46,11 +47,13 @@ class SlackStandin(ThreadingHTTPServer):
 
     def _hold(self, connection):
         self.tickets.remove(connection.request.path.rpartition("=")[2])  # Each works once.
-        connection.send(json.dumps({"type": "hello", "num_connections": 1}))
+        self.open += 1
         self.connections.append(connection)
         with contextlib.suppress(ConnectionClosed):
+            connection.send(json.dumps({"type": "hello", "num_connections": self.open}))
             for message in connection:
                 self.acknowledged.append(json.loads(message)["envelope_id"])
+        self.open -= 1
 
 
 class _WebApi(BaseHTTPRequestHandler):

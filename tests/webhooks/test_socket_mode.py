@@ -33,6 +33,13 @@ def test_events_come_once_across_connections_and_a_revoked_token_is_told(sandbox
     session.wait_for("SECOND")
     assert len(session.cards("FIRST & cut \ufffd")) == 1
 
+    session.call("envoy_unsubscribe")
+    eventually(lambda: not slack.open)
+    slack.open += 1  # The person's other machine.
+    assert "another connection" in hub.get("/v1/sources").text
+    eventually(lambda: slack.open == 1)
+    assert "another connection" in follow_with(APP_TOKEN)[0]
+
     slack.error = "token_revoked"
     slack.connections[-1].close()
     assert "token_revoked" in session.wait_for("has stopped")["content"]

@@ -36,6 +36,10 @@ _NOT_POLLED = (
 )
 _SLOW = "its source is slow to answer; subscribe again to see how it stands"
 _NO_SLACK = "the hub has no way in from Slack. The person sets slack.appToken, or sets up a webhook"
+_SHARED_APP = (
+    "some events may go elsewhere: the Slack app had another connection when this hub connected, "
+    "and Slack gives each event to one. Each machine needs an app of its own"
+)
 _SLACK_SHAPES = ("message", "mention", "thread.*.message", "thread.*.mention")
 
 
@@ -57,7 +61,7 @@ class Sources:
             _ = self.receiver  # Checks may have been left unannounced.
         if self._services.site.serves_asks:  # Of a team's hubs, only one does.
             self._tasks.start_soon(persist, "polling GitHub", self._poll)
-        self._tasks.start_soon(self._slack_failure)
+        self._tasks.start_soon(self._listen_while_followed)
 
     @cached_property
     def receiver(self) -> "GitHubReceiver":
@@ -116,6 +120,31 @@ class Sources:
                 seen = await self._services.wait_for_change(seen)
             await anyio.sleep(1)
 
+    @property
+    def _wants_slack(self) -> bool:
+        """Slack gives each event to one of an app's connections, so an idle hub would take some
+        from the person's other machine. A team's hubs share what they take.
+        """
+        return not self._services.site.local or bool(self._services.follows(sources.SLACK_TOPICS))
+
+    async def _listen_while_followed(self) -> None:
+        seen = 0
+        was_wanted = False
+        while True:
+            if self._wants_slack != was_wanted:
+                was_wanted = not was_wanted
+                if was_wanted:
+                    self._tasks.start_soon(self._slack_failure)
+                else:
+                    self._close_socket()
+            seen = await self._services.wait_for_change(seen)
+            await anyio.sleep(1)
+
+    def _close_socket(self) -> None:
+        if self._socket:
+            self._socket.stop()
+            self._socket = None
+
     async def _end_of_log(self, repo: str, job: int) -> str:
         return await self._poller.end_of_log(repo, job)
 
@@ -157,7 +186,11 @@ class Sources:
         failure = await self._slack_failure()
         if failure and self._socket:
             self._socket.note_told(session_id)
-        return failure and f"nothing arrives for now, as {failure}"
+        return f"nothing arrives for now, as {failure}" if failure else self._rivals()
+
+    def _rivals(self) -> str:
+        is_shared = self._services.site.local and self._socket and self._socket.connections > 1
+        return _SHARED_APP if is_shared else ""
 
     async def _slack_failure(self) -> str:
         """Why no event from Slack can arrive, if so. It first does what the settings now say."""
@@ -178,8 +211,7 @@ class Sources:
                 lambda: integrations.slack(site.env, "appToken", read_file=site.local)
             )
             if self._socket and self._socket.access != access:
-                self._socket.stop()
-                self._socket = None
+                self._close_socket()
             if access.token and self._socket is None:
                 from envoy_channel.hub.webhooks.slack.socket_mode import SocketMode
 
@@ -216,10 +248,16 @@ class Sources:
         failure = "the hub is still connecting"
         with contextlib.suppress(TimeoutError), anyio.fail_after(ANSWER_SECONDS):
             failure = await self._slack_failure()
+        has_token = self._socket is not None
+        rivals = self._rivals()
+        if not self._wants_slack:  # The connection was made only to try the token.
+            self._close_socket()
+        if rivals and not failure:
+            return [_health("Slack", "note", rivals)]
         if not failure:
             return [_health("Slack", "ok", "the hub takes its events")]
         is_followed = any(f.running for f in self._services.follows(sources.SLACK_TOPICS))
-        return [_health("Slack", "fault", failure)] if is_followed or self._socket else []
+        return [_health("Slack", "fault", failure)] if is_followed or has_token else []
 
 
 def _target_of(topic: str) -> targets.Target | None:

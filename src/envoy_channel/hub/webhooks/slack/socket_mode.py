@@ -3,6 +3,8 @@
 import importlib.util
 import logging
 import sys
+import threading
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -14,6 +16,7 @@ from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.webhooks import events, requests
 from envoy_channel.hub.webhooks.slack import receiver
 from envoy_channel.protocol import sources
+from envoy_channel.protocol.http import Json
 from envoy_channel.settings.integrations import SlackAccess
 from envoy_channel.util import jsontext
 from envoy_channel.util.backoff import Backoff
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from slack_sdk.socket_mode import SocketModeClient
     from slack_sdk.socket_mode.client import BaseSocketModeClient
     from slack_sdk.socket_mode.request import SocketModeRequest
+
+GREETING_SECONDS = 10
 
 # Of the errors that Slack documents for `apps.connections.open`, those that a person must mend.
 _LASTING = (
@@ -43,6 +48,8 @@ class SocketMode:
     def __init__(self, services: Services, access: SlackAccess) -> None:
         self.access = access
         self.failure = ""
+        self.connections = 0
+        """How many the app had, with ours, when this one was made."""
         self.tried = anyio.Event()
         """Set once the first attempt to connect has ended, either way."""
         self._services = services
@@ -60,6 +67,7 @@ class SocketMode:
     async def run(self) -> None:
         with self._scope:
             await persist("listening to Slack", self._connect_or_pause)
+        self.tried.set()  # Nobody is left waiting for an attempt that was stopped.
 
     async def _connect_or_pause(self) -> None:
         try:
@@ -75,7 +83,8 @@ class SocketMode:
         await anyio.to_thread.run_sync(self._install, abandon_on_cancel=True)
         client = self._client()
         try:
-            await anyio.to_thread.run_sync(_connect, client, abandon_on_cancel=True)
+            connect = partial(_connect, client)
+            self.connections = await anyio.to_thread.run_sync(connect, abandon_on_cancel=True)
             self._note_success()
             # When Slack asks for a new connection, the SDK makes it under this lock.
             while client.is_connected() or client.connect_operation_lock.locked():
@@ -138,9 +147,19 @@ class SocketMode:
                 self._told.add(session_id)
 
 
-def _connect(client: "SocketModeClient") -> None:
+def _connect(client: "SocketModeClient") -> int:
+    """Returns the count of the app's connections in Slack's greeting."""
     from slack_sdk.errors import SlackApiError
 
+    greeting: Json = {}
+    greeted = threading.Event()
+
+    def hear(client: "BaseSocketModeClient", message: Json, raw: str | None) -> None:
+        if message.get("type") == "hello":
+            greeting.update(message)
+            greeted.set()
+
+    client.message_listeners.append(hear)
     try:
         client.connect()
     except SlackApiError as error:
@@ -152,5 +171,6 @@ def _connect(client: "SocketModeClient") -> None:
             ) from None
     except Exception as error:  # The SDK passes on whatever its sockets raise.
         raise EnvoyError(f"the hub cannot connect to Slack ({type(error).__name__})") from None
-    if not client.is_connected():
+    if not (client.is_connected() and greeted.wait(GREETING_SECONDS)):
         raise EnvoyError("the hub cannot connect to Slack")
+    return int(greeting.get("num_connections", 1))
