@@ -161,6 +161,12 @@ class Repository:
         self.items[number]["title"] = title
         self._item_hook(number, "edited")
 
+    def transfer(self, number, repo):
+        """As `gh` sees an issue that has moved, once it has followed the redirect."""
+        self.items[number].update(number=1, html_url=f"https://github.com/{repo}/issues/1")
+        self._tick()
+        self._touch(number)
+
     def merge(self, number):
         sha = self._new_sha()
         self._record(number, "merged", commit_id=sha)

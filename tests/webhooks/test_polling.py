@@ -329,6 +329,9 @@ def test_a_teams_hub_polls_a_public_repository_and_never_a_private_one(sandbox, 
     assert Member.enrol(sandbox, url, "ann").post("/v1/sources/state", as_bob).status_code == 403
     github.repo.comment(8, "In the open")
     ask("state", topic)
+    github.repo.transfer(8, "Acme/private")
+    github.repo.comment(8, "SECRET elsewhere")
+    assert "transferred" in ask("state", topic).json()["warnings"][0]
     github.repo.about["private"] = True
     github.repo.comment(8, "SECRET")
     assert "public repositories only" in ask("state", topic).json()["warnings"][0]

@@ -1,6 +1,7 @@
 """The rules of polling, with no hub: the allowance, what changed, and what a name stands for."""
 
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,9 @@ from envoy_channel.hub.webhooks.github.twins import Arrivals, Sighting
 from envoy_channel.hub.webhooks.polling import access, changes
 from envoy_channel.hub.webhooks.polling.allowance import PER_MINUTE, Allowance
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.reader import Reader
+from envoy_channel.hub.webhooks.polling.targets import Target
+from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
 from envoy_channel.protocol import sources
 from envoy_channel.protocol.http import Response
 from support.github_standin import Repository, user
@@ -120,6 +124,21 @@ def test_a_refusal_for_rate_is_waited_out_as_github_says(status, headers, pauses
         with pytest.raises(Unavailable):
             allowance.take(now + pause - 1)
         now += pause
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("asked", "interval"), [("60", 60), ("1", IDLE_SECONDS), ("", IDLE_SECONDS)]
+)
+async def test_polls_are_as_far_apart_as_github_asks(asked, interval):
+    async def request(host, send):
+        return Response(200, {"x-poll-interval": asked}, b"{}")
+
+    api = SimpleNamespace(public_only=False, gh=SimpleNamespace(get=request), request=request)
+    reader = Reader(api, access.Repo("github.com", "a/b"))
+    await reader.repository()
+    watch = Watch(Target("a.b", "issue", "8"), reader, "", None, None)
+    assert interval - 5 < watch.interval <= interval
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,12 @@ EVENTS = [
         made.event("sub_issue_added", parent_issue={"number": 2}),
         ["issue.2.sub_issue"],
     ),
+    ("sub_issues", made.event("parent_issue_added", parent_issue_repo={"full_name": "a/b"}), []),
+    (
+        "workflow_run",
+        made.event("completed", workflow_run={**RUN, "path": RUN["path"] + "@refs/heads/main"}),
+        ["workflow.ci_yml.completed"],
+    ),
     ("push", made.event(None, **PUSH), ["push.tag.v1_0"]),
     ("push", made.event(None, ref="refs/heads/fix/a>b"), ["push.branch.fix/a_b"]),
     ("push", made.event(None, ref="refs/notes/commits"), []),

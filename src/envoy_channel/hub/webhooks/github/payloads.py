@@ -114,6 +114,11 @@ class WorkflowRun(Checked):
     run_attempt: int = 0
     run_started_at: str = ""
 
+    @property
+    def file(self) -> str:
+        """The workflow's, whose path may end in `@` and a ref."""
+        return self.path.partition("@")[0].rpartition("/")[2]
+
     def is_from_fork(self, repository: Repository) -> bool:
         return self.head_repository.full_name not in ("", repository.full_name)
 
@@ -180,7 +185,9 @@ class Body(Subjects, Status):
     pull_request: Item = Item()
     discussion: Item = Item()
     parent_issue: Item = Item()
+    parent_issue_repo: Repository = Repository()
     sub_issue: Item = Item()
+    sub_issue_repo: Repository = Repository()
     comment: Remark = Remark()
     review: Remark = Remark()
 

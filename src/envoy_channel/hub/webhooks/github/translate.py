@@ -188,13 +188,20 @@ def _remark(delivery: Delivery) -> Event | None:
     )
 
 
-def _sub_issue(delivery: Delivery) -> Event:
-    parent = str(delivery.body.parent_issue.number)
-    child = str(delivery.body.sub_issue.number)
-    happened = delivery.body.action.replace("_", " ")
+def _sub_issue(delivery: Delivery) -> Event | None:
+    """The two issues may be in two repositories, each of which gets an event."""
+    body = delivery.body
+    if body.parent_issue_repo.full_name not in ("", delivery.repo):
+        return None  # Here the parent's number is another issue's.
+    parent = str(body.parent_issue.number)
+    child = str(body.sub_issue.number)
+    elsewhere = (
+        "" if body.sub_issue_repo.full_name == delivery.repo else body.sub_issue_repo.full_name
+    )
+    happened = body.action.replace("_", " ")
     return Event(
         topics=[delivery.topic("issue", parent, "sub_issue")],
-        summary=f"{happened}: #{child} under {delivery.repo}#{parent}",
+        summary=f"{happened}: {elsewhere}#{child} under {delivery.repo}#{parent}",
         payload=delivery.payload("sub_issue", number=parent, sub_issue=child),
     )
 
@@ -239,7 +246,7 @@ def _workflow(delivery: Delivery) -> Event | None:
     if delivery.branch_followed and body.action == "completed" and not forked:
         topics.append(delivery.topic("branch", run.head_branch, "workflow"))
     if not run.pulls_into(body.repository):  # Otherwise its checks report it.
-        topics.append(delivery.topic("workflow", run.path.rpartition("/")[2], body.action))
+        topics.append(delivery.topic("workflow", run.file, body.action))
     if not topics:
         return None
     outcome = run.conclusion or run.status

@@ -84,6 +84,11 @@ class Allowance(BaseModel):
         raise _wait("GitHub has asked for a pause", self.blocked_until - now)
 
 
+def poll_interval(response: Response) -> int:
+    """The seconds that GitHub wants between two polls of this route, or 0."""
+    return min(_number(response, "x-poll-interval"), HOUR)
+
+
 def _wait(why: str, seconds: float) -> Unavailable:
     return Unavailable(f"{why}; reading goes on in {age(math.ceil(seconds))}", pause=seconds)
 

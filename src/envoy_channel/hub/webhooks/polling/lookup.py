@@ -39,7 +39,7 @@ def _topic_of_url(url: Reference, remotes: list[Repo]) -> str:
 async def _topic_of_number(repo: Repo, number: int, api: Api) -> str:
     reader = Reader(api, repo)
     await reader.repository()
-    item = await reader.one(f"/issues/{number}", Item)
+    item = await reader.item("issues", number)
     return everything_about(repo.name, "pr" if item.pull_request else "issue", number)
 
 

@@ -4,16 +4,16 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import anyio
 
 from envoy_channel.hub.services import Services
-from envoy_channel.hub.webhooks.github.payloads import Repository
+from envoy_channel.hub.webhooks.github.payloads import Item, Repository
 from envoy_channel.hub.webhooks.payload import Payload
 from envoy_channel.hub.webhooks.polling.access import Repo
-from envoy_channel.hub.webhooks.polling.allowance import Allowance
+from envoy_channel.hub.webhooks.polling.allowance import Allowance, poll_interval
 from envoy_channel.hub.webhooks.polling.gh import Gh, Unavailable, signed_out
 from envoy_channel.hub.webhooks.records import Records
 from envoy_channel.protocol.http import Response
@@ -84,19 +84,27 @@ class Reader:
     def __init__(self, api: Api, repo: Repo) -> None:
         self.repo = repo
         self.public_only = api.public_only
+        self.next_poll_at = 0.0
+        """The earliest that GitHub wants any of the routes read so far to be polled again."""
         self._api = api
         self._pages: dict[str, _Page] = {}
 
     async def repository(self) -> Repository:
         """Read this first: it refuses what a team may not see."""
-        repository = await self.one("", Repository)
+        repository = await self._one("", Repository)
         if repository.private and self.public_only:
             raise Unavailable(_PUBLIC_ONLY, pause=REFUSED_SECONDS, lasting=True)
         return repository
 
-    async def one(self, path: str, model: type[P]) -> P:
-        found: P = (await self._page(path, model, None)).rows[0]
-        return found
+    async def item(self, route: Literal["issues", "pulls"], number: int | str) -> Item:
+        """An issue or a pull request, which must still be in this repository."""
+        item = await self._one(f"/{route}/{number}", Item)
+        # GitHub redirects to wherever an issue was transferred, which may be private.
+        home = "/".join(item.html_url.split("/")[-4:-2]).lower()
+        if home != self.repo.name.lower() and home != (await self.repository()).full_name.lower():
+            text = f"#{number} has been transferred to another repository: follow it there"
+            raise Unavailable(text, pause=REFUSED_SECONDS, lasting=True)
+        return item
 
     async def every(
         self,
@@ -140,12 +148,17 @@ class Reader:
         lines = (_LOG_NOISE.sub("", line) for line in log.splitlines()[-LOG_LINES:])
         return "\n".join(lines)[-LOG_CHARACTERS:]
 
+    async def _one(self, path: str, model: type[P]) -> P:
+        found: P = (await self._page(path, model, None)).rows[0]
+        return found
+
     async def _page(self, path: str, model: type[Payload], key: str | None) -> _Page:
         """`key` is None for a single object."""
         page = self._pages.get(path)
         host = self.repo.host
         get = partial(self._api.gh.get, host, f"repos/{self.repo.name}{path}")
         response = await self._api.request(host, partial(get, page.etag if page else ""))
+        self.next_poll_at = max(self.next_poll_at, time.time() + poll_interval(response))
         if response.status == 200:
             rows = await anyio.to_thread.run_sync(_rows, response.body, model, key)
             has_next = 'rel="next"' in response.headers.get("link", "")

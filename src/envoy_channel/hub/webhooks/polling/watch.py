@@ -67,7 +67,8 @@ class Watch:
     @property
     def interval(self) -> float:
         is_checking = self._reading and self._reading.checks.are_running
-        return CHECKING_SECONDS if is_checking else IDLE_SECONDS
+        usual = CHECKING_SECONDS if is_checking else IDLE_SECONDS
+        return max(usual, self.reader.next_poll_at - time.time())
 
     @property
     def is_over(self) -> bool:
@@ -128,8 +129,7 @@ class Watch:
 
     async def _read_item(self, thorough: bool) -> Reading:
         number = self._target.name
-        route = "pulls" if self._target.kind == "pr" else "issues"
-        item = await self.reader.one(f"/{route}/{number}", Item)
+        item = await self.reader.item("pulls" if self._target.kind == "pr" else "issues", number)
         if item.pull_request:
             text = f"#{number} is a pull request: follow pr.{number}.> instead"
             raise Unavailable(text, pause=REFUSED_SECONDS, lasting=True)
