@@ -10,6 +10,7 @@ UNSET = "(unset)"
 
 OF_THE_MACHINE = (
     "CLAUDE_CONFIG_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
     "DISPATCH_PUBLIC_URL",
     "DISPATCH_STATE_DIR",
     "DISPATCH_TOKEN",
@@ -43,6 +44,8 @@ OF_THE_MACHINE = (
     "ENVOY_TOKEN_FILE",
     "ENVOY_URL",
     "ENVOY_WEBHOOKS",
+    "GH_CONFIG_DIR",
+    "GH_HOST",
     "HTTPS_PROXY",
     "NATS_NKEY_SEED",
     "NATS_NKEY_SEED_FILE",
@@ -53,6 +56,8 @@ OF_THE_MACHINE = (
     "XDG_CONFIG_HOME",
     "XDG_RUNTIME_DIR",
     "XDG_STATE_HOME",
+    "https_proxy",
+    "no_proxy",
 )
 OF_THE_TERMINAL = (
     "CLAUDE_PID",
