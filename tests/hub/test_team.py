@@ -19,7 +19,7 @@ from support.broker import Broker
 from support.hub import Client, Connection, Traffic, ok
 from support.sandbox import Sandbox, eventually, free_port
 from support.server import Server
-from support.team import Cluster, Member, cli, invite
+from support.team import Cluster, Member, cli, quick_invite
 
 BACK_SECONDS = 15
 
@@ -52,7 +52,7 @@ def test_two_machines_talk_over_tls(sandbox):
     machines = [sandbox.keep(Sandbox()) for _ in range(2)]
     for machine in machines:
         machine.env["SSL_CERT_FILE"] = str(ca)
-        cli(machine, "join", invite(sandbox, "ann"))
+        cli(machine, "join", quick_invite(sandbox, "ann"))
     one, other = (Server(machine, name) for machine, name in zip(machines, "ab", strict=True))
     other.ready()
     one.call("envoy_send", session_id="b", message="across")
@@ -72,14 +72,21 @@ def test_a_hub_with_no_token_answers_only_under_a_loopback_name_and_limits_the_r
     refused = [answer for answer in answers if answer.status_code == 429]
     assert refused[0].json()["reason"] == "sender_rate_limited"
     assert hub.sessions()["a"]["pending"] == len(answers) - len(refused) >= 10
-    invite(sandbox, "ann")
+    quick_invite(sandbox, "ann")
     assert hub.get("/v1/sessions").status_code == 401
 
 
-def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
-    team = Cluster(sandbox)
-    one = Member.enrol(sandbox, team.hub().url, "ann")
-    other = one.at(team.hub().url)
+@pytest.fixture(scope="module")
+def two_hubs():
+    """Gives a new member, as a client of each. The first hub keeps the asks."""
+    with Sandbox() as sandbox:
+        team = Cluster(sandbox)
+        urls = [team.hub("--asks", sandbox.folder("asks")).url, team.hub().url]
+        yield lambda name: list(map(Member.enrol(sandbox, urls[0], name).at, urls))
+
+
+def test_two_hubs_share_sessions_roles_and_receipts(two_hubs):
+    one, other = two_hubs("ann")
     receiver = one.receiver(answers=("received",))
     ok(other.post("/v1/roles/set", {"session_id": receiver.id, "role": "reviewer"}))
     assert ok(one.get("/v1/roles/reviewer"))["holder"] == receiver.id
@@ -95,13 +102,11 @@ def test_two_hubs_share_sessions_roles_and_receipts(sandbox):
     assert receiver.settled() == ["done", "held"]
 
 
-def test_history_and_prompts_are_found_through_any_hub(sandbox):
-    team = Cluster(sandbox)
-    with_asks = Member.enrol(sandbox, team.hub("--asks", sandbox.folder("asks")).url, "ann")
-    other = team.hub().url
+def test_history_and_prompts_are_found_through_any_hub(two_hubs):
+    with_asks, other = two_hubs("bob")
     with_asks.register("a")
     with_asks.send("a", "in the history")
-    agents, person = (HubApi(other, secret) for secret in (with_asks.token, with_asks.key))
+    agents, person = (HubApi(other.url, secret) for secret in (with_asks.token, with_asks.key))
     assert blocking.run(history.page(agents, {}))["entries"][0]["text"] == "in the history"
     listing = {"key": "k" * 32, "session_id": "a", "tool": "Bash", "detail": "ls", "folder": "/"}
     listed = blocking.run(approvals.hold(agents, {**listing, "answerable": True}))
@@ -112,11 +117,8 @@ def test_history_and_prompts_are_found_through_any_hub(sandbox):
         assert [prompt["id"] for prompt in prompts] == [listed["id"]]
 
 
-def test_two_hubs_agree_on_who_has_a_name_and_on_what_was_cancelled(sandbox):
-    team = Cluster(sandbox)
-    servers = [team.hub(), team.hub()]
-    ann = Member.enrol(sandbox, servers[0].url, "ann")
-    hubs = [ann.at(server.url) for server in servers]
+def test_two_hubs_agree_on_who_has_a_name_and_on_what_was_cancelled(two_hubs):
+    hubs = two_hubs("cai")
     named = {"name": "reviewer", "project": {"id": "example.com/api", "name": "api"}}
     with ThreadPoolExecutor() as pool:
         rivals = list(pool.map(lambda hub: hub.receiver(**named), hubs))

@@ -16,6 +16,7 @@ import httpx
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
+from envoy_channel.cli import hub as hub_command
 from envoy_channel.protocol import team
 from support.broker import Broker
 from support.hub import Client, Connection, ok
@@ -182,7 +183,7 @@ class Cluster:
     def __init__(self, sandbox, nodes=1, config=""):
         self.sandbox = sandbox
         self.keys = sandbox.tmp / "keys"
-        cli(sandbox, "hub", "keys", self.keys)
+        hub_command.keys.callback(str(self.keys))
         ports = [free_port() for _ in range(nodes)]
         routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])
         self.brokers = {}
