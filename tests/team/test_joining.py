@@ -34,6 +34,7 @@ def test_two_members_on_their_own_networks_exchange_a_message_and_its_reply_by_n
     reviewer = session(bobs, "reviewer")
 
     assert "\tbob:reviewer\t" in cli(anns, "sessions").stdout
+    assert "write bob:person" in cli(anns, "send", "Bob", "hello", status=1).stderr
     cli(anns, "wait", "ann:builder", "--timeout", "10")
     sent = builder.call("envoy_send", to="bob:reviewer", message="Is it ready?")
     assert "member: ann" in reviewer.wait_for("Is it ready?")["content"]
@@ -49,7 +50,7 @@ def test_two_members_on_their_own_networks_exchange_a_message_and_its_reply_by_n
 
 
 def test_the_person_key_is_on_no_disk_and_is_typed_again_after_a_restart(team, sandbox):
-    joined = at_terminal(sandbox, "join", invite(team.sandbox, "cai"))
+    joined = at_terminal(sandbox, "join", quick_invite(team.sandbox, "cai"))
     assert joined.returncode == 0, joined.stderr
     (key,) = re.findall(r"envoy-person-\w+", joined.screen)
     token = json.loads((sandbox.home / ".config/legion/envoy.json").read_text())["envoy"]["token"]
@@ -161,29 +162,36 @@ def test_joining_keeps_earlier_settings_and_can_be_undone(team, sandbox):
     assert texts == ["no script may speak for the person", "there and back"]
 
 
-def test_leaving_keeps_what_was_added_to_the_settings_since_joining(team, sandbox):
+def test_joining_again_revokes_the_old_token_and_leaving_keeps_later_settings(team, sandbox):
     settings = sandbox.folder("home/.config/legion") / "envoy.json"
     earlier = {"dispatch": {"enabled": False}}
     settings.write_text(json.dumps(earlier))
-    cli(sandbox, "join", invite(team.sandbox, "dora"))
+    cli(sandbox, "join", quick_invite(team.sandbox, "dora"))
+    running = session(sandbox, "running")
+    old = Member(sandbox, team.url, json.loads(settings.read_text())["envoy"]["token"])
+    cli(sandbox, "join", quick_invite(team.sandbox, "dora"))
+    assert old.get("/v1/sessions").status_code == 401
+    team.enrol("sender").send("dora:running", "under the new token")
+    running.wait_for("under the new token")
     added = {"slack": {"botToken": "xoxb-made-up"}}
     settings.write_text(json.dumps(json.loads(settings.read_text()) | added))
     cli(sandbox, "join", "--undo")
     assert json.loads(settings.read_text()) == earlier | added
 
 
-def test_an_invitation_works_once_in_time_and_only_with_its_own_hub(team, own_team, sandbox):
+def test_an_invitation_works_once_in_time_and_only_with_its_own_hub(team, sandbox):
     def refusal(text, **options):
         return cli(sandbox, "join", text, status=1, **options).stderr
 
     expiring = invite(team.sandbox, "eve", "--expires", "1s")
     expired_at = time.monotonic() + 1
     good = invite(team.sandbox, "eve", "--agents-only")
+    assert "something else" in cli(team.sandbox, "team", "invite", "person", status=1).stderr
     assert "cut short" in refusal(good[:-9])
     assert "ENVOY_URL" in refusal(good, env={"ENVOY_URL": team.url})
-    impostor = own_team()
     url, code, pin = json.loads(base64.urlsafe_b64decode(good.split("-", 3)[3] + "=="))
-    moved = base64.urlsafe_b64encode(json.dumps([impostor.url, code, pin]).encode()).decode()
+    # As if another server had taken the hub's address.
+    moved = base64.urlsafe_b64encode(json.dumps([url, code, pin[::-1]]).encode()).decode()
     assert "not the one that made the invitation" in refusal(f"envoy-invitation-1-{moved}")
     time.sleep(max(expired_at - time.monotonic(), 0))
     assert "used, expired" in refusal(expiring)
@@ -229,7 +237,7 @@ def test_a_team_works_behind_nginx_as_the_manual_sets_it_up(sandbox):
     laptop = sandbox.keep(Sandbox())
     laptop.env["SSL_CERT_FILE"] = str(laptop.tmp / "authority.pem")
     authority.cert_pem.write_to_path(laptop.env["SSL_CERT_FILE"])
-    assert at_terminal(laptop, "join", invite(sandbox, "ann")).returncode == 0
+    assert at_terminal(laptop, "join", quick_invite(sandbox, "ann")).returncode == 0
     reader = session(laptop, "reader")
     tail = laptop.start(
         laptop.command("cli", "tail", "-n", "1"), stdout=subprocess.PIPE, stderr=subprocess.PIPE
@@ -245,7 +253,7 @@ def test_a_team_works_behind_nginx_as_the_manual_sets_it_up(sandbox):
 def test_a_hub_that_was_killed_comes_back_with_its_members_mail_and_certificate(own_team, sandbox):
     team = own_team()
     laptop = sandbox.keep(Sandbox())
-    cli(laptop, "join", invite(sandbox, "ann"))
+    cli(laptop, "join", quick_invite(sandbox, "ann"))
     running = session(laptop, "running")
     session(laptop, "closed").stop()
     cli(laptop, "send", "closed", "kept for you")

@@ -13,20 +13,18 @@ from urllib.parse import urlsplit
 
 import click
 
-from envoy_channel.cli import checkup, connect, output
-from envoy_channel.cli.moving_mail import Destination, MailMover, pending
+from envoy_channel.cli import checkup, moving_mail, output
+from envoy_channel.cli.moving_mail import Destination
 from envoy_channel.net import blocking, local_hub, pins, servers, tunnel
 from envoy_channel.person import holder, presence
 from envoy_channel.protocol import team
-from envoy_channel.protocol.hub_api import HubApi
+from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.settings import schema
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.location import chosen_path, read_small_file
 from envoy_channel.settings.outcomes import gate_url
-from envoy_channel.settings.sources import USE_LOCAL_HUB
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
-from envoy_channel.util.text import counted
 
 _BEFORE = ".before-join"
 _SERVERS = ("envoy", "dispatch")
@@ -40,7 +38,7 @@ _OVERRIDING = ("ENVOY_URL", "ENVOY_NATS_URL", "ENVOY_TOKEN", "DISPATCH_URL", "DI
 )
 @click.option("--undo", is_flag=True, help="Leave the team, and put the earlier settings back.")
 def join(invitation: str | None, machine: str | None, undo: bool) -> None:
-    """Join a team's hub. Leave INVITATION out to paste it, which keeps it out of your history."""
+    """Join a team's hub. Paste the invitation, or pipe it in: as an argument it shows in `ps`."""
     env = os.environ
     if undo:
         _leave(env)
@@ -59,8 +57,9 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
     if terminal is not None:
         request["person_key_hash"] = team.digest(key)
         request["send_token_hash"] = team.digest(team.send_token(key))
-    asking = HubApi(url, invited.code).call("POST", "/v1/team/machine", request, attempts=4)
-    joined = blocking.run(asking)
+    joined = blocking.run(
+        HubApi(url, invited.code).call("POST", team.MACHINE_PATH, request, attempts=4)
+    )
     sections = {
         "envoy": {"url": url, "natsUrls": [gate_url(url)], "token": token},
         "dispatch": {"serverUrl": joined["asks_url"] or url, "token": token},
@@ -71,6 +70,8 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
         _save_settings(path, document, sections)
     output.say(f"Joined {url} as {joined['member']}, machine {joined['machine']}.")
     output.say(f"Saved in {' and '.join(documents)}; `claude-envoy join --undo` takes it back.")
+    if earlier := _joined_hub(documents):
+        _revoke(earlier)
 
     holder.forget(env)
     person = None
@@ -83,19 +84,24 @@ def join(invitation: str | None, machine: str | None, undo: bool) -> None:
             "Agents can work here. To answer asks here too, give `claude-envoy team sign-in` the "
             "person key of another machine of yours, or join again in your own terminal."
         )
-    try:
-        can_ask = terminal is not None and sys.stdin.isatty()
-        bring_local_mail(env, Destination(HubApi(url, token), person), ask=can_ask)
-    except EnvoyError as error:
-        output.note(f"Mail on the local hub stays there for now: {error}")
-    output.say(
-        "Sessions that are running move over when you restart them. "
-        "`claude-envoy team move-mail` then brings any mail that is left."
-    )
+    _say_what_moves(env, Destination(HubApi(url, token), person), ask=terminal is not None)
     finding = checkup.round_trip(env, servers.for_mail(env))
     if finding.level != "ok":
         raise EnvoyError(f"joined, but a test message did not come back: {finding.detail}")
     output.say("A test message made the round trip.")
+
+
+def _say_what_moves(env: Mapping[str, str], team_hub: Destination, *, ask: bool) -> None:
+    """The machine has joined by now, so trouble with the local hub is only noted."""
+    try:
+        moving_mail.bring_to_team(env, team_hub, ask=ask and sys.stdin.isatty())
+    except EnvoyError as error:
+        output.note(f"Mail on the local hub stays there for now: {error}")
+    if local_hub.find(env):
+        output.say(
+            "Sessions that are running move over when you restart them. "
+            "`claude-envoy team move-mail` then brings any mail that is left."
+        )
 
 
 def _invitation_text(given: str | None) -> str:
@@ -204,69 +210,39 @@ def _write_settings(path: str, document: dict[str, Any]) -> None:
     files.replace_file(path, text.encode(), durable=True)
 
 
-def _local_hub(env: Mapping[str, str]) -> HubApi | None:
-    """None on a machine that never had one."""
-    if not os.path.isdir(local_hub.path(env, "jetstream")):
-        return None
-    hub = local_hub.ensure(env)
-    return HubApi(hub.url, hub.token)
+def _joined_hub(documents: Mapping[str, Mapping[str, Any]]) -> HubApi | None:
+    """The team's hub that these settings name, with this machine's token for it."""
+    for document in filter(_has_joined, documents.values()):
+        return HubApi(document["envoy"]["url"], document["envoy"]["token"])
+    return None
 
 
-def bring_local_mail(env: Mapping[str, str], team_hub: Destination, *, ask: bool) -> None:
-    """Move what can be moved, and say what stays. With `ask`, the person decides."""
-    local = _local_hub(env)
-    count = sum(1 for _ in pending(local)) if local else 0
-    question = f"Move the local hub's {counted(count, 'pending message')} to the team's hub?"
-    if not count:
-        output.say("No mail is pending on the local hub.")
-    elif local and (not ask or click.confirm(question, default=True, err=True)):
-        moved = MailMover(env, local, team_hub).move_all()
-        output.say(f"Moved {counted(moved, 'pending message')} from the local hub to the team's.")
-        count -= moved
-    asks = blocking.run(local.call("GET", "/api/v1/inbox", answer=list)) if local else []
-    left = [counted(n, noun) for n, noun in ((count, "message"), (len(asks), "open ask")) if n]
-    if left:
-        output.say(
-            f"The local hub keeps {' and '.join(left)}. A session or a command that is started "
-            f"with {USE_LOCAL_HUB}=1 reaches it."
-        )
-
-
-def _return_mail(env: Mapping[str, str], team_hub: HubApi) -> None:
-    """Only for sessions that the local hub knows: a job's container may be about to go."""
-    local = _local_hub(env)
-    if not local:
-        return
-    person = None
-    with contextlib.suppress(presence.NotThePerson):
-        person = HubApi(local.url, connect.person_token(env, local=True))
-    if moved := MailMover(env, team_hub, Destination(local, person, only_known=True)).move_all():
-        output.say(f"Moved {counted(moved, 'pending message')} back to the local hub.")
+def _revoke(team_hub: HubApi) -> None:
+    """A token that no settings hold any more must not go on working."""
+    try:
+        blocking.run(team_hub.call("DELETE", team.MACHINE_PATH))
+    except HubError as error:
+        if error.status != 401:  # Or it is revoked already.
+            output.note(f"{team_hub.url} did not revoke this machine's earlier token: {error}")
 
 
 def _leave(env: Mapping[str, str]) -> None:
     documents = {path: _read_settings(path) for path in _settings_paths(env)}
-    joined = {
-        path: document["envoy"] for path, document in documents.items() if _has_joined(document)
-    }
-    if not joined:
+    team_hub = _joined_hub(documents)
+    if not team_hub:
         raise EnvoyError("this machine has not joined a team")
+    joined = [path for path, document in documents.items() if _has_joined(document)]
     earlier = {path: _read_settings(path + _BEFORE) for path in joined}
-    settings = next(iter(joined.values()))
-    team_hub = HubApi(settings["url"], settings["token"])
     try:
-        _return_mail(env, team_hub)
+        moving_mail.return_from_team(env, team_hub)
     except EnvoyError as error:
         output.note(f"Pending mail was not moved back: {error}")
-    try:
-        blocking.run(team_hub.call("DELETE", "/v1/team/machine"))
-    except EnvoyError as error:
-        output.note(f"The hub did not revoke this machine's token: {error}")
+    _revoke(team_hub)
     holder.forget(env)
-    files.remove_file(pins.path(env, *_host_and_port(settings["url"])))
+    files.remove_file(pins.path(env, *_host_and_port(team_hub.url)))
     for path in joined:
         _restore(path, documents[path], earlier[path])
-    output.say(f"Left {settings['url']}. Mail there waits for you, should you join again.")
+    output.say(f"Left {team_hub.url}. Mail there waits for you, should you join again.")
 
 
 def _restore(path: str, present: dict[str, Any], earlier: dict[str, Any]) -> None:

@@ -5,17 +5,25 @@ than before. Only then is the original cancelled: a crash can repeat a message, 
 """
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import click
+
+from envoy_channel.cli import connect, output
 from envoy_channel.hub.directory.names import NAME
+from envoy_channel.net import local_hub
 from envoy_channel.net.blocking import run
+from envoy_channel.person import presence
 from envoy_channel.protocol.envelope import Envelope, other_member
 from envoy_channel.protocol.hub_api import HubApi, HubError, message_body
 from envoy_channel.protocol.records import Origin, PendingMail, RegisterRequest, SessionRow
 from envoy_channel.session.mailbox.spool import Spool
 from envoy_channel.session.mailbox.spool_file import SpoolError
 from envoy_channel.session.mailbox.states import MessageState
+from envoy_channel.settings.sources import USE_LOCAL_HUB
+from envoy_channel.util.text import counted
 
 _COPIED = ("payload", "in_reply_to", "supersedes", "urgency", "expects_reply", "expires_at")
 
@@ -28,14 +36,54 @@ class Destination(NamedTuple):
     """Whether to move only the mail of sessions that have been on that hub."""
 
 
-def pending(hub: HubApi) -> Iterator[PendingMail]:
+def bring_to_team(env: Mapping[str, str], team_hub: Destination, *, ask: bool) -> None:
+    """Move what can be moved, and say what stays. With `ask`, the person decides."""
+    local = _local_hub(env)
+    count = sum(1 for _ in _pending(local)) if local else 0
+    question = f"Move the local hub's {counted(count, 'pending message')} to the team's hub?"
+    if not count:
+        output.say("No mail is pending on the local hub.")
+    elif local and (not ask or click.confirm(question, default=True, err=True)):
+        moved = _Mover(env, local, team_hub).move_all()
+        output.say(f"Moved {counted(moved, 'pending message')} from the local hub to the team's.")
+        count -= moved
+    asks = run(local.call("GET", "/api/v1/inbox", answer=list)) if local else []
+    left = [counted(n, noun) for n, noun in ((count, "message"), (len(asks), "open ask")) if n]
+    if left:
+        output.say(
+            f"The local hub keeps {' and '.join(left)}. A session or a command that is started "
+            f"with {USE_LOCAL_HUB}=1 reaches it."
+        )
+
+
+def return_from_team(env: Mapping[str, str], team_hub: HubApi) -> None:
+    """Only for sessions that the local hub knows: a job's container may be about to go."""
+    local = _local_hub(env)
+    if not local:
+        return
+    person = None
+    with contextlib.suppress(presence.NotThePerson):
+        person = HubApi(local.url, connect.person_token(env, local=True))
+    if moved := _Mover(env, team_hub, Destination(local, person, only_known=True)).move_all():
+        output.say(f"Moved {counted(moved, 'pending message')} back to the local hub.")
+
+
+def _local_hub(env: Mapping[str, str]) -> HubApi | None:
+    """None on a machine that never had one."""
+    if not os.path.isdir(local_hub.path(env, "jetstream")):
+        return None
+    hub = local_hub.ensure(env)
+    return HubApi(hub.url, hub.token)
+
+
+def _pending(hub: HubApi) -> Iterator[PendingMail]:
     after = 0
     while page := run(hub.pending(after)):
         yield from page
         after = page[-1]["seq"]
 
 
-class MailMover:
+class _Mover:
     """Owns what it has learnt about the sessions of both hubs."""
 
     def __init__(self, env: Mapping[str, str], source: HubApi, target: Destination) -> None:
@@ -49,7 +97,7 @@ class MailMover:
     def move_all(self) -> int:
         """Returns how many were moved. One that either hub refuses stays."""
         moved = 0
-        for mail in pending(self._source):
+        for mail in _pending(self._source):
             try:
                 moved += self._move(mail)
             except HubError as error:

@@ -19,6 +19,7 @@ from envoy_channel.person import holder, presence, secret_socket
 from envoy_channel.protocol.hub_api import HubApi
 from envoy_channel.protocol.team import (
     JOIN_COMMAND,
+    MACHINE_PATH,
     PERSON_KEY,
     Invitation,
     is_members,
@@ -137,7 +138,7 @@ def sign_in() -> None:
     key = click.prompt("Your person key", hide_input=True, err=True).strip()
     if not re.fullmatch(PERSON_KEY + "[0-9a-f]+", key):
         raise EnvoyError(f"that is not a person key, which starts with {PERSON_KEY}")
-    caller = blocking.run(HubApi(hub.url, key).call("GET", "/v1/team/machine"))
+    caller = blocking.run(HubApi(hub.url, key).call("GET", MACHINE_PATH))
     holder.keep(os.environ, key)
     output.say(f"Signed in as {caller['member']}, until this machine restarts.")
 
@@ -145,14 +146,13 @@ def sign_in() -> None:
 @team.command("move-mail")
 def move_mail() -> None:
     """On a member's machine, bring closed sessions' pending mail over from the local hub."""
-    from envoy_channel.cli.join import bring_local_mail
-    from envoy_channel.cli.moving_mail import Destination
+    from envoy_channel.cli.moving_mail import Destination, bring_to_team
 
     hub = _joined_hub()
     person = None
     with contextlib.suppress(EnvoyError):
         person = connect.as_person()
-    bring_local_mail(os.environ, Destination(HubApi(hub.url, hub.token), person), ask=False)
+    bring_to_team(os.environ, Destination(HubApi(hub.url, hub.token), person), ask=False)
 
 
 def _joined_hub() -> Deployment:

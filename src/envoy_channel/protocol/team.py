@@ -21,6 +21,9 @@ CREDENTIALS = (AGENT_TOKEN, PERSON_KEY, SEND_TOKEN)
 JOIN_COMMAND = "claude-envoy join"
 """In each refusal that joining would mend."""
 
+MACHINE_PATH = "/v1/team/machine"
+"""Where a machine joins, asks whose it is, and leaves."""
+
 _INVITATION = "envoy-invitation-1-"
 
 

@@ -149,6 +149,9 @@ class Resolver:
         if role != address or self._roles.is_claimed(role):
             text = f"no session is called {address!r}; for the role, write role:{role}"
             return Refusal(404, text, candidates=[ROLE + role])
+        if self._registry.counts[member := names.fold(address)]:
+            text = f"{member} is a member; write {member}:person, or {member}:NAME for a session"
+            return Refusal(404, text, candidates=[f"{member}:person"])
         running = [record for record in self._registry.records.values() if self._runs(record)]
         known: list[Name] = [
             *self._addresses.given_names(),

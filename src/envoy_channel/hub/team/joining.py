@@ -72,7 +72,7 @@ def routes(access: TeamAccess) -> list[BaseRoute]:
         return JSONResponse({})
 
     return [
-        Route("/v1/team/machine", join, methods=["POST"]),
-        Route("/v1/team/machine", whoami, methods=["GET"]),
-        Route("/v1/team/machine", leave, methods=["DELETE"]),
+        Route(team.MACHINE_PATH, join, methods=["POST"]),
+        Route(team.MACHINE_PATH, whoami, methods=["GET"]),
+        Route(team.MACHINE_PATH, leave, methods=["DELETE"]),
     ]

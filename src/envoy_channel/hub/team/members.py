@@ -9,6 +9,7 @@ from typing import TypeVar
 import anyio
 from pydantic import ValidationError
 
+from envoy_channel.hub.directory.names import NAME, PERSON, ROLE
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.state import StateBucket
 from envoy_channel.hub.team import records
@@ -74,9 +75,10 @@ class Members:
 
     async def invite(self, name: str, seconds: int, *, for_person: bool) -> str:
         """A new code. It makes `name` a member if they are none yet."""
-        if not re.fullmatch(records.MEMBER_NAME, name) or name == "role":
-            text = "a member's name has up to 40 letters, digits, - and _, and is not `role`"
-            raise Refusal(400, text)
+        if not re.fullmatch(records.MEMBER_NAME, name):
+            raise Refusal(400, "a member's name has up to 40 letters, digits, - and _")
+        if f"{name}:" in (NAME, PERSON, ROLE):
+            raise Refusal(400, f"an address that starts with {name}: means something else")
         code = team.new_secret(team.INVITATION_CODE)
         now = now_ms()
         invitation = OpenInvitation(expires_at=now + 1000 * seconds, for_person=for_person)

@@ -134,6 +134,10 @@ def serve(web: WebOptions, cluster: ClusterOptions, env: Mapping[str, str]) -> N
 async def _serving(
     hub: Hub, access: TeamAccess, port: _Port, hub_seed: str | None, nats_tls: ssl.SSLContext | None
 ) -> AsyncIterator[None]:
+    # Connections that are still open at a stop are usual, and uvicorn would call that an error.
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda said: "graceful shutdown" not in str(said.msg)
+    )
     access.follow(hub.store.state)
     gate = Gate(hub, access.members, hub_seed, nats_tls)
     routes = [*joining.routes(access), WebSocketRoute(GATE_PATH, gate.serve)]
