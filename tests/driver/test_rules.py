@@ -10,7 +10,7 @@ from envoy_channel.driver.errors import DriverError
 from envoy_channel.driver.history import HistoryPosition
 from envoy_channel.driver.options import Options, child_environment, model_argument
 from envoy_channel.driver.records import Answer, Message, Question, Step
-from envoy_channel.driver.turns import Settled, Turns
+from envoy_channel.driver.turns import Settled, TurnReader
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def read(turns, *messages):
 
 @given(st.lists(st.booleans(), max_size=6))
 def test_a_turn_has_one_answer_however_its_messages_are_folded(own_result):
-    turns, messages = Turns(), [INIT]
+    turns, messages = TurnReader(), [INIT]
     for number, starts_another in enumerate([False, *own_result]):
         turns.sent(str(number))
         messages += [result("early"), INIT] * starts_another + [sdk.UserMessage("", str(number))]
@@ -172,12 +172,12 @@ def test_a_subagents_usage_is_not_the_conversations():
     def call(tokens, parent=None):
         return sdk.AssistantMessage([], "m", parent, usage={"input_tokens": tokens})
 
-    (answer,) = read(Turns(), INIT, call(50), call(900, "toolu_1"), call(0), result())
+    (answer,) = read(TurnReader(), INIT, call(50), call(900, "toolu_1"), call(0), result())
     assert answer.context_tokens == 50
 
 
 def test_a_refusal_is_not_an_answer():
-    (answer,) = read(Turns(), INIT, result("no", stop_reason="refusal"))
+    (answer,) = read(TurnReader(), INIT, result("no", stop_reason="refusal"))
     assert answer == Answer("no", "refused", "s", 1)
 
 

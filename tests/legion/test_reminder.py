@@ -41,7 +41,7 @@ class Pane:
     def __init__(self, file, claim):
         self.file = file
         self.reminder = Reminder(file, PaneLimits(), self)
-        self.reminder.claim = claim
+        self.reminder.watch(claim)
         self.record = {"phase": "testing"}
         self.record_seconds = 0
         self.has_inbox = True

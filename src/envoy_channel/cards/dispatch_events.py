@@ -4,10 +4,10 @@ import re
 from typing import Any, NamedTuple
 
 from envoy_channel.cards import layout
-from envoy_channel.protocol.envelope import Envelope
+from envoy_channel.protocol.envelope import UUID_PATTERN, Envelope
 from envoy_channel.protocol.http import Json
 
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_UUID = re.compile(UUID_PATTERN, re.IGNORECASE)
 _DOCUMENT_TOPIC = re.compile(r"notifications\.dispatch\.document\.([^.]+)\.([^.]+)\.")
 _ABOUT_ONE_SESSION = ("subscription.removed", "ask.follower_added", "ask.follower_removed")
 _OR_NULL = (str, type(None))

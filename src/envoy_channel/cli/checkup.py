@@ -33,7 +33,7 @@ from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.settings.outcomes import Deployment, DispatchServer, Local, Off
 from envoy_channel.util import sandbox
-from envoy_channel.util.clock import now_ms
+from envoy_channel.util.clock import SECOND_MS, now_ms, seconds_since
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, counted
 
@@ -80,7 +80,8 @@ def _settings(env: Mapping[str, str]) -> Generator[Finding, None, Deployment | L
     if not isinstance(found, Off) and (notice := start_notice(env, project)):
         yield Finding("Settings", "note", notice)
     with suppress(BadLocation):
-        theirs, ours = chosen_path(env), chosen_path(env, "command")
+        theirs = chosen_path(env)
+        ours = chosen_path(env, "command")
         if theirs != ours and (os.path.exists(theirs) or os.path.exists(ours)):
             detail = f"sessions read {theirs}, but commands in this shell read {ours}"
             wanted = theirs if os.path.exists(theirs) else ours
@@ -140,7 +141,7 @@ def _server(
 
 def _damage(damage: Damage) -> Finding:
     """Lost mail is a fault for a day. Nothing that a person does clears it."""
-    ago = (now_ms() - damage["at"]) / 1000
+    ago = seconds_since(damage["at"])
     recovered = counted(damage["recovered"], "message")
     text = f"it was found damaged {age(ago)} ago; the hub recovered {recovered}"
     if not damage["lost"]:
@@ -171,7 +172,8 @@ def _sessions(env: Mapping[str, str], listener: HubApi) -> Iterator[Finding]:
 
 
 def judge_session(row: SessionRow) -> Finding:
-    name, note = targets.name(row), row.get("note")
+    name = targets.name(row)
+    note = row.get("note")
     if "route" not in row:
         modes = ", ".join(row.get("capabilities") or ()) or "no delivery mode"
         ask = "Its route is known only to itself: ask it to call envoy_status"
@@ -206,7 +208,7 @@ def round_trip(env: Mapping[str, str], deployment: Deployment) -> Finding:
             message = SendRequest(
                 target_session=session.id,
                 message="A test from claude-envoy doctor.",
-                expires_at=int((time.time() + 3 * PATIENCE) * 1000),
+                expires_at=now_ms() + int(3 * PATIENCE * SECOND_MS),
             )
             session.card(run(listener.send(message))["event_id"])
             elapsed = (time.perf_counter() - began) * 1000

@@ -36,7 +36,7 @@ def deployment(*, inbound: bool = False) -> Deployment:
 
 
 def listener() -> HubApi:
-    """Its calls are exchanges, for `transport.blocking.run`."""
+    """Its calls are exchanges, for `net.blocking.run`."""
     found = deployment()
     return HubApi(found.url, found.token)
 

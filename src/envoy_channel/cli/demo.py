@@ -59,7 +59,8 @@ def _perform(env: Mapping[str, str], scratch: str, cleanup: ExitStack) -> None:
         return cleanup.enter_context(StdioSession(env, IDS[name], name, scratch, patience=PATIENCE))
 
     _step("1. Two sessions start, and with them a private hub. Nothing is configured.")
-    builder, reviewer = start("builder"), start("reviewer")
+    builder = start("builder")
+    reviewer = start("reviewer")
     builder.wait_connected()
     reviewer.wait_connected()
     hub = local_hub.ensure(env)

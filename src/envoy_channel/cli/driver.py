@@ -3,13 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from envoy_channel.cli import completion, output
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _APPROVERS = {
@@ -32,18 +30,9 @@ class Duration(click.ParamType[float]):
         return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
 
 
-def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def add(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
-
-
-def _common(*approvers: str) -> Callable[[Command], Command]:
+def _common(*approvers: str) -> Callable[[output.F], output.F]:
     """The first of `approvers` is the default."""
-    return _all_of(
+    return output.options(
         click.option("--model", help="opus, sonnet, haiku or a full name."),
         click.option("--effort", type=click.Choice(EFFORTS, case_sensitive=False)),
         click.option(
@@ -71,9 +60,9 @@ def _common(*approvers: str) -> Callable[[Command], Command]:
     )
 
 
-def _ceilings() -> Callable[[Command], Command]:
+def _ceilings() -> Callable[[output.F], output.F]:
     dollars = click.FloatRange(0, 1e6, min_open=True)
-    return _all_of(
+    return output.options(
         click.option("--max-cost", type=dollars, default=10.0, show_default=True, metavar="USD"),
         click.option("--max-time", type=Duration(), default="2h", show_default=True),
     )

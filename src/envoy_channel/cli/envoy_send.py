@@ -75,7 +75,9 @@ def _wire_key(given: str | None) -> str:
     """A listener drops repeats only under a UUID or 32 hex digits, so other text is hashed."""
     if given is None:
         return os.urandom(16).hex()
-    if re.fullmatch(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", given):
+    from envoy_channel.protocol.envelope import KEY_PATTERN
+
+    if re.fullmatch(KEY_PATTERN, given):
         return given
     import hashlib
 

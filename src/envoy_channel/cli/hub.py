@@ -5,12 +5,12 @@ import json
 import logging
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from envoy_channel.cli import connect
-from envoy_channel.cli.output import json_option, note, say, show_json, table
+from envoy_channel.cli.output import F, json_option, note, options, say, show_json, table
 from envoy_channel.environment import broker_program
 from envoy_channel.net import blocking, local_hub
 from envoy_channel.protocol.http import Json
@@ -18,8 +18,6 @@ from envoy_channel.protocol.hub_api import HubApi
 from envoy_channel.util import files
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import counted
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @click.group()
@@ -110,15 +108,12 @@ def _file(name: str, text: str, variable: str | None = None) -> Callable[[F], F]
     return click.option(name, metavar="FILE", envvar=variable, show_envvar=True, help=text)
 
 
-def web_options(command: F) -> F:
-    """How a team's hub encrypts."""
-    for add in (
-        click.option("--no-tls", is_flag=True, help="Serve plain HTTP, behind a proxy."),
-        _file("--tls-key", "Its private key."),
-        _file("--tls-cert", "The certificate chain to serve HTTPS with."),
-    ):
-        command = add(command)
-    return command
+web_options = options(
+    _file("--tls-cert", "The certificate chain to serve HTTPS with."),
+    _file("--tls-key", "Its private key."),
+    click.option("--no-tls", is_flag=True, help="Serve plain HTTP, behind a proxy."),
+)
+"""How a team's hub encrypts."""
 
 
 @hub.command()
@@ -143,19 +138,19 @@ def web_options(command: F) -> F:
     help="Copies of each new stream.  [default: 3 on a cluster]",
 )
 @click.option("--asks", metavar="FOLDER", help="Keep the team's asks here. For one hub only.")
-def serve(**options: Any) -> None:
+def serve(**given: Any) -> None:
     """Run a team's hub in the foreground, on an existing NATS server or cluster."""
     from envoy_channel.hub.team import serve
 
-    if any([options.pop("token_file"), options.pop("person_token_file")]):
+    if any([given.pop("token_file"), given.pop("person_token_file")]):
         raise EnvoyError(
             "a team no longer shares tokens. Run `claude-envoy hub keys` again and reload NATS; "
             "start the hub without --token-file, --person-token-file and ENVOY_API_TOKEN; then run "
             "`team invite` for each machine and `team assign` for its sessions. See docs/team.md"
         )
-    web = serve.WebOptions(**{name: options.pop(name) for name in serve.WebOptions.__annotations__})
+    web = serve.WebOptions(**{name: given.pop(name) for name in serve.WebOptions.__annotations__})
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    serve.serve(web, serve.ClusterOptions(**options), os.environ)
+    serve.serve(web, serve.ClusterOptions(**given), os.environ)
 
 
 def _running_sessions() -> int:

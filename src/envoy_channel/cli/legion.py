@@ -40,7 +40,8 @@ def stage(source: Path, plugin_dir: Path, as_json: bool) -> None:
     if as_json:
         output.show_json({**staged._asdict(), "environment": variables})
         return
-    skills, agents = counted(len(staged.skills), "skill"), counted(len(staged.agents), "agent")
+    skills = counted(len(staged.skills), "skill")
+    agents = counted(len(staged.agents), "agent")
     output.say(f"Staged {skills} and {agents} in {plugin_dir / 'legion'}.")
     output.say("Start Legion's daemon with:")
     for name, value in variables.items():

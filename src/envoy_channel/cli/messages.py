@@ -9,8 +9,8 @@ import re
 import stat
 import sys
 import termios
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import click
 
@@ -32,8 +32,6 @@ if TYPE_CHECKING:  # Building the records would slow every command's start.
         SendRequest,
         Sent,
     )
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 MOST_READ = 16 * 2**20
 """Bytes of stdin. The hub states its own, lower limit."""
@@ -58,18 +56,15 @@ class _Ending(NamedTuple):
     """What `--json` adds to the message."""
 
 
-def _message_options(command: Command) -> Command:
-    for add in (
-        output.json_option,
-        waiting.timeout_option,
-        click.option("--wait", is_flag=True, help="Wait until the message has reached the model."),
-        click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
-        click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
-        click.option("--expects-reply", type=_REPLY_WISH),
-        click.option("--urgency", type=_URGENCY, help="low wakes nobody."),
-    ):
-        command = add(command)
-    return command
+_message_options = output.options(
+    click.option("--urgency", type=_URGENCY, help="low wakes nobody."),
+    click.option("--expects-reply", type=_REPLY_WISH),
+    click.option("--in-reply-to", metavar="ID", help="The message that this one answers."),
+    click.option("--key", "idempotency_key", type=click.UUID, help="Makes a repeat harmless."),
+    click.option("--wait", is_flag=True, help="Wait until the message has reached the model."),
+    waiting.timeout_option,
+    output.json_option,
+)
 
 
 @click.command(options_metavar="[OPTIONS] TO")

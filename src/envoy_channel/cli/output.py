@@ -2,14 +2,28 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import click
 
 from envoy_channel.util.text import one_line, printable
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 WIDEST = 40
+
+
+def options(*each: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for options that several commands share. `--help` lists them in this order."""
+
+    def add(command: F) -> F:
+        for option in reversed(each):
+            command = option(command)
+        return command
+
+    return add
 
 
 def say(text: str = "", *, colour: str | None = None, bold: bool = False) -> None:

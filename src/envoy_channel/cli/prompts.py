@@ -6,7 +6,7 @@ from envoy_channel.cli import connect
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol import approvals
 from envoy_channel.protocol.approvals import Decision, Prompt
-from envoy_channel.util.clock import SECOND_MS, now_ms
+from envoy_channel.util.clock import seconds_since
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, head, one_line
 
@@ -49,4 +49,4 @@ def summary(prompt: Prompt) -> str:
 
 
 def _age(prompt: Prompt) -> str:
-    return age((now_ms() - prompt["since"]) / SECOND_MS)
+    return age(seconds_since(prompt["since"]))

@@ -7,7 +7,7 @@ import click
 
 from envoy_channel.cli import completion, connect, output, prompts, targets, waiting
 from envoy_channel.protocol.records import SessionRow
-from envoy_channel.util.clock import SECOND_MS, now_ms
+from envoy_channel.util.clock import seconds_since
 from envoy_channel.util.text import age, counted
 
 HEADINGS = (
@@ -62,7 +62,7 @@ def wait(session: str, timeout: float | None) -> None:
 def state(row: SessionRow) -> str:
     word = str(row.get("activity") or row.get("state") or "live")
     if targets.stopped(row) and "last_seen" in row:
-        return f"{word} {age((now_ms() - row['last_seen']) / SECOND_MS)}"
+        return f"{word} {age(seconds_since(row['last_seen']))}"
     return "waiting on a dialog" if word == "dialog" else word
 
 

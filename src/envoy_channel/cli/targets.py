@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from envoy_channel.net.blocking import run
+from envoy_channel.protocol.envelope import UUID_PATTERN
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import head, one_line
@@ -78,7 +79,7 @@ def short_ids(sessions: Sequence[SessionRow]) -> dict[str, str]:
 
 
 def is_uuid(text: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text) is not None
+    return re.fullmatch(UUID_PATTERN, text) is not None
 
 
 def stopped(session: SessionRow) -> bool:

@@ -6,7 +6,7 @@ from envoy_channel.cli import connect, output
 from envoy_channel.net.blocking import run
 from envoy_channel.protocol import history
 from envoy_channel.protocol.history import Entry, HistoryRequest
-from envoy_channel.util.clock import SECOND_MS, now_ms
+from envoy_channel.util.clock import seconds_since
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, one_line
 
@@ -41,7 +41,7 @@ def show(entries: list[Entry]) -> None:
 def _describe(entry: Entry) -> str:
     """Only its first line starts at the margin, so no message can pose as an ask."""
     short_id = history.short_id(entry)
-    waited = age((now_ms() - entry["at"]) / SECOND_MS)
+    waited = age(seconds_since(entry["at"]))
     first = f"{short_id}  {one_line(entry['sender']['name'])} · {waited} ago · a message for you"
     lines = [f"| {line}" for line in entry["text"].splitlines()]
     if entry["length"] > len(entry["text"]):

@@ -45,7 +45,9 @@ def _seconds(text: str) -> float:
     raise click.BadParameter(f"give a number of seconds, such as 600, not {text!r}")
 
 
-timeout_option = click.option("--timeout", type=_seconds, metavar="SECONDS", help="Wait so long.")
+timeout_option = click.option(
+    "--timeout", type=_seconds, metavar="SECONDS", help="Give up after so long."
+)
 
 
 def failure(receipt: Receipt) -> str | None:

@@ -222,7 +222,7 @@ class Conversation:
         self._sent = position
         self._send(claude, text, prompt.pictures, verbatim=prompt.verbatim, on_settled=on_settled)
 
-    def _prompt(self, messages: list[Message]) -> rules.Prompt | None:
+    def _prompt(self, messages: list[Message]) -> rules.TurnInput | None:
         return rules.compose(rules.unseen(messages, self._sent), self.options.host)
 
     def _send(

@@ -25,7 +25,9 @@ class HistoryPosition:
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TurnInput:
+    """What one turn writes to Claude Code. For `verbatim`, see `RunningClaude.send`."""
+
     text: str
     pictures: Sequence[str]
     verbatim: bool
@@ -48,7 +50,7 @@ def unseen(messages: Sequence[Message], position: HistoryPosition) -> Sequence[M
     return rest[1:] if position.answered and rest and rest[0].role == "assistant" else rest
 
 
-def compose(messages: Sequence[Message], host: str) -> Prompt | None:
+def compose(messages: Sequence[Message], host: str) -> TurnInput | None:
     """The prompt for messages that the session has not seen. None if they ask for nothing."""
     start = next((n for n in range(len(messages), 0, -1) if messages[n - 1].role == "assistant"), 0)
     new = [m for m in messages[start:] if _asks(m) and (m.text.strip() or m.pictures)]
@@ -59,7 +61,7 @@ def compose(messages: Sequence[Message], host: str) -> Prompt | None:
         parts = [_MISSED, missed, _NOW, *parts]
     pictures = next((m.pictures for m in reversed(new) if m.role == "user"), ())
     verbatim = bool(missed) or any(m.role == "note" for m in new)
-    return Prompt("\n\n".join(parts), pictures, verbatim)
+    return TurnInput("\n\n".join(parts), pictures, verbatim)
 
 
 def _asks(message: Message) -> bool:

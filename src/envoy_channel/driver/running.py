@@ -143,7 +143,7 @@ class RunningClaude:
 
         self._child = child
         self._on_event = on_event
-        self._turns = turns.Turns()
+        self._turns = turns.TurnReader()
         self._transport = sdk.ChildTransport(child)
         self.permissions = permissions.Permissions(options, sandboxed=launch.sandbox is not None)
         self._client = sdk.client(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envoy_channel import __version__
-from envoy_channel.util import files, locks
+from envoy_channel.util import files, jsontext, locks
 
 FOLDERS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".goose")
 
@@ -53,7 +53,7 @@ def _enabled_plugins(settings: Path, config: Path) -> Iterator[Path]:
 
 def _section(path: Path, key: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes())[key])
+        return dict(jsontext.parse(path.read_bytes())[key])
     except (OSError, ValueError, LookupError, TypeError):
         return {}
 

@@ -26,7 +26,7 @@ class Settled:
 Reading: TypeAlias = Event | Settled | Answer
 
 
-class Turns:
+class TurnReader:
     """Follows one Claude Code's messages, and owns which of ours it has yet to take."""
 
     def __init__(self) -> None:

@@ -13,10 +13,11 @@ SUMMARY_LENGTH = 160
 SHORT_ID_LENGTH = 8
 """Our hub takes this much of an event id for the whole."""
 
-_MINTED_KEY = re.compile(
-    r"(?:envoy\.role\.forward\.)?(?:publish|agent\.[^.]+)\."
-    r"(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
-)
+UUID_PATTERN = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+KEY_PATTERN = rf"(?:[0-9a-f]{{32}}|{UUID_PATTERN})"
+"""The idempotency keys under which a listener drops repeats."""
+
+_MINTED_KEY = re.compile(r"(?:envoy\.role\.forward\.)?(?:publish|agent\.[^.]+)\." + KEY_PATTERN)
 
 
 class Sender(TypedDict, total=False):

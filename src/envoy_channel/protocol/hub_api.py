@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote, urlencode
 
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
+from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 
 if TYPE_CHECKING:  # Building the records would slow every command's start.
@@ -173,7 +173,7 @@ class HubApi:
         data = None
         if body is not None:
             headers["Content-Type"] = "application/json"
-            data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+            data = jsontext.encode(body)
         request = Request(method, self.url + path, headers, data, timeout)
         uncertain = False
         while True:
@@ -198,8 +198,8 @@ class HubApi:
     def _read(self, request: Request, response: Response, answer: type) -> Any:
         status = response.status
         try:
-            body = json.loads(response.body)
-        except (ValueError, RecursionError):
+            body = jsontext.parse(response.body)
+        except ValueError:
             body = None
         succeeded = 200 <= status < 300
         if succeeded and isinstance(body, answer):

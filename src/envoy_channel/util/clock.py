@@ -12,6 +12,10 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def seconds_since(moment_ms: float) -> float:
+    return (now_ms() - moment_ms) / SECOND_MS
+
+
 def rfc3339(moment_ms: int) -> str:
     """`moment_ms` in UTC, as JavaScript writes it: `2026-01-02T03:04:05.678Z`."""
     seconds, milliseconds = divmod(moment_ms, SECOND_MS)

@@ -14,7 +14,8 @@ from envoy_channel.driver.records import Question
 from envoy_channel.protocol import approvals
 from envoy_channel.util.tasks import Flag
 
-_YES, _NO = ("y", "yes"), ("", "n", "no")
+_YES = ("y", "yes")
+_NO = ("", "n", "no")
 
 
 def asking(question: Question) -> str:

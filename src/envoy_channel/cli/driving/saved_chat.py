@@ -11,7 +11,8 @@ from envoy_channel.driver.options import Options
 from envoy_channel.driver.records import Message
 from envoy_channel.util import files
 
-_SETTINGS, _HISTORY = "chat.json", "history.jsonl"
+_SETTINGS = "chat.json"
+_HISTORY = "history.jsonl"
 
 
 def find(options: Options, chat_id: str | None) -> tuple[str, dict[str, Any]]:

@@ -26,6 +26,8 @@ class PaneLost(EnvoyError):
 
 
 class Boot:
+    """One launch's steps from registration to "ready". It keeps no state of its own."""
+
     def __init__(self, launch: PaneLaunch, session: Session) -> None:
         self._launch = launch
         self._session = session
@@ -85,7 +87,8 @@ class Boot:
         A pod's disk ends with it, so there the file counts only once the launcher has saved it.
         """
         saved = ".legion-saved" if self._launch.launcher_saves else ""
-        folder, name = glob.escape(str(self._launch.config_dir)), glob.escape(self._session.id)
+        folder = glob.escape(str(self._launch.config_dir))
+        name = glob.escape(self._session.id)
         while True:
             for path in glob.iglob(f"{folder}/projects/*/{name}.jsonl"):
                 if os.path.isfile(path) and os.path.isfile(path + saved):

@@ -6,7 +6,6 @@ daemon refuses members it does not know, so a request leaves out what is absent.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from envoy_channel.hosts.legion.claim import Claim
 from envoy_channel.protocol.http import Exchange, Json, NoAnswer, Pause, Request, Response
@@ -42,6 +41,8 @@ class DaemonAway(DaemonError):
 
 
 class Daemon:
+    """Describes the calls to the daemon at `url`. The caller runs them."""
+
     def __init__(self, url: str) -> None:
         self._url = url
 
@@ -123,12 +124,12 @@ class Daemon:
             text = f"Legion's daemon did not answer {call}: {error}"
             raise DaemonAway(text, 0, may_have_arrived=error.may_have_arrived) from error
 
-        answer = _parsed(response.body)
+        answer = jsontext.parse_object(response.body)
         if not 200 <= response.status < 300:
             raise _failure(call, response.status, answer, body or {})
         if fits is None and (response.status, response.body) == (204, b""):
             return {}
-        if fits is not None and isinstance(answer, dict) and fits(answer):
+        if fits is not None and answer is not None and fits(answer):
             return answer
         raise DaemonError(
             f"{call} answered {response.status}, but not in the form this plugin knows; "
@@ -146,13 +147,6 @@ def _proof(claim: Claim) -> Json:
     }
 
 
-def _parsed(body: bytes) -> Any:
-    try:
-        return jsontext.parse(body)
-    except ValueError:
-        return None
-
-
 def _has_texts(answer: Json, *names: str) -> bool:
     return all(isinstance(answer.get(name), str) and answer[name] for name in names)
 
@@ -166,8 +160,8 @@ def _is_claim(answer: Json) -> bool:
     )
 
 
-def _failure(call: str, status: int, answer: Any, sent: Json) -> DaemonError:
-    if not (isinstance(answer, dict) and isinstance(answer.get("error"), str)):
+def _failure(call: str, status: int, answer: Json | None, sent: Json) -> DaemonError:
+    if answer is None or not isinstance(answer.get("error"), str):
         text = f"{call} answered {status} with a page that is not the daemon's"
         if status >= 500:
             return DaemonAway(text, status, may_have_arrived=True)

@@ -48,8 +48,7 @@ class Reminder:
     """Owns a worker's `Stall` and the one timer that may be running for it."""
 
     def __init__(self, file: StallFile, limits: PaneLimits, surroundings: ReminderParts) -> None:
-        self.claim: Claim | None = None
-        """Turns count only once this is set, and never an architect's."""
+        self._claim: Claim | None = None
         self.stall = file.load()
         self._file = file
         self._limits = limits
@@ -73,6 +72,10 @@ class Reminder:
                 if timer and timer is self._timer:
                     self._timer = None
                     tasks.start_soon(self._remind, self._moment, timer.text)
+
+    def watch(self, claim: Claim) -> None:
+        """Turns count only from now on, and never an architect's."""
+        self._claim = claim
 
     def note_line(self, text: str) -> None:
         """Call before writing `text` to the inbox, so that it is not taken for an assignment."""
@@ -133,7 +136,7 @@ class Reminder:
 
     @property
     def _watching(self) -> bool:
-        return self.claim is not None and not self.claim.is_architect
+        return self._claim is not None and not self._claim.is_architect
 
     def _set(self, stall: Stall) -> None:
         if stall != self.stall:
@@ -197,7 +200,7 @@ class Reminder:
 
     def _ours(self, record: Json | None) -> bool:
         """Only a record that shows the phase to be another's holds a reminder back."""
-        return record is None or (self.claim is not None and self.claim.works(record))
+        return record is None or (self._claim is not None and self._claim.works(record))
 
     async def _report(self, record: Json | None) -> None:
         if self.stall.reported:

@@ -34,7 +34,7 @@ class Input(Enum):
     SAID_WAITING = auto()
 
 
-class Count(Enum):
+class CountRule(Enum):
     ZERO = auto()
     KEEP = auto()
     ADD_ONE = auto()
@@ -43,16 +43,16 @@ class Count(Enum):
 _UNFINISHED = (StallState.OPEN, StallState.WAITING, StallState.AWAITING_UPDATE)
 
 # A pair of input and state that is not listed changes nothing.
-TRANSITIONS: dict[Input, dict[StallState, tuple[StallState, Count]]] = {
-    Input.ASSIGNMENT: dict.fromkeys(StallState, (StallState.OPEN, Count.ZERO)),
-    Input.INBOUND_EVENT: dict.fromkeys(_UNFINISHED, (StallState.OPEN, Count.ZERO)),
-    Input.TOOL_CALL: {state: (state, Count.ZERO) for state in StallState},
-    Input.PHASE_CLOSED: dict.fromkeys(StallState, (StallState.CLOSED, Count.ZERO)),
+TRANSITIONS: dict[Input, dict[StallState, tuple[StallState, CountRule]]] = {
+    Input.ASSIGNMENT: dict.fromkeys(StallState, (StallState.OPEN, CountRule.ZERO)),
+    Input.INBOUND_EVENT: dict.fromkeys(_UNFINISHED, (StallState.OPEN, CountRule.ZERO)),
+    Input.TOOL_CALL: {state: (state, CountRule.ZERO) for state in StallState},
+    Input.PHASE_CLOSED: dict.fromkeys(StallState, (StallState.CLOSED, CountRule.ZERO)),
     Input.UPDATE_ANSWERED: dict.fromkeys(
-        (StallState.OPEN, StallState.WAITING), (StallState.AWAITING_UPDATE, Count.ZERO)
+        (StallState.OPEN, StallState.WAITING), (StallState.AWAITING_UPDATE, CountRule.ZERO)
     ),
-    Input.REMINDED: dict.fromkeys(_UNFINISHED, (StallState.OPEN, Count.ADD_ONE)),
-    Input.SAID_WAITING: {StallState.OPEN: (StallState.WAITING, Count.KEEP)},
+    Input.REMINDED: dict.fromkeys(_UNFINISHED, (StallState.OPEN, CountRule.ADD_ONE)),
+    Input.SAID_WAITING: {StallState.OPEN: (StallState.WAITING, CountRule.KEEP)},
 }
 
 
@@ -80,7 +80,9 @@ class Stall:
         if self.state not in TRANSITIONS[happened]:
             return self
         state, rule = TRANSITIONS[happened][self.state]
-        count = {Count.ZERO: 0, Count.KEEP: self.count, Count.ADD_ONE: self.count + 1}[rule]
+        count = {CountRule.ZERO: 0, CountRule.KEEP: self.count, CountRule.ADD_ONE: self.count + 1}[
+            rule
+        ]
         return replace(self, state=state).counting(count)
 
     def counting(self, count: int) -> "Stall":

@@ -79,7 +79,7 @@ class Worker:
         await self._session.publish(topic, message, payload=payload, idempotency_key=key)
 
     def _keep(self, claim: Claim) -> None:
-        self.reminder.claim = claim
+        self.reminder.watch(claim)
         self._ops = Ops(
             claim=claim,
             daemon=self._daemon,

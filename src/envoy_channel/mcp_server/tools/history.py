@@ -1,7 +1,5 @@
 """The tool with which a session looks back at its own mail, and at that of its name."""
 
-import time
-
 from pydantic import Field
 
 from envoy_channel.cards.framing import defuse
@@ -9,6 +7,7 @@ from envoy_channel.mcp_server.tools.tool import Arguments, ToolResult, tool
 from envoy_channel.protocol import history
 from envoy_channel.protocol.history import Entry, HistoryRequest
 from envoy_channel.session.session import Session
+from envoy_channel.util.clock import seconds_since
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.text import age, one_line, printable
 
@@ -78,7 +77,7 @@ def _shown(entry: Entry, text: str) -> str:
     sender, recipient = (one_line(p["name"]) for p in (entry["sender"], entry["recipient"]))
     if entry["sender"]["kind"] == "session" and sender.casefold() in ("person", "script"):
         sender = f'session "{sender}"'
-    facts = [f"{age(time.time() - entry['at'] / 1000)} ago", f"id {history.short_id(entry)}"]
+    facts = [f"{age(seconds_since(entry['at']))} ago", f"id {history.short_id(entry)}"]
     if entry["kind"] != "mail":
         facts.append(entry["kind"])
     if entry.get("state", "delivered") != "delivered":
