@@ -1,5 +1,7 @@
 import threading
 
+from support.asks import api
+from support.person import at_terminal
 from support.server import Server
 
 NOTHING_SET = dict.fromkeys(
@@ -28,3 +30,11 @@ def test_a_client_with_no_variable_set_has_a_name_sends_and_waits_for_the_answer
     read = client.request("tools/call", {"name": "envoy_read", "arguments": {"wait": 20}})
     assert "use main" in read["result"]["content"][0]["text"]
     post.wait_delivered(*events)
+
+    # It has no `dispatch` command, with which Claude Code replies under an ask.
+    ask = client.call("envoy_ask", question="Ship today?")["ask_id"]
+    api(post.hub.person, "POST", "/issues/INBOX-1/comments", ask_id=ask, body="Ship what?")
+    read = client.request("tools/call", {"name": "envoy_read", "arguments": {"wait": 20}})
+    assert "tool: envoy_ask" in read["result"]["content"][0]["text"]
+    client.call("envoy_ask", issue="INBOX-1", ask_id=ask, question="The parser")
+    assert "The parser" in at_terminal(sandbox, "asks").stdout

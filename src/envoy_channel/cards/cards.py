@@ -42,11 +42,18 @@ class Card(NamedTuple):
 
 
 def render(
-    reading: Reading, event: DispatchEvent | None, subject: str, reader: str, *, ours: bool = False
+    reading: Reading,
+    event: DispatchEvent | None,
+    subject: str,
+    reader: str,
+    *,
+    ours: bool = False,
+    has_dispatch: bool = True,
 ) -> Card:
     """`event` is the Dispatch event that the message carries, if any.
 
-    The card is the original plugin's, unless it may be one of `ours`.
+    The card is the original plugin's, unless it may be one of `ours`. `has_dispatch` says that the
+    reader's shell has that command.
     """
     envelope = reading.envelope
     source = envelope.get("source", "")
@@ -63,7 +70,8 @@ def render(
     elif event and (line := dispatch_cards.plain_line(event)):
         text = framing.defuse(line)
     else:
-        text = layout.card(_fields(reading, event, subject, reader, ours=ours))
+        fields = _fields(reading, event, subject, reader, ours=ours, has_dispatch=has_dispatch)
+        text = layout.card(fields)
         if event:
             text += framing.defuse(dispatch_cards.appendix(event))
     return Card(text, framing.attributes(meta))
@@ -91,12 +99,18 @@ def _quoted(name: str) -> str:
 
 
 def _fields(
-    reading: Reading, event: DispatchEvent | None, subject: str, reader: str, *, ours: bool
+    reading: Reading,
+    event: DispatchEvent | None,
+    subject: str,
+    reader: str,
+    *,
+    ours: bool,
+    has_dispatch: bool,
 ) -> Json:
     envelope = reading.envelope
     fields = _heading(envelope, subject, reader)
     if event:
-        fields |= dispatch_cards.references(event, envelope)
+        fields |= dispatch_cards.references(event, envelope, has_dispatch=has_dispatch)
     else:
         _add_reply_hints(fields, envelope)
     payload = envelope.get("payload")

@@ -35,8 +35,8 @@ def plain_line(event: DispatchEvent) -> str | None:
     return None
 
 
-def references(event: DispatchEvent, envelope: Envelope) -> Json:
-    """What the event answers, and how to answer it."""
+def references(event: DispatchEvent, envelope: Envelope, *, has_dispatch: bool) -> Json:
+    """What the event answers, and how to answer it. `has_dispatch` is as for `render`."""
     fields: Json = {}
     if parent := envelope.get("in_reply_to"):
         if event.type.startswith("ask.") or event.payload.get("ask_id"):
@@ -44,7 +44,11 @@ def references(event: DispatchEvent, envelope: Envelope) -> Json:
         elif event.type.startswith("message."):
             parent = _reference(event, "message", parent)
         fields["re"] = parent
-    if words := _reply_words(event):
+    ask = event.payload.get("ask_id")
+    if not has_dispatch and event.type == "comment.created" and ask and event.issue_key:
+        arguments = {"issue": event.issue_key, "ask_id": ask, "question": "..."}
+        fields["reply_with"] = {"tool": "envoy_ask", "args": arguments}
+    elif words := _reply_words(event):
         fields["reply_with"] = {"command": shlex.join(["dispatch", *words, "--body", "..."])}
     return fields
 

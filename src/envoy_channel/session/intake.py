@@ -177,8 +177,14 @@ class Intake:
                     self._unfollow(event.removed_topics, arrival.stored_at)
                 if event.is_skipped(arrival.subject, self._id, late=arrival.late):
                     return None
-            ours = self._takes_our_cards(arrival)
-            return cards.render(reading, event, arrival.subject, self._id, ours=ours)
+            return cards.render(
+                reading,
+                event,
+                arrival.subject,
+                self._id,
+                ours=self._takes_our_cards(arrival),
+                has_dispatch=self._parts.profile.program == "claude-code",
+            )
         except Exception as error:  # One message must not stop all the others, nor vanish.
             log.exception("could not render a message")
             text = notices.not_shown(reading.envelope, type(error).__name__)

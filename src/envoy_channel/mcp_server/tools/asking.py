@@ -12,6 +12,7 @@ from envoy_channel.net import servers
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.session import Session
+from envoy_channel.util.errors import EnvoyError
 
 
 class AskArguments(Arguments):
@@ -20,6 +21,7 @@ class AskArguments(Arguments):
     multiple: bool = Field(False, description="Whether several options may be picked.")
     urgency: Literal["low", "med", "high", "blocking"] | None = None
     issue: str | None = Field(None, description="Its issue's key. A Dispatch server needs one.")
+    ask_id: str | None = Field(None, description="Reply under this open ask, if asked back.")
 
 
 @tool(AskArguments)
@@ -32,14 +34,21 @@ async def envoy_ask(session: Session, arguments: AskArguments) -> Json:
     server = await anyio.to_thread.run_sync(
         servers.for_asks, profile.env, profile.directory, abandon_on_cancel=True
     )
+    asker = actor(session.id, session_title=profile.title, cwd=profile.directory)
+    issue = arguments.issue or profile.env.get("LEGION_ISSUE") or DEFAULT_ISSUE
+    client = Dispatch(server.url, server.token, patient=not server.local)
+    if arguments.ask_id:
+        if arguments.options:
+            raise EnvoyError("a reply under an ask has no options; ask a new question instead")
+        reply = {"ask_id": arguments.ask_id, "body": arguments.question, "actor": asker}
+        await session.link.http.run(client.write("POST", ("issues", issue, "comments"), reply))
+        return {"message": "replied; the answer will arrive as a message"}
     body: Json = {
         "question": arguments.question,
         "options": [read_option(text) for text in arguments.options or ()],
         "multiple": arguments.multiple,
         "urgency": arguments.urgency or "med",
-        "actor": actor(session.id, session_title=profile.title, cwd=profile.directory),
+        "actor": asker,
     }
-    issue = arguments.issue or profile.env.get("LEGION_ISSUE") or DEFAULT_ISSUE
-    client = Dispatch(server.url, server.token, patient=not server.local)
     ask = await session.link.http.run(client.write("POST", ("issues", issue, "asks"), body))
     return {"message": "asked; the answer will arrive as a message", "ask_id": ask["id"]}
