@@ -54,6 +54,10 @@ class GeminiInstaller(Installer):
         for folder in (self.folder, self._source):
             shutil.rmtree(folder, ignore_errors=True)
 
+    def run(self, *arguments: str, **variables: str) -> None:
+        # It would start twice, to give itself more memory.
+        super().run(*arguments, GEMINI_CLI_NO_RELAUNCH="true", **variables)
+
     def settings_fault(self) -> str | None:
         if read_text(self._policy) != _policy():
             return f"{self._policy} is missing or out of date, so tools may stop for your approval"
