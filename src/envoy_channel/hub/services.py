@@ -97,6 +97,9 @@ class Bucket(Protocol):
 
     async def keys(self) -> list[str]: ...
 
+    async def used_keys(self) -> list[str]:
+        """Deleted ones too, which takes one request and not one for each."""
+
 
 class Services(Protocol):
     @property

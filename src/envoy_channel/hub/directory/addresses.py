@@ -9,6 +9,7 @@
 """
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NotRequired, TypedDict, cast
 
@@ -107,8 +108,7 @@ class Addresses:
         name_inbox = self._held_inbox(record)
         if name_inbox:
             return _claimed_name(name_inbox, self._claims[name_inbox])
-        aliases = _aliases(record)
-        return aliases[0] if aliases else _alias(record, record.id)
+        return _alias(record, next(_alias_texts(record), record.id))
 
     def name_at(self, inbox: str) -> Name | None:
         if inbox in self._claims:
@@ -252,16 +252,20 @@ class Addresses:
 
 
 def _aliases(record: SessionRecord) -> list[Name]:
+    return [_alias(record, text) for text in _alias_texts(record)]
+
+
+def _alias_texts(record: SessionRecord) -> Iterator[str]:
     """The names that stay with this conversation, the one to show first."""
     if record.successor or not record.last_seen:
-        return []
+        return iter(())
     if record.name:
         texts = ["" if record.relayed else record.name, record.alias]
     elif record.project_id:
         texts = [record.host_name, record.alias, names.usable(record.title)]
     else:  # A client that knows nothing of names has only its title.
         texts = [names.usable(record.title), record.host_name, record.alias]
-    return [_alias(record, text) for text in texts if text]
+    return filter(None, texts)
 
 
 def _alias(record: SessionRecord, text: str) -> Name:

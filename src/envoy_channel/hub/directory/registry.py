@@ -75,7 +75,7 @@ class Registry:
 
     async def current(self) -> Mapping[str, SessionRecord]:
         """`records`, with all that any hub had written when this was called."""
-        await self._store.state.feed.sync()
+        await self._store.state.sync()
         return self._records
 
     async def own(self, principal: Principal, session_id: str) -> SessionRecord | None:

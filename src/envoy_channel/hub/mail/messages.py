@@ -149,13 +149,14 @@ def _from_request(request: MessageRequest, topic: str, key: str, now: int) -> En
 
 
 def _blank(source: str, topic: str, now: int) -> Envelope:
+    ids = os.urandom(48).hex()  # Each draw is a system call.
     return {
-        "event_id": new_id(),
+        "event_id": ids[:32],
         "source": source,
-        "source_event_id": new_id(),
+        "source_event_id": ids[32:64],
         "topic": topic,
         "issued_at": now,
-        "trace_id": new_id(),
+        "trace_id": ids[64:],
     }
 
 

@@ -12,6 +12,7 @@ from typing import NotRequired
 
 import anyio
 
+from envoy_channel.hub import quick_json
 from envoy_channel.hub.directory.names import ROLE
 from envoy_channel.hub.mail.pending import PendingIndex, Waiting, short_id
 from envoy_channel.hub.mail.position import Head, Marks, Position
@@ -21,7 +22,6 @@ from envoy_channel.hub.tasks import Changes, Signal, Watchers, each, persist, wa
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Receipt, ReceiptState
-from envoy_channel.util import jsontext
 from envoy_channel.util.clock import now_ms
 
 SAVE_SECONDS = 0.05
@@ -51,7 +51,7 @@ def receipt_of(waiting: Waiting, state: ReceiptState = "stored") -> StoredReceip
 
 
 def read_receipt(message: StoredMessage) -> StoredReceipt:
-    receipt: StoredReceipt = jsontext.parse(message.data)
+    receipt: StoredReceipt = quick_json.parse(message.data)
     return receipt
 
 
@@ -112,6 +112,8 @@ class DeliveryTracker:
         A session that was killed before it could report has more there than it last said.
         Mail that was shown in part is still held, but no longer pending.
         """
+        if not any(map(self.pending.of, inboxes)):
+            return reported_held
         held = len(self.held(inboxes))
         return len(self._direct(inboxes)) - held + max(reported_held, held - reported_cut)
 
@@ -257,7 +259,7 @@ class DeliveryTracker:
         return snapshot
 
     async def _save_receipts(self, receipts: list[tuple[str, StoredReceipt]]) -> None:
-        messages = [(RECEIPT_PREFIX + key, jsontext.encode(receipt)) for key, receipt in receipts]
+        messages = [(RECEIPT_PREFIX + key, quick_json.encode(receipt)) for key, receipt in receipts]
         await self._store.receipts.append_all(messages)
         for key, receipt in receipts:
             self._unsaved[key].remove(receipt)

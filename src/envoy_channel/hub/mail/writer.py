@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
+from envoy_channel.hub import quick_json
 from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHARE
 from envoy_channel.hub.mail import messages
@@ -15,7 +16,6 @@ from envoy_channel.hub.store.layout import AD_HOC
 from envoy_channel.hub.store.message import EVENT_ID, REPLY_TO, SKIPS, URGENT
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key
-from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
 
 
@@ -113,7 +113,7 @@ class Writer:
             raise Declined(f"{waiting} bytes wait for {inbox} already", full=True)
 
     def _encode(self, envelope: Envelope) -> bytes:
-        data = jsontext.encode(envelope)
+        data = quick_json.encode(envelope)
         limit = self._bus.message_bytes
         if len(data) > limit:
             raise Refusal(

@@ -33,12 +33,14 @@ class SharedBucket:
         return await self._write(key, b"", revision)
 
     async def keys(self) -> list[str]:
-        subjects = list(await self._stream.subjects(self._prefix + "*"))
-        return [
-            base64.urlsafe_b64decode(message.subject.removeprefix(self._prefix + "k")).decode()
-            for message in await each(self._stream.last, subjects)
-            if message and message.data
-        ]
+        used = await self.used_keys()
+        entries = await each(self.get, used)
+        return [key for key, entry in zip(used, entries, strict=True) if entry]
+
+    async def used_keys(self) -> list[str]:
+        subjects = await self._stream.subjects(self._prefix + "*")
+        encoded = (subject.removeprefix(self._prefix + "k") for subject in subjects)
+        return [base64.urlsafe_b64decode(key).decode() for key in encoded]
 
     async def _write(self, key: str, data: bytes, revision: int | None) -> bool:
         subject = self._subject(key)

@@ -43,13 +43,20 @@ class Feed:
         self._rewound = ""
         self._early: dict[int, StoredMessage] = {}
         self._doubt = asyncio.Event()
+        self._doubts = 1
+        self._doubts_settled = 0
         self._syncing = Turns(f"{stream.name} cannot be read")
-        stream.doubts.listen(self._doubt.set)
+        stream.doubts.listen(self._note_doubt)
         stream.bus.subscribe(republished, self._hear)
 
     @property
     def numbering(self) -> str:
         return numbering.name(self.id, self.leader)
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether nothing has cast doubt on it since its last look at the stream began."""
+        return self.stream.bus.connected and self._doubts_settled == self._doubts
 
     async def run(self) -> None:
         async def look() -> None:
@@ -61,7 +68,10 @@ class Feed:
     async def sync(self) -> Info:
         """Return once everything stored before this call has been passed on."""
         async with self._syncing:
-            return await self._catch_up()
+            doubts = self._doubts
+            info = await self._catch_up()
+            self._doubts_settled = doubts
+            return info
 
     async def start_afresh(self) -> None:
         """Make everyone forget what they have learnt, since the stream may have lost some of it."""
@@ -80,6 +90,10 @@ class Feed:
             self._rewound = stream_id
             await self.sync()
         return stored
+
+    def _note_doubt(self) -> None:
+        self._doubts += 1
+        self._doubt.set()
 
     async def _look(self) -> Info:
         """A new leader is padded first: until it confirms a write, it may be behind the old one."""
@@ -142,7 +156,7 @@ class Feed:
         has_room = len(self._early) < LONGEST_GAP and message.size < LARGEST_GAP / LONGEST_GAP
         if seq > self.seq and has_room:
             self._early[seq] = message
-        self._doubt.set()
+        self._note_doubt()
 
     def _pass_on_early(self) -> None:
         while message := self._early.pop(self.seq + 1, None):

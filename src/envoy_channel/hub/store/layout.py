@@ -77,7 +77,9 @@ class Store:
             discard=DiscardPolicy.NEW,
             republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"),
         )
-        self.state = StateBucket(Feed(registry, "_ENVOY_STATE.>", history=True), "$KV.envoy_hub.")
+        state_feed = Feed(registry, "_ENVOY_STATE.>", history=True)
+        # A hub that has the broker's disk has the broker to itself.
+        self.state = StateBucket(state_feed, "$KV.envoy_hub.", shared=disk is None)
         self.receipts = stream(
             "ENVOY_RECEIPTS",
             subjects=[RECEIPT_PREFIX + "*"],

@@ -28,8 +28,10 @@ _MISSING = _Entry()
 class StateBucket:
     """Keys are `<kind>.<name>`. Values are JSON objects; no bytes stand for a deleted key."""
 
-    def __init__(self, feed: Feed, prefix: str) -> None:
+    def __init__(self, feed: Feed, prefix: str, *, shared: bool) -> None:
+        """It is `shared` if other hubs may write it."""
         self.feed = feed
+        self._shared = shared
         self._prefix = prefix
         self._entries: dict[str, _Entry] = {}
         self._writing = weakref.WeakValueDictionary[str, Turns]()
@@ -40,6 +42,11 @@ class StateBucket:
     def watch(self, kind: str, watcher: Watcher) -> None:
         """`watcher` hears the name and value of each key of that kind, in order of revision."""
         self._watchers[kind] = watcher
+
+    async def sync(self) -> None:
+        """Return once the copy has all that any hub had written. A lone hub knows its own."""
+        if self._shared or not self.feed.is_in_step:
+            await self.feed.sync()
 
     def retell(self, kind: str) -> None:
         """Have the watcher of that kind hear every key again."""

@@ -5,7 +5,6 @@ to the cost of every stored message, and in a cluster each is a group to elect a
 """
 
 import asyncio
-import json
 import logging
 import os
 import re
@@ -17,6 +16,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
+from envoy_channel.hub import quick_json
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store import numbering
 from envoy_channel.hub.store.bus import Declined, HubBus, Unavailable
@@ -319,7 +319,7 @@ class Stream:
     def _take_ack(
         self, answer: bytes, subject: str, data: bytes, headers: dict[str, str] | None
     ) -> Stored:
-        ack = json.loads(answer.decode())
+        ack = quick_json.parse(answer)
         if error := ack.get("error"):
             if error.get("err_code") == _WRONG_REVISION:
                 raise Conflict

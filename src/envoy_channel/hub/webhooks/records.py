@@ -33,8 +33,8 @@ class Records(Generic[R]):
         except ValidationError:
             return None, entry.revision
 
-    async def keys(self) -> list[str]:
-        return await self._bucket.keys()
+    async def used_keys(self) -> list[str]:
+        return await self._bucket.used_keys()
 
     async def put(self, key: str, record: R) -> None:
         await self._bucket.put(key, record.model_dump_json().encode())

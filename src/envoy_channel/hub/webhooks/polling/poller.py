@@ -128,7 +128,7 @@ class Poller:
 
     async def _read_before(self, targets: list[Target]) -> list[Target]:
         """Those that some poll has read, found with one request however many there are."""
-        known = set(await self._seen.keys()) if targets else set()
+        known = set(await self._seen.used_keys()) if targets else set()
         return [target for target in targets if str(target) in known]
 
     async def _poll_for(self, target: Target, follows: list[Follow], tell: bool) -> None:
