@@ -126,7 +126,7 @@ def time_page(bench, crowded, empty):
 
         def load():
             tabs["crowded"].reload(wait_until="commit")
-            parts = (".ask", ".letter", ".session")
+            parts = (".ask", ".message", ".session")
             return max(tabs["crowded"].evaluate(SHOWN, [part, ""]) for part in parts)
 
         def update(name, selector, write):
@@ -140,7 +140,7 @@ def time_page(bench, crowded, empty):
         loads = bench.interleave({0: load}, rounds=10)[0]
         bench.row("The page shows asks, mail and sessions", "ms", loads, limit=1000)
         for what, selector, write in (
-            ("A message", ".letter", lambda hub, text: hub.send("s0", text)),
+            ("A message", ".message", lambda hub, text: hub.send("s0", text)),
             ("An ask", ".ask", ask),
         ):
             cases = {name: partial(update, name, selector, write) for name in hubs}

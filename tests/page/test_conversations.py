@@ -60,7 +60,7 @@ def test_a_whole_conversation_is_found_among_others_by_session_pair_thread_and_w
     expect(bubbles(page)).to_have_count(40)
     page.locator("#mail-scroll").evaluate("scroller => scroller.scrollTop = 0")
     expect(bubbles(page)).to_have_count(72)
-    first = page.locator(".letter").first
+    first = page.locator(".message").first
     first.hover()
     first.get_by_role("link", name="These two").click()
     expect(bubbles(page)).to_have_text(steps)
@@ -73,7 +73,7 @@ def test_a_whole_conversation_is_found_among_others_by_session_pair_thread_and_w
 
     page.goto(f"{hub.url}/mail/{ids[1]}")
     expect(bubbles(page)).to_have_text(steps[:3])
-    expect(page.locator(".letter", has_text=steps[1])).to_be_focused()
+    expect(page.locator(".message", has_text=steps[1])).to_be_focused()
     page.get_by_label("Message to checker, author").fill("in the thread")
     button(page, "Send").click()
     expect(bubbles(page)).to_have_text([*steps[:3], "in the thread", "in the thread"])
@@ -129,11 +129,11 @@ def test_pending_mail_says_why_and_can_be_cancelled(hub, page):
     expect(session_link(page, "sleeper")).to_contain_text("1 pending")
     session_link(page, "sleeper").click()
     page.get_by_label("Only pending").check()
-    letter = page.locator(".letter")
-    expect(letter).to_contain_text("Pending: it is closed")
-    expect(letter.locator(".tag")).to_have_text("blocking")
-    button(letter, "Cancel").click()
-    expect(letter).to_contain_text("Cancelled")
+    message = page.locator(".message")
+    expect(message).to_contain_text("Pending: it is closed")
+    expect(message.locator(".tag")).to_have_text("blocking")
+    button(message, "Cancel").click()
+    expect(message).to_contain_text("Cancelled")
     assert hub.receipt(event)["state"] == "cancelled"
 
 
@@ -243,4 +243,4 @@ def test_what_was_written_through_dispatch_is_still_shown(hub, page):
     expect(page.locator("#mail-filters")).to_be_hidden()
     dispatch(hub.sandbox, veteran.id, "message", "--in-reply-to", asked, "--body", "Nearly")
     expect(bubbles(page)).to_have_text(["Is it done?", "Nearly"])
-    expect(page.locator(".letter").last).to_contain_text("veteran")
+    expect(page.locator(".message").last).to_contain_text("veteran")

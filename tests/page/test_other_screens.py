@@ -44,7 +44,7 @@ def walk_the_main_paths(hub, page, *, look):
     page.reload()
     expect(page.get_by_label("Message to worker")).to_have_value("Is it done?")
     button(page, "Send").click()
-    expect(page.locator(".letter", has_text="Is it done?")).to_contain_text("Delivered")
+    expect(page.locator(".message", has_text="Is it done?")).to_contain_text("Delivered")
     expect(page.locator(".bubble table")).to_be_attached()
     look()
     page.get_by_label("Search these messages").fill("done")
@@ -77,11 +77,11 @@ def test_the_main_paths_in_firefox(sandbox):
     firefox.goto(firefox.evaluate("location.href"))
     firefox.wait_for("#compose-summary", "worker")
     firefox.click("#compose .primary")
-    firefox.wait_for(".letter:last-child", "Is it done?")
-    firefox.wait_for(".letter:last-child", "Delivered")
+    firefox.wait_for(".message:last-child", "Is it done?")
+    firefox.wait_for(".message:last-child", "Delivered")
     firefox.click("#mail-search")
     firefox.type("done")
-    firefox.wait_for(".letter:only-child", "Is it done?")
+    firefox.wait_for(".message:only-child", "Is it done?")
     assert firefox.errors == []
 
 

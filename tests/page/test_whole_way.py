@@ -32,7 +32,7 @@ def test_an_answer_clicked_in_chromium_wakes_the_claude_code_that_asked(sandbox)
 
         woken = claude.model.wait_for("after the release")
         assert "ask.answered" in woken.new_text and "Friday" in woken.new_text
-        expect(page.locator(".letter", has_text="after the release")).to_contain_text("Delivered")
+        expect(page.locator(".message", has_text="after the release")).to_contain_text("Delivered")
 
         session_link(page, "api work").click()
         page.get_by_label("Message to api work").fill("Is staging done?")

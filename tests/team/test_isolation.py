@@ -125,7 +125,7 @@ ROUTES = {
     "POST /page/read/sessions": Shared({}),
     "POST /page/read/mail": Shared({}),
     "POST /page/read/asks": Shared({}),
-    "POST /page/read/letter": Anns({"id": "$mail"}),
+    "POST /page/read/message": Anns({"id": "$mail"}),
     "POST /page/send": Anns({**FROM_ANN, "to": ["bobs"]}),
     "POST /page/seen": Shared({"ids": ["$to_person"]}),
     "POST /page/cancel": Anns({"id": "$mail"}),

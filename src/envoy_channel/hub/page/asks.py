@@ -12,7 +12,7 @@ from envoy_channel.hub.asks.inputs import Fields
 from envoy_channel.hub.asks.records import Ask, Comment, epoch_ms
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS
 from envoy_channel.hub.history.search import all_of
-from envoy_channel.hub.page.letters import author_of, shown_party
+from envoy_channel.hub.page.messages import author_of, shown_party
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.history import Party

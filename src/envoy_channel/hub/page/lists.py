@@ -22,7 +22,7 @@ from envoy_channel.hub.asks.database import AsksDatabase
 from envoy_channel.hub.asks.inputs import parse_body
 from envoy_channel.hub.history.service import History
 from envoy_channel.hub.http.body import read_record
-from envoy_channel.hub.page import asks, letters, sessions
+from envoy_channel.hub.page import asks, messages, sessions
 from envoy_channel.hub.page.writes import OneMessage
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.protocol.history import CONVERSATION, HistoryRequest, Party
@@ -111,17 +111,17 @@ class Lists:
             asked["kinds"] = [*CONVERSATION, "event"]
         if asked.get("topic") == ALL_TOPICS:
             del asked["topic"]
-        asked["limit"] = letters.PAGE
-        asked["text_limit"] = letters.FOLD_AT
+        asked["limit"] = messages.PAGE
+        asked["text_limit"] = messages.FOLD_AT
         opening = "changed_after" not in asked and "before" not in asked
         page = await (self._history.page if opening else self._history.page_so_far)(person, asked)
-        shown = await anyio.to_thread.run_sync(letters.letters, page["entries"], person.name)
-        answer = {"letters": shown, "more": page["more"], "revision": page["revision"]}
+        shown = await anyio.to_thread.run_sync(messages.shown, page["entries"], person.name)
+        answer = {"messages": shown, "more": page["more"], "revision": page["revision"]}
         return {**answer, "has_direct": opening and await self._has_direct(person, asked)}
 
-    async def letter(self, request: Request, person: Principal) -> Json:
+    async def message(self, request: Request, person: Principal) -> Json:
         entry = await self._history.entry(person, (await read_record(request, OneMessage))["id"])
-        unfold = partial(letters.letters, [entry], person.name, whole=True)
+        unfold = partial(messages.shown, [entry], person.name, whole=True)
         return (await anyio.to_thread.run_sync(unfold))[0]
 
     async def asks(self, request: Request, person: Principal) -> Json:
@@ -143,20 +143,20 @@ class Lists:
 
     async def _written(self, person: Principal, asked: _MailRequest) -> Json:
         """A conversation that asks.db holds: an issue's, or else that with the first address."""
-        span = letters.Span(asked.get("before"), asked.get("changed_after"))
+        span = messages.Span(asked.get("before"), asked.get("changed_after"))
         inboxes = self._inboxes(asked)
 
-        def job(call: ApiCall) -> tuple[letters.Written, int]:
+        def job(call: ApiCall) -> tuple[messages.Written, int]:
             if key := asked.get("issue"):
-                return letters.of_issue(call, key, span), asks.revision(call)
-            return letters.of_session(call, inboxes, span), asks.revision(call)
+                return messages.of_issue(call, key, span), asks.revision(call)
+            return messages.of_session(call, inboxes, span), asks.revision(call)
 
         written, revision = await self._asks().read(person, job)
-        draw = partial(letters.letters, written.entries, person.name, whole=True)
+        draw = partial(messages.shown, written.entries, person.name, whole=True)
         shown = await anyio.to_thread.run_sync(draw)
-        self._name(person, [letter["sender"] for letter in shown])
+        self._name(person, [each["sender"] for each in shown])
         return {
-            "letters": shown,
+            "messages": shown,
             "more": written.more,
             "revision": revision,
             "title": written.title,
@@ -165,7 +165,7 @@ class Lists:
     async def _has_direct(self, person: Principal, asked: _MailRequest) -> bool:
         if len(asked.get("between", [])) != 1:
             return False
-        job = partial(letters.of_session, inboxes=self._inboxes(asked), span=letters.Span())
+        job = partial(messages.of_session, inboxes=self._inboxes(asked), span=messages.Span())
         return bool((await self._asks().read(person, job)).entries)
 
     def _inboxes(self, asked: _MailRequest) -> list[str]:

@@ -78,7 +78,7 @@ def routes(
         ("POST", "/page/read/news", reading(lists.news)),
         ("POST", "/page/read/sessions", reading(lists.sessions)),
         ("POST", "/page/read/mail", reading(lists.mail)),
-        ("POST", "/page/read/letter", reading(lists.letter)),
+        ("POST", "/page/read/message", reading(lists.message)),
         ("POST", "/page/read/asks", reading(lists.asks)),
         ("POST", "/page/send", writing(writes.send)),
         ("POST", "/page/cancel", writing(writes.cancel)),

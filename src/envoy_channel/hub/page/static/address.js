@@ -9,7 +9,7 @@ const EVERYTHING = {
   direct: false,
   words: "",
   pending: false,
-  letter: "",
+  message: "",
   ask: "",
 };
 
@@ -28,10 +28,10 @@ export function currentView() {
   };
   // `dispatch` prints links to /issues/KEY, /issues/KEY/asks/ID and /agents/ID/live.
   if (family === "issues" && part === "asks") return { ...view, issue: name, ask: item };
-  if (family === "issues") return { ...view, issue: name, letter: item };
+  if (family === "issues") return { ...view, issue: name, message: item };
   if (family === "agents") return { ...view, between: [name] };
   if (family === "asks") return { ...view, ask: name };
-  if (family === "mail" && name) return { ...view, thread: name, letter: name };
+  if (family === "mail" && name) return { ...view, thread: name, message: name };
   return view;
 }
 
@@ -46,10 +46,10 @@ function decode(part) {
 
 /** @param {Partial<View>} view */
 export function linkTo(view) {
-  const { between, issue, letter, ask, words, ...filters } = { ...EVERYTHING, ...view };
+  const { between, issue, message, ask, words, ...filters } = { ...EVERYTHING, ...view };
   if (ask) return `/asks/${encodeURIComponent(ask)}`;
-  if (issue) return `/issues/${encodeURIComponent(issue)}${letter && `/messages/${letter}`}`;
-  if (letter) return `/mail/${encodeURIComponent(letter)}`;
+  if (issue) return `/issues/${encodeURIComponent(issue)}${message && `/messages/${message}`}`;
+  if (message) return `/mail/${encodeURIComponent(message)}`;
   const query = new URLSearchParams(between.map((address) => ["with", address]));
   for (const [name, value] of Object.entries({ ...filters, q: words })) {
     if (value) query.set(name, String(value));
@@ -62,7 +62,7 @@ export function linkTo(view) {
  * @param {Partial<View>} change
  */
 export function refine(change) {
-  history.replaceState(null, "", linkTo({ ...currentView(), letter: "", ask: "", ...change }));
+  history.replaceState(null, "", linkTo({ ...currentView(), message: "", ask: "", ...change }));
   dispatchEvent(new CustomEvent("viewchange", { detail: "refined" }));
 }
 

@@ -49,17 +49,17 @@ export class Composer {
   /**
    * Address the box to whom the view is about, and bring back the draft for them.
    * @param {View} view
-   * @param {Letter[]} letters
+   * @param {Message[]} messages
    */
-  follow(view, letters) {
-    if (view.thread && !letters.length) return;
-    const last = view.thread ? letters.findLast((each) => each.kind === "mail") : undefined;
+  follow(view, messages) {
+    if (view.thread && !messages.length) return;
+    const last = view.thread ? messages.findLast((each) => each.kind === "mail") : undefined;
     const parties = last ? [last.sender, last.recipient].filter((p) => p.kind === "session") : [];
     const addresses = (last ? parties.map((party) => party.inbox ?? "") : view.between).filter(
       (address) => address.split(":")[0] !== "person",
     );
     this.#replyingTo = last?.id ?? "";
-    const name = view.thread ? `thread ${letters[0]?.thread}` : this.#draftFor(addresses);
+    const name = view.thread ? `thread ${messages[0]?.thread}` : this.#draftFor(addresses);
     if (name !== this.#draft) {
       const draft = loadDraft(name);
       this.#draft = name;

@@ -3,8 +3,8 @@
 import { linkTo, refine } from "./address.js";
 import { afterTyping, explain, find, pressWhenNear } from "./dom.js";
 import { Queue, Refused, read, write } from "./hub.js";
-import { drawLetter, whyPending } from "./letter.js";
 import { List } from "./list.js";
+import { drawMessage, whyPending } from "./message.js";
 
 /** While the person stays at the end, older messages leave the screen past this many. */
 const MOST_SHOWN = 150;
@@ -23,8 +23,8 @@ const direct = find("a", "mail-direct");
 const errorLine = find("p", "mail-error");
 
 export class Conversation {
-  /** @type {Map<string, Letter>} */
-  #letters = new Map();
+  /** @type {Map<string, Message>} */
+  #messages = new Map();
   /** What became of an action on a message, by its id. @type {Map<string, string>} */
   #notices = new Map();
   /** @type {Set<string>} */
@@ -37,10 +37,10 @@ export class Conversation {
   #sessionAt;
   #list = new List(
     find("ol", "mail"),
-    (/** @type {import("./letter.js").Shown} */ letter) =>
-      drawLetter(letter, {
-        unfold: () => this.#act(letter.id, () => this.#unfold(letter.id)),
-        cancel: () => this.#act(letter.id, () => this.#cancel(letter.id)),
+    (/** @type {import("./message.js").Shown} */ message) =>
+      drawMessage(message, {
+        unfold: () => this.#act(message.id, () => this.#unfold(message.id)),
+        cancel: () => this.#act(message.id, () => this.#cancel(message.id)),
       }),
     -1,
   );
@@ -59,8 +59,8 @@ export class Conversation {
     document.addEventListener("visibilitychange", () => this.draw());
   }
 
-  get letters() {
-    return [...this.#letters.values()].sort((a, b) => a.position - b.position);
+  get messages() {
+    return [...this.#messages.values()].sort((a, b) => a.position - b.position);
   }
 
   /** @param {View} view */
@@ -70,13 +70,13 @@ export class Conversation {
     onlyPending.checked = view.pending;
     find("div", "mail-filters").hidden = Boolean(view.issue || view.direct);
     return this.#load(async () => {
-      this.#letters.clear();
+      this.#messages.clear();
       this.#notices.clear();
       this.#more = false;
       await this.#loadLatest();
-      while (view.letter && this.#more && !this.#letters.has(view.letter))
+      while (view.message && this.#more && !this.#messages.has(view.message))
         await this.#loadEarlier();
-      this.#list.element(view.letter)?.focus();
+      this.#list.element(view.message)?.focus();
     });
   }
 
@@ -86,13 +86,15 @@ export class Conversation {
       // Without the filter, so that mail which is no longer pending says so.
       const page = await this.#fetch({ changed_after: this.#revision, pending: false });
       if (page.more || page.revision < this.#revision) return this.#loadLatest();
-      const oldest = this.#more ? this.letters[0].position : 0;
-      for (const letter of page.letters) {
-        const known = this.#letters.get(letter.id);
-        const fits = !this.#view.pending || ["stored", "open"].includes(letter.state ?? "");
-        const unfolded = known && !known.folded && letter.folded;
-        if (unfolded) this.#letters.set(letter.id, { ...letter, body: known.body, folded: false });
-        else if (known || (fits && letter.position > oldest)) this.#letters.set(letter.id, letter);
+      const oldest = this.#more ? this.messages[0].position : 0;
+      for (const message of page.messages) {
+        const known = this.#messages.get(message.id);
+        const fits = !this.#view.pending || ["stored", "open"].includes(message.state ?? "");
+        const unfolded = known && !known.folded && message.folded;
+        if (unfolded)
+          this.#messages.set(message.id, { ...message, body: known.body, folded: false });
+        else if (known || (fits && message.position > oldest))
+          this.#messages.set(message.id, message);
       }
       this.#revision = page.revision;
       if (atEnd()) this.#trim();
@@ -102,11 +104,11 @@ export class Conversation {
 
   draw() {
     const stick = atEnd();
-    const shown = this.letters.map((letter) => ({
-      ...letter,
-      why: whyPending(letter, this.#sessionAt(letter.recipient.inbox)),
-      notice: this.#notices.get(letter.id) ?? "",
-      link: this.#linkTo(letter),
+    const shown = this.messages.map((message) => ({
+      ...message,
+      why: whyPending(message, this.#sessionAt(message.recipient.inbox)),
+      notice: this.#notices.get(message.id) ?? "",
+      link: this.#linkTo(message),
     }));
     this.#list.show(shown);
     earlier.hidden = !this.#more;
@@ -129,7 +131,7 @@ export class Conversation {
       showError(error);
       this.draw();
     } finally {
-      find("p", "mail-empty").hidden = this.#letters.size > 0 || Boolean(errorLine.textContent);
+      find("p", "mail-empty").hidden = this.#messages.size > 0 || Boolean(errorLine.textContent);
     }
   }
 
@@ -143,7 +145,7 @@ export class Conversation {
 
   async #loadLatest() {
     const page = await this.#fetch({});
-    this.#letters = new Map(page.letters.map((letter) => [letter.id, letter]));
+    this.#messages = new Map(page.messages.map((message) => [message.id, message]));
     this.#revision = page.revision;
     this.#more = page.more;
     this.#issueTitle = page.title ?? "";
@@ -155,8 +157,8 @@ export class Conversation {
 
   async #loadEarlier() {
     if (!this.#more) return;
-    const page = await this.#fetch({ before: this.letters[0].position });
-    for (const letter of page.letters) this.#letters.set(letter.id, letter);
+    const page = await this.#fetch({ before: this.messages[0].position });
+    for (const message of page.messages) this.#messages.set(message.id, message);
     this.#more = page.more;
     const fromEnd = scroller.scrollHeight - scroller.scrollTop;
     this.draw();
@@ -164,8 +166,8 @@ export class Conversation {
   }
 
   #trim() {
-    for (const letter of this.letters.slice(0, -MOST_SHOWN)) {
-      this.#letters.delete(letter.id);
+    for (const message of this.messages.slice(0, -MOST_SHOWN)) {
+      this.#messages.delete(message.id);
       this.#more = true;
     }
   }
@@ -183,7 +185,7 @@ export class Conversation {
 
   /** @param {string} id */
   async #unfold(id) {
-    this.#letters.set(id, await read("letter", { id }));
+    this.#messages.set(id, await read("message", { id }));
     return "";
   }
 
@@ -195,24 +197,24 @@ export class Conversation {
 
   /**
    * Mail to the person is delivered once it has been on the screen.
-   * @param {Letter[]} letters
+   * @param {Message[]} messages
    */
-  #markRead(letters) {
+  #markRead(messages) {
     if (document.hidden || !scroller.checkVisibility()) return;
-    const ids = letters
-      .filter((letter) => letter.state === "stored" && letter.recipient.kind === "person")
-      .map((letter) => letter.id)
+    const ids = messages
+      .filter((message) => message.state === "stored" && message.recipient.kind === "person")
+      .map((message) => message.id)
       .filter((id) => !this.#markedRead.has(id));
     if (!ids.length) return;
     for (const id of ids) this.#markedRead.add(id);
     write("seen", { ids }).catch(() => this.#markedRead.clear());
   }
 
-  /** @param {Letter} letter */
-  #linkTo(letter) {
+  /** @param {Message} message */
+  #linkTo(message) {
     if (this.#view.direct) return linkTo(this.#view);
-    if (letter.kind === "ask") return linkTo({ ask: letter.id });
-    return linkTo({ letter: letter.id, issue: this.#view.issue });
+    if (message.kind === "ask") return linkTo({ ask: message.id });
+    return linkTo({ message: message.id, issue: this.#view.issue });
   }
 
   #title() {
@@ -220,7 +222,7 @@ export class Conversation {
     if (issue) return this.#issueTitle || issue;
     if (thread) return "Thread";
     if (topic) return topic === "*" ? "Topic events" : topic;
-    const parties = this.letters.flatMap((letter) => [letter.sender, letter.recipient]);
+    const parties = this.messages.flatMap((message) => [message.sender, message.recipient]);
     const names = between.map((address) => {
       if (address.split(":")[0] === "person") return "You";
       const party = parties.find((each) => each.inbox === address);

@@ -41,7 +41,7 @@ async function showNews(next) {
     await Promise.all([asks.open(view), conversation.open(view)]);
   }
   shown = next;
-  composer.follow(view, conversation.letters);
+  composer.follow(view, conversation.messages);
 }
 
 /** @param {SessionPage} page */
@@ -49,7 +49,7 @@ function showSessions(page) {
   sessions.show(page);
   if (!shown) return;
   conversation.draw();
-  composer.follow(view, conversation.letters);
+  composer.follow(view, conversation.messages);
 }
 
 /** @param {boolean} moved Whether the person went somewhere, and did not just change a filter. */
@@ -63,7 +63,7 @@ async function showView(moved) {
   const asksChange = view.ask || view.issue !== before.issue;
   try {
     await Promise.all([conversation.open(view), asksChange && asks.open(view)]);
-    composer.follow(view, conversation.letters);
+    composer.follow(view, conversation.messages);
   } catch (error) {
     shown = null; // So that they are loaded once the hub is back.
     frame.showConnection(error);

@@ -10,7 +10,7 @@ interface Party {
 type Markup =
   string | { tag: string; children: Markup[]; class?: string; href?: string; start?: number };
 
-interface Letter {
+interface Message {
   id: string;
   position: number;
   kind: "mail" | "ask" | "answer" | "event";
@@ -28,7 +28,7 @@ interface Letter {
 }
 
 interface MailPage {
-  letters: Letter[];
+  messages: Message[];
   more: boolean;
   revision: number;
   /** For an issue. */
@@ -139,7 +139,7 @@ interface View {
   words: string;
   pending: boolean;
   /** The id of a message or an ask to bring into view. */
-  letter: string;
+  message: string;
   ask: string;
 }
 

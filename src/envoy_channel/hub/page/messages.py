@@ -34,9 +34,9 @@ class Written(NamedTuple):
     title: str = ""
 
 
-def letters(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[Json]:
+def shown(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[Json]:
     """Parses Markdown, so run it off the event loop."""
-    return [_letter(entry, person, whole) for entry in entries]
+    return [_shown(entry, person, whole) for entry in entries]
 
 
 def shown_party(party: Party, person: str) -> Party:
@@ -101,7 +101,7 @@ def _entry_of(writing: Comment | Message, position: int) -> Entry:
     }
 
 
-def _letter(entry: Entry, person: str, whole: bool) -> Json:
+def _shown(entry: Entry, person: str, whole: bool) -> Json:
     # The parser and its lexers are megabytes that a hub with no page open does without.
     from envoy_channel.hub.page import markup
 

@@ -19,62 +19,62 @@ const STATES = {
 };
 
 /**
- * @param {Letter} letter
+ * @param {Message} message
  * @param {Session | undefined} reader
  */
-export function whyPending(letter, reader) {
-  if (letter.state !== "stored") return "";
-  if (letter.recipient.kind === "person") return "";
+export function whyPending(message, reader) {
+  if (message.state !== "stored") return "";
+  if (message.recipient.kind === "person") return "";
   if (!reader || reader.activity === "stopped")
     return "it is closed, and gets this when it is back";
   if (reader.activity === "dialog") return "it waits on a dialog in its terminal";
-  if (letter.urgency === "low") return "quiet mail comes with its next turn";
+  if (message.urgency === "low") return "quiet mail comes with its next turn";
   if (!reader.wakeable) return reader.note || "mail cannot wake it";
   return reader.activity === "busy" ? "it is working, and gets this next" : "it is on its way";
 }
 
 /**
- * @typedef {Letter & {why: string, notice: string, link: string}} Shown
- * @param {Shown} letter
+ * @typedef {Message & {why: string, notice: string, link: string}} Shown
+ * @param {Shown} message
  * @param {{unfold: () => unknown, cancel: () => unknown}} actions
  */
-export function drawLetter(letter, actions) {
-  const [word, tone] = STATES[letter.state ?? ""] ?? [letter.state, "soft"];
-  const pair = [letter.sender.inbox ?? "", letter.recipient.inbox ?? ""];
-  const isPair = letter.kind !== "event" && pair.every(Boolean) && pair[0] !== pair[1];
-  const urgency = letter.urgency ?? "";
-  const cancellable = letter.kind === "mail";
-  const size = letter.length.toLocaleString();
+export function drawMessage(message, actions) {
+  const [word, tone] = STATES[message.state ?? ""] ?? [message.state, "soft"];
+  const pair = [message.sender.inbox ?? "", message.recipient.inbox ?? ""];
+  const isPair = message.kind !== "event" && pair.every(Boolean) && pair[0] !== pair[1];
+  const urgency = message.urgency ?? "";
+  const cancellable = message.kind === "mail";
+  const size = message.length.toLocaleString();
   // The kind decides the look, so a session that names itself "You" does not pass for the person.
   return make(
     "li",
-    { className: `letter from-${letter.sender.kind}` },
+    { className: `message from-${message.sender.kind}` },
     make(
       "p",
       { className: "meta" },
-      party(letter.sender),
-      make("span", {}, letter.kind === "ask" ? "asks" : letter.kind === "event" ? "on" : "to"),
-      party(letter.recipient),
+      party(message.sender),
+      make("span", {}, message.kind === "ask" ? "asks" : message.kind === "event" ? "on" : "to"),
+      party(message.recipient),
       urgency && tag(urgency === "low" ? "quiet" : urgency, urgency),
-      make("a", { href: letter.link, title: "Link to this, in its thread" }, time(letter.at)),
+      make("a", { href: message.link, title: "Link to this, in its thread" }, time(message.at)),
       isPair && make("a", { href: linkTo({ between: pair }), className: "aside" }, "These two"),
       word && make("span", { className: `state ${tone}` }, word),
     ),
     make(
       "div",
       { className: "bubble" },
-      letter.about && make("blockquote", { dir: "auto" }, letter.about),
-      make("div", { className: letter.folded ? "folded" : "" }, ...letter.body.map(drawMarkup)),
-      letter.folded && button(`Show all ${size} characters`, actions.unfold, "small"),
+      message.about && make("blockquote", { dir: "auto" }, message.about),
+      make("div", { className: message.folded ? "folded" : "" }, ...message.body.map(drawMarkup)),
+      message.folded && button(`Show all ${size} characters`, actions.unfold, "small"),
     ),
-    letter.why &&
+    message.why &&
       make(
         "p",
         { className: "waiting" },
-        `Pending: ${letter.why}.`,
+        `Pending: ${message.why}.`,
         cancellable && button("Cancel", actions.cancel, "small"),
       ),
-    letter.notice && make("p", { className: "notice", role: "alert" }, letter.notice),
+    message.notice && make("p", { className: "notice", role: "alert" }, message.notice),
   );
 }
 
