@@ -2,12 +2,9 @@
 
 from enum import StrEnum
 
-from envoy_channel.cards import layout
-from envoy_channel.cards.outcomes import OUTCOMES
+from envoy_channel.cards import layout, outcomes
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.records import Sent
-
-_CLOSED_NAME = "closed; it waits for the next session of that name"
 
 
 class Notice(StrEnum):
@@ -77,14 +74,4 @@ def loop_braked(peer: str, rounds: int) -> str:
 
 def outcome(sent: Sent) -> str:
     """In a few words, for its sender's model, what will happen to a message."""
-    kind = sent.get("outcome", "stored")
-    words = OUTCOMES.get(kind, "stored")
-    if kind == "closed" and sent.get("by_name"):
-        words = _CLOSED_NAME
-    elif kind == "closed" and sent.get("note"):
-        words = "not running"
-    if sent.get("note"):
-        words += f" ({sent['note']})"
-    if sent.get("duplicate"):
-        words = "sent already, and delivered once"
-    return f"{sent.get('to')}: {words}"
+    return f"{sent.get('to')}: {outcomes.describe(sent)}"

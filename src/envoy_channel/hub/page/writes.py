@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from starlette.requests import Request
 
+from envoy_channel.cards import outcomes
 from envoy_channel.hub.directory.names import EVERYONE
 from envoy_channel.hub.http.body import read_record
 from envoy_channel.hub.limits import RECIPIENTS
@@ -23,6 +24,8 @@ class _Seen(TypedDict):
 
 
 class Writes:
+    """Keeps no state. Each method is one route, and speaks as the person."""
+
     def __init__(self, hub: Services) -> None:
         self._hub = hub
 
@@ -35,8 +38,7 @@ class Writes:
         sent: list[Sent] = []
         for start in range(0, len(addresses), RECIPIENTS):
             sent += await self._hub.send(person, {**message, "to": addresses[start:][:RECIPIENTS]})
-        results = [{"name": printable(each["to"]), "outcome": each["outcome"]} for each in sent]
-        return {"sent": results}
+        return {"sent": list(map(_result, sent))}
 
     async def cancel(self, request: Request, person: Principal) -> Cancelled:
         message = await read_record(request, OneMessage)
@@ -58,3 +60,7 @@ class Writes:
         if not addresses:
             raise Refusal(404, "no session is running")
         return addresses
+
+
+def _result(sent: Sent) -> dict[str, str]:
+    return {"name": printable(sent["to"]), "outcome": printable(outcomes.describe(sent))}

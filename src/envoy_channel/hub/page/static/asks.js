@@ -1,10 +1,11 @@
 // The list of asks: which are on the screen, and in what order.
 
 import { Card } from "./card.js";
-import { afterTyping, announce, explain, find, pressWhenNear } from "./dom.js";
+import { afterTyping, announce, find, pressWhenNear } from "./dom.js";
 import { draftsOf } from "./drafts.js";
-import { Queue, Refused, read } from "./hub.js";
+import { Refused, read } from "./hub.js";
 import { List } from "./list.js";
+import { Loader } from "./loader.js";
 import { settleAfter } from "./settling.js";
 
 /** How long the card of an ask that has just ended stays, unless it holds a draft. */
@@ -13,7 +14,7 @@ const LINGER_MS = 8000;
 const state = find("select", "asks-state");
 const search = find("input", "asks-search");
 const more = find("button", "asks-more");
-const errorLine = find("p", "asks-error");
+const loader = new Loader(find("p", "asks-error"));
 
 export class Asks {
   /** A card keeps its place when its ask ends. @type {Map<string, Ask>} */
@@ -23,7 +24,6 @@ export class Asks {
   /** The rank of the last ask that was loaded, while there are more. @type {number[] | null} */
   #next = null;
   #revision = 0;
-  #queue = new Queue();
   #view;
   #drawn;
   #list = new List(find("div", "asks"), (/** @type {Ask} */ ask) => this.#card(ask).draw(ask));
@@ -35,9 +35,9 @@ export class Asks {
   constructor(view, drawn) {
     this.#view = view;
     this.#drawn = drawn;
-    state.onchange = () => this.open(this.#view).catch(showError);
-    afterTyping(search, () => this.open(this.#view).catch(showError));
-    more.onclick = () => this.#load(() => this.#loadMore()).catch(showError);
+    state.onchange = () => this.open(this.#view).catch(loader.showError);
+    afterTyping(search, () => this.open(this.#view).catch(loader.showError));
+    more.onclick = () => loader.run(() => this.#loadMore()).catch(loader.showError);
     pressWhenNear(more, find("div", "asks-scroll"));
   }
 
@@ -49,7 +49,7 @@ export class Asks {
   open(view) {
     this.#view = view;
     find("h2", "asks-title").textContent = view.issue ? `Asks on ${view.issue}` : "Asks";
-    return this.#load(async () => {
+    return loader.run(async () => {
       // A linked ask is shown whatever the filters, and so is one that ended under a draft.
       const drafts = view.issue ? [] : draftsOf("ask");
       const ids = [view.ask, ...drafts].filter(Boolean);
@@ -69,7 +69,7 @@ export class Asks {
 
   /** Take in what has changed on the hub. */
   update() {
-    return this.#load(async () => {
+    return loader.run(async () => {
       const page = await this.#fetch({ changed_after: this.#revision });
       this.#revision = page.revision;
       for (const ask of page.asks) {
@@ -88,17 +88,6 @@ export class Asks {
 
   focus() {
     this.#list.focus();
-  }
-
-  /** @param {() => Promise<void>} job */
-  async #load(job) {
-    try {
-      await this.#queue.add(job);
-      errorLine.textContent = "";
-    } catch (error) {
-      if (!(error instanceof Refused)) throw error;
-      showError(error);
-    }
   }
 
   /**
@@ -172,11 +161,6 @@ export class Asks {
     this.#cards.delete(id);
     this.#draw();
   }
-}
-
-/** @param {unknown} error */
-function showError(error) {
-  errorLine.textContent = explain(error);
 }
 
 /**

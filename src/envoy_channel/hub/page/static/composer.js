@@ -5,15 +5,6 @@ import { loadDraft, saveDraft, unsent } from "./drafts.js";
 import { write } from "./hub.js";
 
 const EVERYONE = "all";
-/** @type {Record<string, string>} */
-const OUTCOMES = {
-  woken: "woken",
-  busy: "busy",
-  dialog: "waits on a dialog",
-  quiet: "gets it with its next turn",
-  unwakeable: "cannot be woken",
-  closed: "closed; it waits",
-};
 
 const text = find("textarea", "compose-text");
 const urgency = find("select", "compose-urgency");
@@ -168,8 +159,6 @@ export class Composer {
 
 /** @param {{name: string, outcome: string}[]} sent */
 function describe(sent) {
-  const each = sent.map(({ name, outcome }) =>
-    OUTCOMES[outcome] ? `${name} (${OUTCOMES[outcome]})` : name,
-  );
+  const each = sent.map(({ name, outcome }) => `${name} (${outcome})`);
   return sent.length > 5 ? `Sent to ${sent.length} sessions.` : `Sent to ${each.join(", ")}.`;
 }

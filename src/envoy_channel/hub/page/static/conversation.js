@@ -2,8 +2,9 @@
 
 import { linkTo, refine } from "./address.js";
 import { afterTyping, explain, find, pressWhenNear } from "./dom.js";
-import { Queue, Refused, read, write } from "./hub.js";
+import { read, write } from "./hub.js";
 import { List } from "./list.js";
+import { Loader } from "./loader.js";
 import { drawMessage, whyPending } from "./message.js";
 
 /** While the person stays at the end, older messages leave the screen past this many. */
@@ -21,6 +22,7 @@ const search = find("input", "mail-search");
 const onlyPending = find("input", "mail-pending");
 const direct = find("a", "mail-direct");
 const errorLine = find("p", "mail-error");
+const loader = new Loader(errorLine);
 
 export class Conversation {
   /** @type {Map<string, Message>} */
@@ -32,7 +34,6 @@ export class Conversation {
   #revision = 0;
   #more = false;
   #issueTitle = "";
-  #queue = new Queue();
   #view;
   #sessionAt;
   #list = new List(
@@ -52,7 +53,7 @@ export class Conversation {
   constructor(view, sessionAt) {
     this.#view = view;
     this.#sessionAt = sessionAt;
-    earlier.onclick = () => this.#load(() => this.#loadEarlier()).catch(showError);
+    earlier.onclick = () => this.#load(() => this.#loadEarlier()).catch(loader.showError);
     pressWhenNear(earlier, scroller);
     afterTyping(search, () => refine({ words: search.value.trim() }));
     onlyPending.onchange = () => refine({ pending: onlyPending.checked });
@@ -124,12 +125,7 @@ export class Conversation {
   /** @param {() => Promise<void>} job */
   async #load(job) {
     try {
-      await this.#queue.add(job);
-      errorLine.textContent = "";
-    } catch (error) {
-      if (!(error instanceof Refused)) throw error;
-      showError(error);
-      this.draw();
+      if (!(await loader.run(job))) this.draw();
     } finally {
       find("p", "mail-empty").hidden = this.#messages.size > 0 || Boolean(errorLine.textContent);
     }
@@ -230,11 +226,6 @@ export class Conversation {
     });
     return names.join(" and ") || "All mail";
   }
-}
-
-/** @param {unknown} error */
-function showError(error) {
-  errorLine.textContent = explain(error);
 }
 
 function atEnd() {

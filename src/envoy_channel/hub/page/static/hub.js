@@ -180,16 +180,3 @@ export class Watch {
 function aborted(signal) {
   return new Promise((resolve) => signal.addEventListener("abort", resolve));
 }
-
-/** Runs jobs one after another, so that two loads of one list cannot overtake each other. */
-export class Queue {
-  /** @type {Promise<unknown>} */
-  #last = Promise.resolve();
-
-  /** @param {() => Promise<void>} job */
-  add(job) {
-    const done = this.#last.then(job);
-    this.#last = done.catch(() => {});
-    return done;
-  }
-}
