@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -13,10 +13,10 @@ from envoy_channel.hub.asks.records import Ask, Comment, epoch_ms
 from envoy_channel.hub.asks.tables import ASKS, COMMENTS
 from envoy_channel.hub.history.search import all_of
 from envoy_channel.hub.page.messages import author_of, shown_party
+from envoy_channel.hub.page.records import AskPage, Outcome, ShownAsk
 from envoy_channel.protocol.asks import DEFAULT_ISSUE
 from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.history import Party
-from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.text import printable
 
@@ -42,6 +42,13 @@ class AsksRequest(Fields):
     ids: list[str] | None = Field(None, max_length=1000)
 
 
+class _Row(NamedTuple):
+    ask_id: str
+    issue_title: str | None
+    fits: bool
+    rank: list[int]
+
+
 def revision(call: ApiCall) -> int:
     """Every write is an event, so the latest event's id tells whether anything has changed."""
     return call.tables.value("SELECT max(id) FROM events") or 0
@@ -55,7 +62,7 @@ def count_waiting(call: ApiCall) -> int:
     return int(call.tables.value(f"{sql} AND ({turn}) IS NOT 'agent'", call.member))
 
 
-def page(call: ApiCall, request: AsksRequest) -> Json:
+def page(call: ApiCall, request: AsksRequest) -> AskPage:
     rank = _OPEN_RANK if request.state in ("open", "urgent") else _CLOSED_RANK
     fits, fits_values = _filters(call, request)
     limit = -1
@@ -68,11 +75,12 @@ def page(call: ApiCall, request: AsksRequest) -> Json:
         where = f"{fits} AND ({rank}) > (?, ?, ?)"
         values = [*fits_values, *(request.after or [-1, 0, 0])]
         limit = PAGE + 1
-    rows = call.tables.run(
+    found = call.tables.run(
         f"SELECT asks.id, title, {fits}, {rank} FROM asks LEFT JOIN issues ON key = issue_key "
         f"WHERE {where} AND member IN ('', ?) ORDER BY 4, 5, 6 LIMIT ?",
         *(*fits_values, *values, call.member, limit),
-    ).fetchall()
+    )
+    rows = [_Row(ask_id, title, bool(fitting), place) for ask_id, title, fitting, *place in found]
     more = len(rows) == limit
     return {
         "asks": _cards(call, rows[:-1] if more else rows),
@@ -109,25 +117,28 @@ def _changed(call: ApiCall, after: int) -> str:
     return jsontext.compact(call.tables.column(f"{sql} WHERE events.id > ?", after))
 
 
-def _cards(call: ApiCall, rows: list[tuple[str, str | None, int, int, int, int]]) -> list[Json]:
-    ids = jsontext.compact([row[0] for row in rows])
+def _cards(call: ApiCall, rows: list[_Row]) -> list[ShownAsk]:
+    ids = jsontext.compact([row.ask_id for row in rows])
     asks = {ask["id"]: ask for ask in call.select(ASKS, f"id {_IN_LIST}", ids)}
     replies = defaultdict(list)
     for reply in call.select(COMMENTS, f"ask_id {_IN_LIST}", ids):
         replies[reply["ask_id"]].append(reply)
     return [
-        _card(call, asks[ask_id], replies[ask_id], title) | {"fits": bool(fits), "rank": rank}
-        for ask_id, title, fits, *rank in rows
-        if ask_id in asks
+        _card(call, row, asks[row.ask_id], replies[row.ask_id])
+        for row in rows
+        if row.ask_id in asks
     ]
 
 
-def _card(call: ApiCall, ask: Ask, replies: list[Comment], issue_title: str | None) -> Json:
+def _card(call: ApiCall, row: _Row, ask: Ask, replies: list[Comment]) -> ShownAsk:
+    title = printable(row.issue_title or "?")
     return {
         "id": ask["id"],
+        "rank": row.rank,
+        "fits": row.fits,
         "issue_key": ask["issue_key"],
-        "issue_title": None if ask["issue_key"] == DEFAULT_ISSUE else printable(issue_title or "?"),
-        "from": _who(call, ask["author"]),
+        "issue_title": None if ask["issue_key"] == DEFAULT_ISSUE else title,
+        "author": _who(call, ask["author"]),
         "at": epoch_ms(ask["created_at"]),
         "question": printable(ask["question"]),
         "options": [
@@ -143,14 +154,14 @@ def _card(call: ApiCall, ask: Ask, replies: list[Comment], issue_title: str | No
         "edited_at": ask["edited_at"],
         "waiting_on": rules.waiting_on(replies),
         "replies": [
-            {"from": _who(call, reply["author"]), "text": printable(reply["body"])}
+            {"author": _who(call, reply["author"]), "text": printable(reply["body"])}
             for reply in replies
         ],
         "outcome": _outcome(call, ask),
     }
 
 
-def _outcome(call: ApiCall, ask: Ask) -> Json | None:
+def _outcome(call: ApiCall, ask: Ask) -> Outcome | None:
     if answer := ask["answer"]:
         by = _who(call, {"kind": "user", "id": answer["user"]})
         text = printable(answer["text"] or "")

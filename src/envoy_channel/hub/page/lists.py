@@ -7,7 +7,7 @@ just its changes, so an update does not grow with the hub. `sessions` brings tha
 import contextlib
 import hashlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TypedDict
 
@@ -23,10 +23,10 @@ from envoy_channel.hub.asks.inputs import parse_body
 from envoy_channel.hub.history.service import History
 from envoy_channel.hub.http.body import read_record
 from envoy_channel.hub.page import asks, messages, sessions
+from envoy_channel.hub.page.records import AskPage, MailPage, News, SessionPage, ShownMessage
 from envoy_channel.hub.page.writes import OneMessage
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.protocol.history import CONVERSATION, HistoryRequest, Party
-from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Count, Key, Label
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import Refusal
@@ -56,6 +56,8 @@ class _MailRequest(HistoryRequest, total=False):
 
 
 class Lists:
+    """Each public method is one route under `/page/read/`."""
+
     def __init__(
         self, hub: Services, history: History, database: AsksDatabase | None, approvals: Approvals
     ) -> None:
@@ -69,27 +71,27 @@ class Lists:
         self._waiting: dict[str, tuple[int, int]] = {}
         """By member, a revision of the asks and how many waited then."""
 
-    async def news(self, request: Request, person: Principal) -> Json:
-        async def look() -> Json:
+    async def news(self, request: Request, person: Principal) -> object:
+        async def look() -> News:
             mail = self._history.revision
             revision, waiting = await self._asks().read(person, self._count_waiting)
             unread = 0
             with contextlib.suppress(Refusal):  # The list of mail says what is wrong.
                 unread = await self._history.count_unread(person)
-            counts = {"waiting_asks": waiting, "unread": unread}
             prompts = await self._approvals.waiting(person)
-            shown = [
-                {**prompt, "name": printable(prompt["name"]), "folder": printable(prompt["folder"])}
-                for prompt in prompts
-            ]
-            return {"mail": mail, "asks": revision, **counts, "prompts": shown}
+            for prompt in prompts:
+                prompt["name"] = printable(prompt["name"])
+                prompt["folder"] = printable(prompt["folder"])
+            return News(
+                mail=mail, asks=revision, waiting_asks=waiting, unread=unread, prompts=prompts
+            )
 
         return await self._news.answer(request, await read_record(request, _Watching), look)
 
-    async def sessions(self, request: Request, person: Principal) -> Json:
+    async def sessions(self, request: Request, person: Principal) -> object:
         asked = await read_record(request, _SessionsRequest)
 
-        async def look() -> Json:
+        async def look() -> SessionPage:
             rows = await self._hub.sessions(stopped=True)
             return sessions.listing(
                 [row for row in rows if person.acts_for(row.get("member", ""))],
@@ -101,7 +103,7 @@ class Lists:
 
         return await self._sessions.answer(request, asked, look)
 
-    async def mail(self, request: Request, person: Principal) -> Json:
+    async def mail(self, request: Request, person: Principal) -> MailPage:
         asked = await read_record(request, _MailRequest)
         if asked.get("issue") or asked.get("direct"):
             return await self._written(person, asked)
@@ -116,19 +118,21 @@ class Lists:
         opening = "changed_after" not in asked and "before" not in asked
         page = await (self._history.page if opening else self._history.page_so_far)(person, asked)
         shown = await anyio.to_thread.run_sync(messages.shown, page["entries"], person.name)
-        answer = {"messages": shown, "more": page["more"], "revision": page["revision"]}
-        return {**answer, "has_direct": opening and await self._has_direct(person, asked)}
+        has_direct = opening and await self._has_direct(person, asked)
+        return MailPage(
+            messages=shown, more=page["more"], revision=page["revision"], has_direct=has_direct
+        )
 
-    async def message(self, request: Request, person: Principal) -> Json:
+    async def message(self, request: Request, person: Principal) -> ShownMessage:
         entry = await self._history.entry(person, (await read_record(request, OneMessage))["id"])
         unfold = partial(messages.shown, [entry], person.name, whole=True)
         return (await anyio.to_thread.run_sync(unfold))[0]
 
-    async def asks(self, request: Request, person: Principal) -> Json:
+    async def asks(self, request: Request, person: Principal) -> AskPage:
         asked = asks.AsksRequest.read(parse_body(await web.json_body(request)))
         page = await self._asks().read(person, lambda call: asks.page(call, asked))
         for card in page["asks"]:
-            self._name(person, [card["from"], *(reply["from"] for reply in card["replies"])])
+            self._name(person, [card["author"], *(reply["author"] for reply in card["replies"])])
             self._name(person, [card["outcome"]["by"]] if card["outcome"] else [])
         return page
 
@@ -141,7 +145,7 @@ class Lists:
             self._waiting[call.member] = (revision, asks.count_waiting(call))
         return self._waiting[call.member]
 
-    async def _written(self, person: Principal, asked: _MailRequest) -> Json:
+    async def _written(self, person: Principal, asked: _MailRequest) -> MailPage:
         """A conversation that asks.db holds: an issue's, or else that with the first address."""
         span = messages.Span(asked.get("before"), asked.get("changed_after"))
         inboxes = self._inboxes(asked)
@@ -194,8 +198,11 @@ class _Watch:
         self._rest = shortest_rest
 
     async def answer(
-        self, request: Request, asked: _Watching, look: Callable[[], Awaitable[Json]]
-    ) -> Json:
+        self,
+        request: Request,
+        asked: _Watching,
+        look: Callable[[], Awaitable[Mapping[str, object]]],
+    ) -> object:
         """What `look` gives, once it is not the version seen; or else only that version."""
         deadline = time.monotonic() + (HOLD_SECONDS if asked.get("hold") else 0)
         while True:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from envoy_channel.hub.asks.call import ApiCall
 from envoy_channel.hub.asks.records import Comment, Message, epoch_ms, session_of
 from envoy_channel.hub.asks.tables import COMMENTS, ISSUES, MESSAGES
+from envoy_channel.hub.page.records import ShownMessage
 from envoy_channel.protocol.dispatch_records import Actor
 from envoy_channel.protocol.history import Entry, Party
-from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
 from envoy_channel.util.text import head, printable
 
@@ -34,7 +34,7 @@ class Written(NamedTuple):
     title: str = ""
 
 
-def shown(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[Json]:
+def shown(entries: Iterable[Entry], person: str, *, whole: bool = False) -> list[ShownMessage]:
     """Parses Markdown, so run it off the event loop."""
     return [_shown(entry, person, whole) for entry in entries]
 
@@ -101,7 +101,7 @@ def _entry_of(writing: Comment | Message, position: int) -> Entry:
     }
 
 
-def _shown(entry: Entry, person: str, whole: bool) -> Json:
+def _shown(entry: Entry, person: str, whole: bool) -> ShownMessage:
     # The parser and its lexers are megabytes that a hub with no page open does without.
     from envoy_channel.hub.page import markup
 
@@ -115,13 +115,21 @@ def _shown(entry: Entry, person: str, whole: bool) -> Json:
         body = [*markup.render(summary), markup.code(data, "json")]
     else:
         body = markup.render(text)
-    kept = ("position", "kind", "at", "length", "thread", "state", "urgency")
-    return {
-        **{name: value for name, value in entry.items() if name in kept},
+    message: ShownMessage = {
         "id": entry["event_id"],
+        "position": entry["position"],
+        "kind": entry["kind"],
+        "at": entry["at"],
         "sender": shown_party(entry["sender"], person),
         "recipient": shown_party(entry["recipient"], person),
-        "about": printable(head(entry.get("about", ""), 200)),
         "body": body,
         "folded": len(text) < entry["length"],
+        "length": entry["length"],
+        "thread": entry["thread"],
+        "about": printable(head(entry.get("about", ""), 200)),
     }
+    if "state" in entry:
+        message["state"] = entry["state"]
+    if "urgency" in entry:
+        message["urgency"] = entry["urgency"]
+    return message

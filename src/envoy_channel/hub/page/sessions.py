@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from envoy_channel.hub.directory.names import NAME
-from envoy_channel.protocol.http import Json
+from envoy_channel.hub.page.records import SessionPage, ShownSession
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.text import printable
 
@@ -20,7 +20,7 @@ def listing(
     words: str,
     stopped: int,
     including: Collection[str],
-) -> Json:
+) -> SessionPage:
     """All that run or have mail, those in `including`, and the latest `stopped` that fit `words`.
 
     They are in the order of project and name, so that a heartbeat moves none.
@@ -44,18 +44,22 @@ def _fits(row: SessionRow, words: str) -> bool:
     return all(word in about for word in words.lower().split())
 
 
-def _place(session: Json) -> tuple[object, ...]:
+def _place(session: ShownSession) -> tuple[object, ...]:
     project = (not session["project"], session["project"].casefold())
     return (*project, session["activity"] == "stopped", session["name"].casefold(), session["id"])
 
 
-def _shown(row: SessionRow, inboxes: list[str]) -> Json:
-    texts = ("name", "project", "branch", "host", "dir", "note")
+def _shown(row: SessionRow, inboxes: list[str]) -> ShownSession:
     return {
-        **{name: printable(str(row.get(name, ""))) for name in texts},
         "id": row["session_id"],
         "address": lasting_inbox(inboxes),
         "inboxes": inboxes,
+        "name": printable(row.get("name", "")),
+        "project": printable(row.get("project", "")),
+        "branch": printable(row.get("branch", "")),
+        "host": printable(row.get("host", "")),
+        "dir": printable(row.get("dir", "")),
+        "note": printable(row.get("note", "")),
         "activity": row.get("activity", "running"),
         "wakeable": row.get("wakeable", True),
         "pending": row.get("pending", 0),

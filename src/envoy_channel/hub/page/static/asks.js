@@ -79,7 +79,7 @@ export class Asks {
           if (ask.outcome && !known.outcome) this.#removeLater(ask.id);
         } else if (ask.fits) {
           this.#asks.set(ask.id, ask);
-          if (!ask.outcome) announce(`${ask.from.name} asks: ${ask.question}`);
+          if (!ask.outcome) announce(`${ask.author.name} asks: ${ask.question}`);
         }
       }
       this.#draw();

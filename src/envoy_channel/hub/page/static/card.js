@@ -74,7 +74,7 @@ export class Card {
       drawHeader(ask),
       make("h3", { id: `question-${ask.id}`, dir: "auto" }, ask.question),
       ...ask.replies.map((reply) =>
-        make("p", { className: "reply" }, make("b", {}, reply.from.name), " ", reply.text),
+        make("p", { className: "reply" }, make("b", {}, reply.author.name), " ", reply.text),
       ),
       ...(ask.outcome ? this.#drawOutcome(ask.outcome) : this.#drawControls()),
       this.#error,
@@ -266,11 +266,11 @@ export class Card {
 /** @param {Ask} ask */
 function drawHeader(ask) {
   const issue = { className: "tag", href: linkTo({ issue: ask.issue_key }) };
-  const name = make("b", {}, ask.from.name);
+  const name = make("b", {}, ask.author.name);
   return make(
     "p",
     { className: "meta" },
-    ask.from.inbox ? make("a", { href: linkTo({ between: [ask.from.inbox] }) }, name) : name,
+    ask.author.inbox ? make("a", { href: linkTo({ between: [ask.author.inbox] }) }, name) : name,
     ask.issue_title && make("a", { ...issue, title: ask.issue_title }, ask.issue_key),
     ["high", "blocking"].includes(ask.urgency) && tag(ask.urgency, ask.urgency),
     ask.edited_at && tag("edited", "high"),

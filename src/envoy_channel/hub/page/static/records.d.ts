@@ -1,4 +1,4 @@
-// What the hub sends the page. The Python modules beside this folder make these.
+// What the hub sends the page. ../records.py has the same records.
 
 interface Party {
   kind: "session" | "person" | "script" | "service" | "topic";
@@ -57,7 +57,7 @@ interface Ask {
   rank: number[];
   issue_key: string;
   issue_title: string | null;
-  from: Party;
+  author: Party;
   at: number;
   question: string;
   options: AskOption[];
@@ -65,7 +65,7 @@ interface Ask {
   urgency: string;
   edited_at: string | null;
   waiting_on: "human" | "agent";
-  replies: { from: Party; text: string }[];
+  replies: { author: Party; text: string }[];
   /** Null while it is open. */
   outcome: Outcome | null;
   /** Whether the filters let it through. Only a list of changes has some that do not. */
