@@ -194,7 +194,7 @@ class Relay:
         # Handing out a message says that no earlier one is wanted, so the follows must be known.
         while self._reconnected:
             connected_at = bus.connected_at
-            await self._parts.registry.current()
+            await self._parts.store.state.feed.sync()
             self._reconnected = connected_at != bus.connected_at
         self._stale = False
         try:
