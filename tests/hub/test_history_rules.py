@@ -30,7 +30,7 @@ def draft(number, sender, recipient, words):
 @contextlib.contextmanager
 def filled(mail):
     with tempfile.TemporaryDirectory() as folder:
-        database = Database(f"{folder}/history.db")
+        database = Database(f"{folder}/history.db", 2**30)
         search = Search(f"{folder}/history.db")
         with contextlib.closing(database), contextlib.closing(search):
             for _ in range(2):  # As after a stream has been given a new id.

@@ -216,7 +216,7 @@ async def test_a_new_history_files_mail_from_memory_unless_the_stream_is_another
     hub, renewed, expected
 ):
     mail = hub.store.mail
-    reader = StreamReader(mail)
+    reader = StreamReader(mail, mail.appended)
 
     async def read():
         batches = reader.batches(StreamCursor(), await mail.info())

@@ -19,9 +19,11 @@ from envoy_channel.hub.history import database, entries
 from envoy_channel.hub.history.database import Database, StateChange, StreamCursor
 from envoy_channel.hub.history.search import Search
 from envoy_channel.hub.limits import Limits
+from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.numbering import carry_over
 from envoy_channel.hub.store.stream import Info, Stream
+from envoy_channel.hub.tasks import Signal
 from envoy_channel.protocol import envelope
 from envoy_channel.util import clock, jsontext
 from envoy_channel.util.errors import Refusal
@@ -36,30 +38,34 @@ log = logging.getLogger(__name__)
 
 
 class StreamReader:
-    """Remembers what this hub has just appended, since reading it back costs more than filing it.
+    """Remembers what has just been stored, since reading it back costs more than filing it.
 
     The memory is only a short cut: from the first sequence that it lacks, the stream is read.
     """
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, stored: Signal[[StoredMessage]]) -> None:
         self.stream = stream
-        self._appended: dict[int, StoredMessage] = {}
+        self._remembered: dict[int, StoredMessage] = {}
         self._bytes = 0
         self._numbering = ""
         """As of the last read. It stands in for a cursor's, until there has been a first batch."""
-        stream.appended.listen(self._remember)
+        stored.listen(self._remember)
+
+    @property
+    def is_filling(self) -> bool:
+        return self._bytes > REMEMBERED_BYTES / 2
 
     async def batches(self, cursor: StreamCursor, info: Info) -> AsyncIterator[list[StoredMessage]]:
         """All after `cursor`, up to the end that `info` saw."""
         known = cursor.numbering or self._numbering
         self._numbering = info.numbering
         seq = carry_over(cursor.seq, known, info.numbering)
-        remembered = self._appended if known == info.numbering else {}
+        remembered = self._remembered if known == info.numbering else {}
         if seq > info.last_seq:  # The stream has lost its end.
             seq = 0
             remembered = {}
-        self._appended = {seq: m for seq, m in remembered.items() if seq > info.last_seq}
-        self._bytes = sum(message.size for message in self._appended.values())
+        self._remembered = {seq: m for seq, m in remembered.items() if seq > info.last_seq}
+        self._bytes = sum(message.size for message in self._remembered.values())
         unbroken = []
         while seq < info.last_seq and seq + 1 in remembered:
             seq += 1
@@ -71,7 +77,7 @@ class StreamReader:
 
     def _remember(self, message: StoredMessage) -> None:
         if self._bytes + message.size <= REMEMBERED_BYTES:
-            self._appended[message.seq] = message
+            self._remembered[message.seq] = message
             self._bytes += message.size
 
 
@@ -79,11 +85,11 @@ class Archive:
     """Owns the file. One thread at a time writes it, and one reads it."""
 
     def __init__(
-        self, path: str, mail: Stream, receipts: Stream, describe: entries.Describe, limits: Limits
+        self, path: str, mail: Feed, receipts: Stream, describe: entries.Describe, limits: Limits
     ) -> None:
         self._path = path
-        self._mail = StreamReader(mail)
-        self._receipts = StreamReader(receipts)
+        self._mail = StreamReader(mail.stream, mail.messages)
+        self._receipts = StreamReader(receipts, receipts.appended)
         self._describe = describe
         self._limits = limits
         self._database: Database | None = None
@@ -102,6 +108,11 @@ class Archive:
     def oldest(self) -> int:
         """The moment before which only unread mail is kept."""
         return max(clock.now_ms() - self._limits.history_days * clock.DAY_MS, 0)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether to wait any longer would mean reading messages back."""
+        return self._mail.is_filling or self._receipts.is_filling
 
     async def catch_up(self) -> None:
         """Take in all that the streams hold now."""
@@ -152,7 +163,7 @@ class Archive:
                 self._damaged = False
             if not os.path.exists(self._path):
                 database.remove_journal(self._path)
-            self._database = await self._in_thread(Database, self._path)
+            self._database = await self._in_thread(Database, self._path, self._limits.history_bytes)
             self._search = Search(self._path)
         return self._database
 
@@ -164,9 +175,8 @@ class Archive:
         info: Info,
         add: Callable[[Database, list[StoredMessage], StreamCursor], Awaitable[None]],
     ) -> None:
-        async for messages in reader.batches(await self._in_thread(db.cursor, name), info):
+        async for messages in reader.batches(db.cursor(name), info):
             await add(db, messages, StreamCursor(info.numbering, messages[-1].seq))
-            await self._in_thread(db.shrink_to, self._limits.history_bytes)
 
     async def _add_mail(
         self, db: Database, messages: list[StoredMessage], cursor: StreamCursor

@@ -86,12 +86,15 @@ def is_damage(error: Exception) -> bool:
 class Database:
     """The one writer. A batch and its cursor are one transaction, so a crash leaves no hole."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
         # SQLite gives its journal the mode of the database, so this keeps all of it private.
         os.close(files.open_private(path, os.O_CREAT | os.O_RDWR))
         self._db = sqlite3.connect(path, check_same_thread=False)
         try:
             self._prepare(path)
+            rows = self._db.execute("SELECT name, stream_id, seq FROM cursors")
+            self._cursors = {name: StreamCursor(*cursor) for name, *cursor in rows}
         except BaseException:
             self._db.close()
             raise
@@ -102,8 +105,7 @@ class Database:
         self._db.close()
 
     def cursor(self, name: str) -> StreamCursor:
-        sql = "SELECT stream_id, seq FROM cursors WHERE name = ?"
-        return StreamCursor(*self._db.execute(sql, [name]).fetchone() or ())
+        return self._cursors.get(name, StreamCursor())
 
     def add(self, drafts: list[Draft], cursor: StreamCursor) -> None:
         """Take in a stretch of the mail stream. Taking one in twice changes nothing."""
@@ -145,9 +147,9 @@ class Database:
         never_read = "coalesce(state, '') IN ('stored', 'expired', 'lost')"
         self._delete(f"at < ? AND (at < ? OR NOT {never_read})", moment, unread)
 
-    def shrink_to(self, most_bytes: int) -> None:
+    def _shrink(self) -> None:
         """Delete the oldest entries until the file fits, topic events before any other."""
-        while (size := self._size()) > most_bytes:
+        while (size := self._size()) > self._most_bytes:
             sizes = self._db.execute(
                 "SELECT position, length(CAST(text AS BLOB)) + length(labels) + length(details) "
                 "FROM entries ORDER BY kind != 'event', position"
@@ -155,7 +157,7 @@ class Database:
             if not sizes:
                 return
             # A tenth more than is needed, so that this is seldom done.
-            excess = sum(each for _, each in sizes) * (1 - 0.9 * most_bytes / size)
+            excess = sum(each for _, each in sizes) * (1 - 0.9 * self._most_bytes / size)
             doomed = []
             for position, each in sizes:
                 doomed.append(position)
@@ -185,6 +187,8 @@ class Database:
             )
             yield revision
         self.revision = revision
+        self._cursors[name] = cursor
+        self._shrink()
 
     def _threads(self, event_ids: Iterable[str]) -> dict[str, str]:
         sql = "SELECT event_id, thread FROM entries WHERE event_id IN "
@@ -217,8 +221,9 @@ class Database:
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _size(self) -> int:
-        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return int(self._db.execute(sql).fetchone()[0])
+        (pages,) = self._db.execute("PRAGMA page_count").fetchone()
+        (page_bytes,) = self._db.execute("PRAGMA page_size").fetchone()
+        return int(pages * page_bytes)
 
 
 def _merge_copies(drafts: list[Draft]) -> dict[str, Draft]:

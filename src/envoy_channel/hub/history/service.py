@@ -48,7 +48,7 @@ class History:
         self._path = os.path.join(hub.site.data_dir, database.FILE)
         self._archive: Archive | None = None
         if hub.site.data_dir and limits.history_days:
-            self._archive = Archive(self._path, store.mail, store.receipts, self._describe, limits)
+            self._archive = Archive(self._path, store.feed, store.receipts, self._describe, limits)
 
     @property
     def revision(self) -> int:
@@ -63,7 +63,10 @@ class History:
 
         async def step() -> None:
             seen = await self._hub.wait_for_change(0)
-            await self._catch_up()
+            with contextlib.suppress(Refusal):  # Saving them later would announce nothing.
+                await self._save_receipts()
+            if await self._catch_up():
+                seen += 1  # Its own announcement is no reason to look again.
             with anyio.move_on_after(3600):  # Entries grow too old on a quiet hub too.
                 await self._hub.wait_for_change(seen)
             await self._wait_for_a_lull()
@@ -120,16 +123,19 @@ class History:
                 before = self._feed.seq
                 await anyio.sleep(LULL_SECONDS)
                 came = self._feed.seq - before
-                if not came or (came < BURST and anyio.current_time() > overdue_at):
+                is_late = came < BURST and anyio.current_time() > overdue_at
+                if not came or is_late or self._kept().is_overdue:
                     return
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self) -> bool:
+        """Whether anything changed, which it has then announced."""
         before = self.revision
         try:
             await self._kept().catch_up()
         finally:
             if self.revision != before:
                 self._hub.announce_change()
+        return self.revision != before
 
     async def _brought_up_to_date(self) -> bool:
         """Whether that worked. What is there can be read even while the bus is down."""
