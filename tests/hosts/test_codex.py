@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.agents.codex import Codex
+from support.agents.prompts import answer, check_commands, prompted
 from support.driving import Gate
 from support.model_standin import Call, Text
 from support.sandbox import eventually
@@ -42,7 +43,7 @@ def test_sessions_in_one_folder_keep_their_own_mail_and_a_closed_one_runs_none(c
     other_terminal.submit("/quit")
     eventually(lambda: not other_terminal.running())
     late = [post.send(thread, "late news") for thread in (first, second)]
-    assert [post.hub.receipt(event, wait=1)["state"] for event in late] == ["stored", "stored"]
+    assert [post.hub.receipt(late[0], wait=1)["state"], post.state(late[1])] == ["stored"] * 2
     assert not codex.times_given("late news")
 
     codex.open("resume", second)
@@ -85,6 +86,22 @@ def test_esc_names_subagents_and_a_rollout_that_stops(sandbox, codex, post):
     event = post.send(thread, "news with no evidence")
     eventually(lambda: "does not show it" in post.sessions()[thread].get("note", ""))
     assert post.state(event) == "stored"
+
+
+def test_permission_prompts_are_listed_and_answered_elsewhere(sandbox, codex, post):
+    terminal = codex.open()
+    outside = {"sandbox_permissions": "require_escalated", "justification": "It is outside"}
+    check_commands(
+        sandbox, post, codex, terminal, lambda path: codex.shell(f"touch {path}", **outside)
+    )
+    added = sandbox.project / ".codex" / "notes"  # Its sandbox keeps this folder read-only.
+    patch = f"*** Begin Patch\n*** Add File: {added}\n+a new line\n*** End Patch"
+    edit = Call("exec", {"code": f"text(await tools.apply_patch({patch!r}))"})
+    answer(post, prompted(post, codex, terminal, edit, "a new line"), "allow")
+    eventually(added.exists)
+    post.wait_for_session(activity="idle")
+    terminal.submit("/quit")  # Having listed its prompts, we do not keep the thread loaded.
+    eventually(lambda: not post.sessions())
 
 
 def test_outside_the_daemon_a_terminal_is_asked_to_read_and_exec_is_never_queued_for(codex, post):

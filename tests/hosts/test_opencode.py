@@ -7,6 +7,7 @@ import pytest
 
 from envoy_channel.hosts.opencode.terminal import agent_for
 from support.agents.opencode import OpenCode
+from support.agents.prompts import check_commands
 from support.model_standin import Text
 from support.sandbox import eventually, free_port
 
@@ -18,8 +19,9 @@ def sessions(post):
     return {found for found in post.sessions() if found.startswith("ses_")}
 
 
-def test_mail_keeps_to_plan_and_to_the_session_on_the_screen(sandbox, post):
-    opencode = OpenCode(sandbox).connect()
+def test_mail_keeps_to_plan_and_to_the_screen_and_prompts_are_answered_elsewhere(sandbox, post):
+    """In one terminal, since starting one takes longer than all the rest."""
+    opencode = OpenCode(sandbox, bash="ask").connect()
     terminal = opencode.open(env={"ENVOY_SESSION_TITLE": "tester"})
     start_screen = post.wait_for_session(title="tester", wakeable=True)["session_id"]
     terminal.press("Tab")
@@ -42,6 +44,9 @@ def test_mail_keeps_to_plan_and_to_the_session_on_the_screen(sandbox, post):
     [second] = sessions(post)
     assert second in opencode.turns()[-1].new_text
     assert IN_PLAN not in opencode.model.wait_for("who are you").new_text
+
+    check_commands(sandbox, post, opencode, terminal, lambda path: opencode.shell(f"touch {path}"))
+    post.wait_for_session(activity="idle")
 
     terminal.press("Tab")  # The person is now in Plan, though no prompt of theirs says so.
     terminal.wait_for_screen("Plan ·")

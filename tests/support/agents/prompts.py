@@ -1,10 +1,8 @@
-"""Permission prompts in the real Codex and OpenCode are listed, and can be answered elsewhere."""
+"""Raises permission prompts in the real Codex or OpenCode, and answers them from elsewhere."""
 
 from envoy_channel.settings import approvals
-from support.agents.codex import Codex
-from support.agents.opencode import OpenCode
 from support.hub import ok
-from support.model_standin import Call, Text
+from support.model_standin import Text
 from support.sandbox import eventually
 
 
@@ -30,9 +28,8 @@ def answer(post, listed, decision):
     ok(post.hub.person.post(f"/v1/approvals/{listed['id']}/answer", {"decision": decision}))
 
 
-def check_commands(sandbox, post, agent, touch):
+def check_commands(sandbox, post, agent, terminal, touch):
     approvals.turn(sandbox.env, on=True)
-    terminal = agent.open()
     files = {name: sandbox.home / name for name in ("denied", "dismissed", "allowed")}
     answer(post, prompted(post, agent, terminal, touch(files["denied"]), "denied"), "deny")
     prompted(post, agent, terminal, touch(files["dismissed"]), "dismissed")
@@ -41,25 +38,3 @@ def check_commands(sandbox, post, agent, touch):
     answer(post, prompted(post, agent, terminal, touch(files["allowed"]), "allowed"), "allow")
     eventually(files["allowed"].exists)
     assert [name for name, path in files.items() if path.exists()] == ["allowed"]
-    return terminal
-
-
-def test_in_codex(sandbox, post):
-    codex = Codex(sandbox).connect()
-    outside = {"sandbox_permissions": "require_escalated", "justification": "It is outside"}
-    terminal = check_commands(
-        sandbox, post, codex, lambda path: codex.shell(f"touch {path}", **outside)
-    )
-    added = sandbox.project / ".codex" / "notes"  # Its sandbox keeps this folder read-only.
-    patch = f"*** Begin Patch\n*** Add File: {added}\n+a new line\n*** End Patch"
-    edit = Call("exec", {"code": f"text(await tools.apply_patch({patch!r}))"})
-    answer(post, prompted(post, codex, terminal, edit, "a new line"), "allow")
-    eventually(added.exists)
-    post.wait_for_session(activity="idle")
-    terminal.submit("/quit")  # Having listed its prompts, we do not keep the thread loaded.
-    eventually(lambda: not post.sessions())
-
-
-def test_in_opencode(sandbox, post):
-    opencode = OpenCode(sandbox, bash="ask").connect()
-    check_commands(sandbox, post, opencode, lambda path: opencode.shell(f"touch {path}"))
