@@ -9,7 +9,7 @@ from envoy_channel.hosts.opencode.terminal import agent_for
 from support.agents.opencode import OpenCode
 from support.agents.prompts import check_commands
 from support.model_standin import Text
-from support.sandbox import eventually, free_port
+from support.sandbox import ROOT, eventually, free_port, program
 
 IN_PLAN = "Plan mode"
 """OpenCode reminds the model so with each prompt."""
@@ -66,6 +66,18 @@ def test_mail_keeps_to_plan_and_to_the_screen_and_prompts_are_answered_elsewhere
     assert run.wait(60) == 0
     post.wait_delivered(out_of_sight)
     assert opencode.times_given("second news") == 1
+
+
+def test_the_plugin_connects_only_in_a_folder_of_its_own_user(sandbox):
+    script = f"""
+        import {{ link }} from "{ROOT}/src/envoy_channel/hosts/opencode/plugin/link.js";
+        const tries = () => Boolean(link("{sandbox.tmp}/socket", () => {{}}));
+        const own = tries();
+        process.getuid = () => 54321;
+        console.log(own, tries());
+    """
+    done = sandbox.run([program("node"), "--input-type=module"], input=script)
+    assert done.stdout == "true false\n", done.stderr
 
 
 def footer(label):

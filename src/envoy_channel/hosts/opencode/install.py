@@ -24,7 +24,7 @@ class OpenCodeInstaller(Installer):
         return os.path.join(base, "opencode", "envoy")
 
     def files(self) -> dict[str, str]:
-        names = ("package.json", "server.js", "tui.js")
+        names = ("package.json", "link.js", "server.js", "tui.js")
         plugin = {name: read_text(os.path.join(_PLUGIN, name)) for name in names}
         return {**plugin, STARTER: starter_script()}
 

@@ -3,10 +3,10 @@
 // that show what the model was given, for `opencode run` and other sessions with no terminal.
 
 import { randomUUID } from "node:crypto";
-import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { link } from "./link.js";
 
 const STARTER = fileURLToPath(new URL("start.sh", import.meta.url));
 const OUR_TOOL = /^envoy_(envoy_|slack_post$)/;
@@ -20,13 +20,10 @@ async function server({ client }) {
   let called = false;
 
   function open() {
-    return connect(path)
-      .on("close", () => {
-        socket = undefined;
-      })
-      .on("error", () => {}) // It closes next, and the next event tries again.
-      .resume()
-      .unref();
+    socket = link(path, () => {
+      socket = undefined;
+    });
+    socket?.resume().unref();
   }
 
   /** @param {string} id @returns {Promise<string>} */
@@ -52,8 +49,8 @@ async function server({ client }) {
     },
     async event({ event: { type, properties } }) {
       if (!called || !EVIDENCE.test(type)) return;
-      socket ??= open();
-      socket.write(`${JSON.stringify({ event: type, properties, root: properties.sessionID })}\n`);
+      if (!socket) open();
+      socket?.write(`${JSON.stringify({ event: type, properties, root: properties.sessionID })}\n`);
     },
     async "tool.execute.before"({ tool, sessionID }, { args }) {
       if (!OUR_TOOL.test(tool)) return;

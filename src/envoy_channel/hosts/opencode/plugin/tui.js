@@ -1,8 +1,8 @@
 // The half that runs in each terminal. It tells Envoy's server what is on the screen, passes on
 // OpenCode's events, and makes the calls that the server asks for. The rules are in ../route.py.
 
-import { connect } from "node:net";
 import { createInterface } from "node:readline";
+import { link } from "./link.js";
 
 const EVENTS = [
   "session.created",
@@ -79,11 +79,10 @@ async function tui(api) {
     const path = api.state.config?.mcp?.envoy?.environment?.ENVOY_OPENCODE_SOCKET;
     if (!path) return;
     reported = undefined;
-    socket = connect(path);
-    socket.on("close", () => {
+    socket = link(path, () => {
       socket = undefined;
     });
-    socket.on("error", () => {}); // It closes next, and the next tick tries again.
+    if (!socket) return;
     createInterface({ input: socket })
       .on("line", answer)
       .on("error", () => {});
