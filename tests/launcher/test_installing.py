@@ -4,6 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envoy_channel.launcher.installing import HOLD_SECONDS, interim_reply
+from envoy_channel.launcher.stdio import LauncherStdio
+from envoy_channel.protocol.handshake import Handshake
+from support.sandbox import ENTRY
+
+CATALOG = ENTRY.parent / "mcp_server" / "catalog.json"
 
 
 def answer(message, *, waited=0.0, failure=None, patient=False):
@@ -55,3 +60,12 @@ def test_after_a_failure_nothing_is_kept_and_only_requests_are_answered(message)
         assert reply["id"] == message["id"]
     else:
         assert reply == b""
+
+
+def test_another_client_keeps_its_own_tools_across_the_exec_after_an_install(monkeypatch):
+    monkeypatch.delenv("ENVOY_CHANNEL_LOADED", raising=False)
+    before, after = (LauncherStdio(Handshake(CATALOG)) for _ in range(2))
+    hello = {"id": 0, "method": "initialize", "params": {"clientInfo": {"name": "opencode"}}}
+    before.handshake.answer(json.dumps(hello).encode())
+    after.restore(before.save())
+    assert b"envoy_name" in after.handshake.answer(b'{"id": 1, "method": "tools/list"}')

@@ -63,8 +63,5 @@ class LauncherStdio:
 
     def restore(self, descriptor: int) -> None:
         with open(descriptor, "rb") as file:
-            handshake = self.handshake
-            handshake.revision, handshake.client, handshake.initialized = json.loads(
-                file.readline()
-            )
+            self.handshake.resume(*json.loads(file.readline()))
             self._receive(file.read())

@@ -75,6 +75,14 @@ class Handshake:
             return None
         return json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}).encode() + b"\n"
 
+    def resume(self, revision: str | None, client: str, initialized: bool) -> None:
+        """Go on from where another process left the conversation."""
+        self.revision = revision
+        self.client = client
+        self.initialized = initialized
+        if revision:
+            self._fit_catalog()
+
     def _fit_catalog(self) -> None:
         other = self.catalog.pop("other_hosts", None)
         if other and not is_claude_code(self.client):
