@@ -155,7 +155,7 @@ def test_a_task_runs_with_envoy_switched_off_and_from_a_subfolder(desk):
 
 
 def test_the_example_in_the_docs_runs(desk):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/driver.md").read_text(), re.S)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
     desk.model.on(
         "ticket 7", Call("mcp__host__ticket", {"number": 7}), write("NOTES"), Text("Done.")
     )
