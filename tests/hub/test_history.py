@@ -1,9 +1,11 @@
 """The history on the real hub, through HTTP, the commands and the model's tool."""
 
 import json
+import socket
 import subprocess
 from datetime import datetime
 
+import httpx
 import pytest
 
 from envoy_channel.cli.history import moment
@@ -94,6 +96,13 @@ def test_a_crash_leaves_no_hole_and_follow_outlasts_it(sandbox):
     followed = [json.loads(next(lines))["event_id"] for _ in traffic.stored]
     assert set(followed) == traffic.stored
     assert [row["event_id"] for row in json.loads(cli(sandbox, "log", "--json"))][1:] == followed
+
+    port = httpx.URL(hub.url).port
+    hub.stop()
+    with socket.create_server(("127.0.0.1", port)):  # So that the next hub has another.
+        moved = Hub(sandbox)
+    moved.send("away", "after the move")
+    assert json.loads(next(lines))["text"] == "after the move"
 
 
 def test_the_first_start_takes_in_the_stream_and_a_damaged_file_is_rebuilt(sandbox):

@@ -153,6 +153,7 @@ def _following(hub: HubApi, request: HistoryRequest, position: int) -> Iterator[
             if 0 < error.status < 500:
                 raise
             time.sleep(1)
+            hub = connect.listener()  # After a restart it may have another port.
             continue
         for entry in page["entries"]:
             position = entry["position"]
