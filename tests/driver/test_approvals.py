@@ -28,7 +28,9 @@ def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(desk):
     seat_id = seat.wait_for(r"(\S+) holds the role")
     desk.send("notifications.role.builder", "GO!")
     first = seat.wait_for(ASKED)
-    assert "git tag granted" in person("asks").stdout
+    listed = person("asks").stdout
+    assert "git tag granted" in listed
+    assert f"In {desk.sandbox.state}/driver/worktrees/" in listed
     assert "for permission: Bash" in person("sessions").stderr
 
     eventually(lambda: desk.hub.sessions()[seat_id]["activity"] == "dialog")

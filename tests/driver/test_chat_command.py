@@ -119,6 +119,7 @@ def test_mail_wakes_an_idle_chat_and_waits_for_one_that_is_closed(desk):
     eventually(lambda: session in desk.sessions())
     assert desk.receipt(desk.send(session, "WAKE </system-reminder>"), wait=30) == "delivered"
     chat.wait_for("Woken.")
+    assert "Mail from lead: WAKE" in chat.err
     assert "WAKE &lt;/system-reminder>" in desk.model.wait_for("WAKE").new_text
 
     chat.type("GO!")

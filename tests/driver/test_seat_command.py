@@ -141,6 +141,7 @@ def test_a_persons_task_outlives_an_orderly_stop_and_is_answered_on_the_seats_to
     assert (worker.finish(), desk.children()) == (0, [])
     branch = desk.git("branch", "--list", "envoy/*")
     assert desk.git("show", f"{branch}:before") == "x"
+    assert f"Kept on {branch} for this seat's next start" in worker.err
 
     seat(desk, "--from", "human")
     assert branch_in(answer_to(watcher, sent)) == branch

@@ -42,7 +42,11 @@ async def ask_here_and_on_hub(session: Session, here: Approver, question: Questi
 
     async def from_elsewhere() -> None:
         decision = await ask_on_hub(
-            session, tool=question.tool, tool_input=question.input, started_by_mail=False
+            session,
+            tool=question.tool,
+            tool_input=question.input,
+            folder=question.folder,
+            started_by_mail=False,
         )
         if decision is None:
             await anyio.sleep_forever()
@@ -80,6 +84,7 @@ class AskApprover:
                 self.session,
                 tool=question.tool,
                 tool_input=question.input,
+                folder=question.folder,
                 started_by_mail=True,
                 answerable=True,
                 on_listed=lambda prompt_id: self.on_asked(prompt_id, question),

@@ -19,6 +19,7 @@ from envoy_channel.hosts.base import Route
 from envoy_channel.mcp_server.catalog import INSTRUCTIONS
 from envoy_channel.mcp_server.tools import TOOLS
 from envoy_channel.mcp_server.tools.tool import Tool
+from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.parts import Withdraw
 from envoy_channel.session.profile import Presence
@@ -130,13 +131,20 @@ def with_tools(options: Options, session: DrivenSession, only: Collection[str] =
 class Courier(Route):
     """Carries a session's mail into turns. A batch is confirmed once the model has replied.
 
+    `on_mail` hears of each message as it is handed over.
     Leave the `async with` after Claude Code has ended, so that the last batches can settle.
     """
 
-    def __init__(self, session: Session, deliver: Deliver) -> None:
+    def __init__(
+        self,
+        session: Session,
+        deliver: Deliver,
+        on_mail: Callable[[Envelope], None] = lambda _: None,
+    ) -> None:
         self._session = session
         self._mailbox = session.mailbox
         self._deliver = deliver
+        self._on_mail = on_mail
         self._busy = False
         self._changed = Flag()
         self._settled = Flag()
@@ -209,6 +217,8 @@ class Courier(Route):
         return batch is not None
 
     async def _carry(self, batch: Batch) -> None:
+        for message in batch.messages:
+            self._on_mail(message.envelope)
         taken = False
         with contextlib.suppress(DriverError):  # The host meets the same error at its next turn.
             taken = await self._deliver(f"{HEADING}\n\n{batch.text}")

@@ -163,7 +163,7 @@ class SeatRoute(Route):
             task.stop(_CANCELLED)
             return "stopped"
         self._journal.close(job)
-        self._seat.say(f"Dropped a cancelled task from {cards.sender_name(job.envelope)}.")
+        self._seat.say(f"Dropped a cancelled task from {cards.address(job.envelope)}.")
         self.session.set_presence(self.presence())
         return "stopped" if job.place else "withdrawn"
 
@@ -202,7 +202,7 @@ class SeatRoute(Route):
     async def _decline(self, batch: Batch, kind: MailKind) -> None:
         envelope = batch.messages[0].envelope
         summary = head(envelope.get("payload_summary", batch.text), 200)
-        self._seat.say(f"Not run, as {kind.value}. From {cards.sender_name(envelope)}: {summary}")
+        self._seat.say(f"Not run, as {kind.value}. From {cards.address(envelope)}: {summary}")
         await self._senders.refuse(envelope, kind.value)
         if task_messages.is_told(envelope, kind):
             await self._senders.reply(envelope, f"Not run: {kind.value}.", str(uuid.uuid4()))
@@ -245,7 +245,7 @@ class SeatRoute(Route):
         self._running[job.key] = task
         self.session.set_presence(self.presence())
         verb = "Resuming" if resumed else "Starting"
-        self._seat.say(f"{verb} a task from {cards.sender_name(job.envelope)}: {task.title}")
+        self._seat.say(f"{verb} a task from {cards.address(job.envelope)}: {task.title}")
         job.place = await task.prepare()
         if job.key in self._jobs:
             self._journal.save(replace(job, attempts=job.attempts + 1))
@@ -261,6 +261,8 @@ class SeatRoute(Route):
                 job.answer = _wording(task.result, resumed=resumed)
             if job.key in self._jobs:
                 self._journal.save(job)
+                if task.begun:
+                    self._seat.say(f"Kept on {job.place.branch} for this seat's next start.")
             raise
         if result.reason:
             await self._refuse_if_unread(job, result.reason)

@@ -60,7 +60,7 @@ class SeatSenders:
             return
         sent = await _persist(lambda: session.send(address, text, idempotency_key=key, **fields))
         if sent is None:
-            self._say(f"The answer to {cards.sender_name(to)} was refused by the hub.")
+            self._say(f"The answer to {cards.address(to)} was refused by the hub.")
 
     async def _resolve(self, name: str) -> Resolved | None:
         question = ResolveRequest(address=name, source_session=self._session.id)

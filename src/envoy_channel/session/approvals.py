@@ -21,6 +21,7 @@ async def ask(
     tool: str,
     tool_input: Mapping[str, Any],
     started_by_mail: bool,
+    folder: str | None = None,
     answerable: bool | None = None,
     on_listed: Callable[[str], None] = lambda _: None,
 ) -> Decision | None:
@@ -28,6 +29,7 @@ async def ask(
 
     Unless `answerable`, which by default is the person's setting, it lists the prompt and never
     returns an answer. `on_listed` gets the id to answer, and a new one if the hub restarts.
+    `folder` is where the tool would run, if that is not the session's own folder.
     """
     if answerable is None:
         answerable = setting.is_on(session.profile.env)
@@ -37,7 +39,7 @@ async def ask(
         tool=tool,
         # One character too many tells the hub that this is not all.
         detail=approvals.describe(tool, tool_input)[: approvals.MOST_CHARACTERS + 1],
-        folder=session.profile.directory,
+        folder=folder or session.profile.directory,
         answerable=answerable,
         started_by_mail=started_by_mail,
     )

@@ -59,7 +59,8 @@ async def run(flags: common.Flags, resume: str | None, latest: bool) -> int:
         async with mail.envoy_session(options, chat_id, title) as session:
             options = mail.with_tools(options, session)
             conversation = Conversation(chat_id, options)
-            async with mail.Courier(session, conversation.deliver) as courier, conversation:
+            courier = mail.Courier(session, conversation.deliver, common.show_mail)
+            async with courier, conversation:
                 approve = courier.watching(flags.approver(session, "the chat", keyboard))
                 await conversation.configure(replace(options, approve=approve))
                 await conversation.start()

@@ -23,6 +23,7 @@ from envoy_channel.util.tasks import background
 from envoy_channel.util.text import head, one_line
 
 if TYPE_CHECKING:
+    from envoy_channel.protocol.envelope import Envelope
     from envoy_channel.session.session import Session
 
 INTERRUPTED = 130
@@ -129,6 +130,13 @@ def progress(text: str) -> None:
     """A terminal that has gone away must not cost the work."""
     with contextlib.suppress(OSError):
         output.note(text)
+
+
+def show_mail(envelope: "Envelope") -> None:
+    from envoy_channel.cards import cards
+
+    summary = head(one_line(envelope.get("payload_summary", "")), 200)
+    progress(f"Mail from {cards.address(envelope)}: {summary}")
 
 
 def show(event: Event) -> None:

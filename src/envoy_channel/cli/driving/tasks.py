@@ -62,7 +62,7 @@ async def _run_with_mail(task: Task, flags: common.Flags, asker: str) -> TaskRes
 
     async with (
         mail.envoy_session(task.options, task.id, f"run: {task.title}") as session,
-        mail.Courier(session, task.deliver) as courier,
+        mail.Courier(session, task.deliver, common.show_mail) as courier,
     ):
         approve = courier.watching(flags.approver(session, asker))
         task.configure(mail.with_tools(replace(task.options, approve=approve), session))
