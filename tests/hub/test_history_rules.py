@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from envoy_channel.hub.history import entries
 from envoy_channel.hub.history.database import Database, StateChange, StreamCursor
-from envoy_channel.hub.history.search import Query, Search
+from envoy_channel.hub.history.search import HistoryQuery, Search
 
 PEOPLE = st.sampled_from(["a", "b", "c"])
 WORDS = st.sampled_from(["red", "green", "Grün", "blue"])
@@ -70,7 +70,7 @@ def test_paging_through_any_filter_gives_just_what_fits(
         more = True
         while more:
             before = found[0]["position"] if found else None
-            page, more = search.page(Query(**filters, limit=2, before=before))
+            page, more = search.page(HistoryQuery(**filters, limit=2, before=before))
             found[:0] = page
     expected = [str(number) for number, each in enumerate(mail) if fits(number, *each)]
     assert [entry["event_id"] for entry in found] == expected
@@ -81,7 +81,7 @@ def test_nothing_typed_into_a_search_is_an_operator():
 
         @given(st.text('"*():^-+{}\0 ', max_size=6))
         def punctuation_changes_nothing(noise):
-            assert search.page(Query(words=f"red NOT green {noise}"))[0]
-            assert not search.page(Query(words=f"red OR blue {noise}"))[0]
+            assert search.page(HistoryQuery(words=f"red NOT green {noise}"))[0]
+            assert not search.page(HistoryQuery(words=f"red OR blue {noise}"))[0]
 
         punctuation_changes_nothing()

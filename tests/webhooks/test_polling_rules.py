@@ -42,7 +42,7 @@ def reading(repo):
         changes.REVIEW: read(payloads.Remark, repo.reviews),
         changes.REVIEW_COMMENT: read(payloads.Remark, repo.review_comments),
     }
-    return changes.Reading(
+    return changes.Snapshot(
         payloads.Repository.model_validate(repo.about),
         payloads.Item.model_validate(repo.items[7]),
         changes.Discussion(remarks, read(payloads.IssueEvent, repo.events)),

@@ -20,7 +20,7 @@ from envoy_channel.hub.http.body import json_response, read_record
 from envoy_channel.hub.services import Identify, Principal, Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.protocol import approvals as rules
-from envoy_channel.protocol.approvals import Answer, Decision, Listed, Listing, Prompt
+from envoy_channel.protocol.approvals import AnswerRequest, Decision, Listed, Listing, Prompt
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 from envoy_channel.util.tasks import background, first_to_end
@@ -194,7 +194,7 @@ def person_routes(
 
     async def answer(request: Request) -> Response:
         caller = await writer(request)
-        given = await read_record(request, Answer)
+        given = await read_record(request, AnswerRequest)
         return _json(await approvals.answer(caller, request.path_params["id"], given["decision"]))
 
     return [

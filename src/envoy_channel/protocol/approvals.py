@@ -34,7 +34,7 @@ class Listing(TypedDict):
     started_by_mail: NotRequired[bool]
 
 
-class Answer(TypedDict):
+class AnswerRequest(TypedDict):
     decision: Decision
 
 

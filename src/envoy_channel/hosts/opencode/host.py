@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 SOCKET_VARIABLE = "ENVOY_OPENCODE_SOCKET"
 
 
-class Inbox:
+class OpenSession:
     """One session with its route, and the dialogs that are open in it."""
 
     def __init__(self, route: OpenCodeRoute) -> None:
@@ -49,7 +49,7 @@ class OpenCodeHost(GenericHost):
 
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env, "opencode")
-        self._inboxes: list[Inbox] = []
+        self._inboxes: list[OpenSession] = []
         self._terminals: list[Terminal] = []
         self._newest_session = ""
         self._running = anyio.Event()
@@ -119,7 +119,7 @@ class OpenCodeHost(GenericHost):
             self._tasks.start_soon(self._catch_up, inbox.route, terminal)
         self._assign_screens()
 
-    async def _adopt(self, start: Inbox, session_id: str) -> None:
+    async def _adopt(self, start: OpenSession, session_id: str) -> None:
         if not self._find(session_id):
             await start.route.become(session_id)
 
@@ -152,7 +152,9 @@ class OpenCodeHost(GenericHost):
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             inbox.route.misunderstood(error)
 
-    async def _hear_in(self, inbox: Inbox, terminal: Terminal, event: str, facts: Json) -> None:
+    async def _hear_in(
+        self, inbox: OpenSession, terminal: Terminal, event: str, facts: Json
+    ) -> None:
         if event in ("permission.asked", "question.asked"):
             dialog = anyio.CancelScope()
             inbox.dialogs[facts["id"]] = dialog
@@ -167,16 +169,16 @@ class OpenCodeHost(GenericHost):
         inbox.route.in_dialog = bool(inbox.dialogs)
         inbox.route.look_again()
 
-    def _find(self, session_id: str) -> Inbox | None:
+    def _find(self, session_id: str) -> OpenSession | None:
         return next((i for i in self._inboxes if i.route.session.id == session_id), None)
 
-    def _start_screen_of(self, terminal: Terminal) -> Inbox | None:
+    def _start_screen_of(self, terminal: Terminal) -> OpenSession | None:
         unmade = (inbox for inbox in self._inboxes if not inbox.route.exists)
         return next((inbox for inbox in unmade if inbox.route.source is terminal), None)
 
-    def _open(self, session_id: str, *, exists: bool = True) -> Inbox:
+    def _open(self, session_id: str, *, exists: bool = True) -> OpenSession:
         session = naming.new_session(self.env, self.program, session_id, os.getcwd())
-        inbox = Inbox(OpenCodeRoute(session, exists=exists))
+        inbox = OpenSession(OpenCodeRoute(session, exists=exists))
         inbox.route.source = next(iter(self._terminals), None)
         self._inboxes.append(inbox)
         self._tasks.start_soon(inbox.run)

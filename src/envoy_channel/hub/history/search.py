@@ -18,7 +18,7 @@ _COLUMNS = "position, event_id, kind, at, thread, state, settled_at, details, en
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query:
+class HistoryQuery:
     """A `HistoryRequest` with its addresses resolved."""
 
     member: str = ""
@@ -48,7 +48,7 @@ class Search:
     def close(self) -> None:
         self._db.close()
 
-    def page(self, query: Query) -> tuple[list[Entry], bool]:
+    def page(self, query: HistoryQuery) -> tuple[list[Entry], bool]:
         """The entries, oldest first, and whether there are more."""
         where, values = self._conditions(query)
         order = "DESC" if query.after is None else "ASC"
@@ -87,7 +87,7 @@ class Search:
         entries = [_entry(row, None) for row in rows]
         return [entry for entry in entries if entry["event_id"] == event_id] or entries
 
-    def _conditions(self, query: Query) -> tuple[str, list[object]]:
+    def _conditions(self, query: HistoryQuery) -> tuple[str, list[object]]:
         conditions = ["words MATCH ?", "at >= ?"]
         values: list[object] = [_expression(query), query.since]
         # The index knows positions, so each other bound is turned into the lowest position too.
@@ -117,7 +117,7 @@ class Search:
         return self._db.execute(sql, values).fetchone()[0] or 2**62
 
 
-def _expression(query: Query) -> str:
+def _expression(query: HistoryQuery) -> str:
     """The query in FTS5's language. Labels are plain words, and all else is quoted."""
     filters = [_any("kind", query.kinds)]
     if query.member:

@@ -10,7 +10,7 @@ from envoy_channel.hub.directory.names import NAME, person_inbox
 from envoy_channel.hub.history import database
 from envoy_channel.hub.history.archive import Archive
 from envoy_channel.hub.history.entries import Inbox, seen_by
-from envoy_channel.hub.history.search import Query
+from envoy_channel.hub.history.search import HistoryQuery
 from envoy_channel.hub.limits import WAIT_SECONDS, Limits
 from envoy_channel.hub.services import Principal, Services
 from envoy_channel.hub.store.layout import Store
@@ -160,7 +160,7 @@ class History:
             raise Refusal(409, f"more than one id starts with {event_id!r}, such as {ids}")
         return found[0]
 
-    async def _query(self, principal: Principal, request: HistoryRequest) -> Query:
+    async def _query(self, principal: Principal, request: HistoryRequest) -> HistoryQuery:
         parties = [await self._inboxes(principal, a, request) for a in request.get("between", [])]
         if request.get("own"):
             if not (session_id := request.get("source_session")):
@@ -171,7 +171,7 @@ class History:
         if len(request.get("words", "")) > LONGEST_SEARCH:
             raise Refusal(413, f"a search can have at most {LONGEST_SEARCH} characters")
         thread = request.get("thread")
-        return Query(
+        return HistoryQuery(
             member=principal.member,
             parties=parties,
             as_reader=request.get("own", False),
@@ -196,7 +196,9 @@ class History:
             inbox = (await self._hub.resolve(principal, address, request))["inbox"]
         except Refusal as refusal:
             # The hub forgets a session before the history does, and never knew some senders.
-            known = Query(member=principal.member, parties=[[address]], limit=1, text_limit=0)
+            known = HistoryQuery(
+                member=principal.member, parties=[[address]], limit=1, text_limit=0
+            )
             if refusal.status == 404 and (await self._kept().read(lambda s: s.page(known)))[0]:
                 return [address]
             raise

@@ -24,7 +24,7 @@ class Violation(EnvoyError):
     """The session sent what no session of ours does."""
 
 
-class Command(NamedTuple):
+class NatsCommand(NamedTuple):
     data: bytes
     """For the broker."""
     opens: int | None = None
@@ -42,7 +42,7 @@ class GateFilter:
         self._wide = broker_hides_private
         self._rest = b""
 
-    def feed(self, data: bytes) -> list[Command]:
+    def feed(self, data: bytes) -> list[NatsCommand]:
         """Raises `Violation`, after which the connection must end."""
         data = self._rest + data
         commands = []
@@ -55,7 +55,7 @@ class GateFilter:
             raise Violation("a line is too long")
         return commands
 
-    def _next(self, data: bytes, start: int) -> tuple[Command, int] | None:
+    def _next(self, data: bytes, start: int) -> tuple[NatsCommand, int] | None:
         """The command at `start` and where it ends; None if more must come first."""
         end = data.find(b"\r\n", start)
         if end < 0:
@@ -63,11 +63,11 @@ class GateFilter:
         line = data[start:end]
         end += 2
         if line in (b"PING", b"PONG"):
-            return Command(line + b"\r\n"), end
+            return NatsCommand(line + b"\r\n"), end
         if found := _SUB.fullmatch(line):
             return self._subscribe(found[1], int(found[2])), end
         if found := _UNSUB.fullmatch(line):
-            return Command(b"UNSUB %d\r\n" % int(found[1]), closes=int(found[1])), end
+            return NatsCommand(b"UNSUB %d\r\n" % int(found[1]), closes=int(found[1])), end
         if found := _PUB.fullmatch(line):
             size = int(found[2])
             answer = data[end : end + size + 2]
@@ -75,19 +75,19 @@ class GateFilter:
                 return None
             if not answer.endswith(b"\r\n"):
                 raise Violation("an answer is not as long as it says")
-            return Command(b"PUB %b %d\r\n%b" % (found[1], size, answer)), end + size + 2
+            return NatsCommand(b"PUB %b %d\r\n%b" % (found[1], size, answer)), end + size + 2
         raise Violation("a session may only subscribe, answer a frame and ping")
 
-    def _subscribe(self, subject: bytes, number: int) -> Command:
+    def _subscribe(self, subject: bytes, number: int) -> NatsCommand:
         text = subject.decode(errors="surrogateescape")
         allowed = b"SUB %b %d\r\n" % (subject, number)
         for family in (subjects.RELAYS, subjects.INBOXES):
             if text.startswith(family) and subjects.is_session_id(text.removeprefix(family)):
-                return Command(allowed, opens=number, session=text.removeprefix(family))
+                return NatsCommand(allowed, opens=number, session=text.removeprefix(family))
         if _is_pattern(text) and (self._wide or not _reaches_private(text)):
-            return Command(allowed, opens=number)
+            return NatsCommand(allowed, opens=number)
         # The broker denies this one, and so tells the client in its own words.
-        return Command(b"SUB refused %d\r\n" % number, opens=number)
+        return NatsCommand(b"SUB refused %d\r\n" % number, opens=number)
 
 
 def _is_pattern(text: str) -> bool:

@@ -68,7 +68,7 @@ class Discussion(NamedTuple):
     history: Sequence[IssueEvent]
 
 
-class Reading(NamedTuple):
+class Snapshot(NamedTuple):
     """A pull request or an issue as it stands."""
 
     repository: Repository
@@ -90,7 +90,7 @@ class Seen(BaseModel):
     """The attempt of each recent workflow run, and how many of its phases it has been through."""
 
 
-class Change(NamedTuple):
+class PolledEvent(NamedTuple):
     """A webhook that GitHub would have sent."""
 
     name: str
@@ -102,7 +102,7 @@ class Change(NamedTuple):
 class ChecksChange(NamedTuple):
     """All that is known of the head commit's checks."""
 
-    parts: list[Change]
+    parts: list[PolledEvent]
     is_past: bool = False
     """They had ended before the next change, so there is no need to wait for them to settle."""
 
@@ -124,7 +124,9 @@ class _RemarkChange(NamedTuple):
 _Step = IssueEvent | _Push | _Edit | _RemarkChange | CommitChecks
 
 
-def item_changes(before: Seen | None, now: Reading) -> tuple[list[Change | ChecksChange], Seen]:
+def item_changes(
+    before: Seen | None, now: Snapshot
+) -> tuple[list[PolledEvent | ChecksChange], Seen]:
     """What has happened since `before`, oldest first. A first reading has no news."""
     if before is None:
         # A result that is out is the present state. One that is still to come will be news.
@@ -136,7 +138,7 @@ def item_changes(before: Seen | None, now: Reading) -> tuple[list[Change | Check
     item = now.item.model_copy(update={name: getattr(before.item, name) for name in kept})
     steps = sorted(_steps(before, now), key=lambda step: step[:2])
     since = _digest(before.model_dump_json())
-    changes: list[Change | ChecksChange] = []
+    changes: list[PolledEvent | ChecksChange] = []
     for position, (at, _, step) in enumerate(steps, 1):
         item = _after(item, at, step)
         if isinstance(step, CommitChecks):
@@ -149,27 +151,27 @@ def item_changes(before: Seen | None, now: Reading) -> tuple[list[Change | Check
     return changes, _seen(now, item)
 
 
-def checks_change(now: Reading, pull: Item) -> ChecksChange:
+def checks_change(now: Snapshot, pull: Item) -> ChecksChange:
     body = partial(Body, repository=now.repository)
-    parts = [Change("check_suite", body(check_suite=suite)) for suite in now.checks.suites]
-    parts += [Change("check_run", body(check_run=run)) for run in now.checks.runs]
+    parts = [PolledEvent("check_suite", body(check_suite=suite)) for suite in now.checks.suites]
+    parts += [PolledEvent("check_run", body(check_run=run)) for run in now.checks.runs]
     for status in now.checks.statuses:
-        parts.append(Change("status", body(sha=pull.head.sha, **dict(status))))
+        parts.append(PolledEvent("status", body(sha=pull.head.sha, **dict(status))))
     # Last, so that a closed pull request stays out although a check still lists it.
-    parts.append(Change("pull_request", body(pull_request=pull)))
+    parts.append(PolledEvent("pull_request", body(pull_request=pull)))
     return ChecksChange(parts)
 
 
 def run_changes(
     before: Seen | None, repository: Repository, runs: Sequence[WorkflowRun]
-) -> tuple[list[Change], Seen]:
+) -> tuple[list[PolledEvent], Seen]:
     """Each phase that a workflow run has entered since `before`, oldest first."""
     seen = Seen(repository_id=repository.id)
     seen.runs = {run.id: (run.run_attempt, _phases_entered(run)) for run in runs}
     if before is None:
         return [], seen
     oldest = min(before.runs, default=0)
-    timed: list[tuple[str, Change]] = []
+    timed: list[tuple[str, PolledEvent]] = []
     for run in runs:
         attempt, told = before.runs.get(run.id, (1, 0))
         if run.id < oldest:
@@ -188,7 +190,7 @@ def oldest_run_to_read(before: Seen | None) -> int | None:
     return min(unfinished, default=max(before.runs, default=0))
 
 
-def _steps(before: Seen, now: Reading) -> Iterator[tuple[str, int, _Step]]:
+def _steps(before: Seen, now: Snapshot) -> Iterator[tuple[str, int, _Step]]:
     """Each with its time, and a rank for those of the same second."""
     item = now.item
     pushed_at = ""
@@ -255,7 +257,7 @@ def _after(item: Item, at: str, step: _Step) -> Item:
 
 def _item_change(
     repository: Repository, item: Item, step: IssueEvent | _Push | _Edit, since: str
-) -> Change | None:
+) -> PolledEvent | None:
     if isinstance(step, IssueEvent):
         if step.event not in _ACTIONS:
             return None
@@ -275,10 +277,14 @@ def _item_change(
         body = Body(action=action, sender=item.user)
         occurrence = since
     name, key = ("pull_request", "pull_request") if item.head.sha else ("issues", "issue")
-    return Change(name, body.model_copy(update={"repository": repository, key: item}), occurrence)
+    return PolledEvent(
+        name, body.model_copy(update={"repository": repository, key: item}), occurrence
+    )
 
 
-def _remark_change(repository: Repository, item: Item, step: _RemarkChange, since: str) -> Change:
+def _remark_change(
+    repository: Repository, item: Item, step: _RemarkChange, since: str
+) -> PolledEvent:
     parts: dict[str, object] = {"review" if step.name == REVIEW else "comment": step.remark}
     if step.name != COMMENT:
         parts["pull_request"] = item
@@ -291,12 +297,12 @@ def _remark_change(repository: Repository, item: Item, step: _RemarkChange, sinc
     if is_edit:
         parts["changes"] = Changes(body={})
     body = Body(action=step.action, repository=repository, sender=step.remark.user)
-    return Change(step.name, body.model_copy(update=parts), since if is_edit else "")
+    return PolledEvent(step.name, body.model_copy(update=parts), since if is_edit else "")
 
 
 def _run_phases(
     repository: Repository, run: WorkflowRun, phases: Sequence[str]
-) -> Iterator[tuple[str, Change]]:
+) -> Iterator[tuple[str, PolledEvent]]:
     for phase in phases:
         if phase == "in_progress" and run.conclusion in _NEVER_STARTED:
             continue
@@ -307,14 +313,14 @@ def _run_phases(
             status = "queued" if phase == "requested" else phase
             then = run.model_copy(update={"status": status, "conclusion": ""})
         body = Body(action=phase, repository=repository, workflow_run=then)
-        yield at, Change("workflow_run", body)
+        yield at, PolledEvent("workflow_run", body)
 
 
 def _phases_entered(run: WorkflowRun) -> int:
     return _PHASES.index(run.status) + 1 if run.status in _PHASES else 1
 
 
-def _seen(now: Reading, item: Item) -> Seen:
+def _seen(now: Snapshot, item: Item) -> Seen:
     remarks = {
         name: {
             remark.id: remark.model_copy(update={"body": _digest(remark.body)})
@@ -337,7 +343,7 @@ def _published(remarks: Sequence[Remark]) -> dict[int, Remark]:
     return {remark.id: remark for remark in remarks if remark.state != "PENDING"}
 
 
-def _checks_digest(now: Reading) -> str:
+def _checks_digest(now: Snapshot) -> str:
     parts = [(run.id, run.conclusion) for run in (*now.checks.runs, *now.checks.suites)]
     parts += [(status.id, status.state) for status in now.checks.statuses]
     return _digest(repr([now.item.head.sha, sorted(parts)]))

@@ -3,14 +3,14 @@
 from envoy_channel.hub.webhooks.github.payloads import Item
 from envoy_channel.hub.webhooks.polling.access import Follower, Repo
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
-from envoy_channel.hub.webhooks.polling.reader import Api, Reader
+from envoy_channel.hub.webhooks.polling.reader import GitHubApi, Reader
 from envoy_channel.protocol.sources import Reference, everything_about
 
 MAX_REMOTES = 3
 """Each is tried as the source and as the destination of a branch's pull request."""
 
 
-async def topic_for(reference: Reference, follower: Follower, api: Api) -> str:
+async def topic_for(reference: Reference, follower: Follower, api: GitHubApi) -> str:
     """Raises `Unavailable`."""
     remotes = list((await follower.remotes()).values())
     if reference.kind:
@@ -36,14 +36,14 @@ def _topic_of_url(url: Reference, remotes: list[Repo]) -> str:
     return everything_about(url.repo, url.kind, url.number)
 
 
-async def _topic_of_number(repo: Repo, number: int, api: Api) -> str:
+async def _topic_of_number(repo: Repo, number: int, api: GitHubApi) -> str:
     reader = Reader(api, repo)
     await reader.repository()
     item = await reader.item("issues", number)
     return everything_about(repo.name, "pr" if item.pull_request else "issue", number)
 
 
-async def _topic_of_branch(branch: str, by_name: dict[str, Repo], api: Api) -> str:
+async def _topic_of_branch(branch: str, by_name: dict[str, Repo], api: GitHubApi) -> str:
     """Its open pull request, from any remote into any. With none, its workflow runs."""
     repos = list(dict.fromkeys(by_name.values()))
     remotes = [repo for repo in repos if repo.host == repos[0].host][:MAX_REMOTES]

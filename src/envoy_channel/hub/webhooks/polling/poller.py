@@ -17,7 +17,7 @@ from envoy_channel.hub.webhooks.polling import lookup
 from envoy_channel.hub.webhooks.polling.access import Follower, NotAllowed, Repo
 from envoy_channel.hub.webhooks.polling.changes import Seen
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
-from envoy_channel.hub.webhooks.polling.reader import Api, Reader
+from envoy_channel.hub.webhooks.polling.reader import GitHubApi, Reader
 from envoy_channel.hub.webhooks.polling.targets import Target, target_of
 from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
 from envoy_channel.hub.webhooks.records import Records
@@ -53,7 +53,7 @@ class Poller:
     """Owns one schedule for each followed target, however many sessions follow it."""
 
     def __init__(self, services: Services, receiver: GitHubReceiver) -> None:
-        self._api = Api(services)
+        self._api = GitHubApi(services)
         self._services = services
         self._receiver = receiver
         self._seen = Records(services.bucket("polled"), Seen)

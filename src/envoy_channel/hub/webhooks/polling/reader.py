@@ -37,7 +37,7 @@ _PUBLIC_ONLY = (
 _LOG_NOISE = re.compile(r"^\ufeff?\d{4}-\S+Z ?|\x1b\[[0-9;]*[A-Za-z]")
 
 
-class Api:
+class GitHubApi:
     """Makes the hub's requests, one at a time. It owns the allowance of each host."""
 
     def __init__(self, services: Services) -> None:
@@ -81,7 +81,7 @@ class _Page(NamedTuple):
 class Reader:
     """Reads one repository. It keeps the last answers, so that GitHub need only say 304."""
 
-    def __init__(self, api: Api, repo: Repo) -> None:
+    def __init__(self, api: GitHubApi, repo: Repo) -> None:
         self.repo = repo
         self.public_only = api.public_only
         self.next_poll_at = 0.0

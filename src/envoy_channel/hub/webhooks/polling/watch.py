@@ -16,12 +16,12 @@ from envoy_channel.hub.webhooks.github.payloads import (
 from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
 from envoy_channel.hub.webhooks.polling import changes
 from envoy_channel.hub.webhooks.polling.changes import (
-    Change,
     ChecksChange,
     CommitChecks,
     Discussion,
-    Reading,
+    PolledEvent,
     Seen,
+    Snapshot,
 )
 from envoy_channel.hub.webhooks.polling.gh import Unavailable
 from envoy_channel.hub.webhooks.polling.reader import REFUSED_SECONDS, Reader
@@ -59,7 +59,7 @@ class Watch:
         self._branch = branch
         self._receiver = receiver
         self._stored = stored
-        self._reading: Reading | None = None
+        self._reading: Snapshot | None = None
         self._runs: list[WorkflowRun] = []
         self._thorough_at = 0.0
         self._saved_at = 0.0
@@ -87,7 +87,7 @@ class Watch:
         if before and before.repository_id != self.repository.id:
             before = None  # Another repository of the same name.
 
-        news: list[Change | ChecksChange]
+        news: list[PolledEvent | ChecksChange]
         if self._target.kind in ("pr", "issue"):
             self._reading = await self._read_item(thorough)
             news, seen = changes.item_changes(before, self._reading)
@@ -120,14 +120,14 @@ class Watch:
             state["reviews"] = _verdicts(self._reading.discussion)
         return state
 
-    async def _publish(self, change: Change | ChecksChange) -> None:
+    async def _publish(self, change: PolledEvent | ChecksChange) -> None:
         if isinstance(change, ChecksChange):
             parts = [part[:2] for part in change.parts]
             await self._receiver.receive_checks(parts, are_past=change.is_past)
         else:
             await self._receiver.receive_polled(*change)
 
-    async def _read_item(self, thorough: bool) -> Reading:
+    async def _read_item(self, thorough: bool) -> Snapshot:
         number = self._target.name
         item = await self.reader.item("pulls" if self._target.kind == "pr" else "issues", number)
         if item.pull_request:
@@ -138,11 +138,11 @@ class Watch:
         last = self._reading
         has_changed = last is None or last.item != item
         if last and not (thorough or has_changed):
-            return Reading(self.repository, item, last.discussion, checks)
+            return Snapshot(self.repository, item, last.discussion, checks)
         discussion = await self._read_discussion()
         # A list can lag behind the item, so a change is followed by a second look.
         self._thorough_at = time.time() + (0 if last and has_changed else THOROUGH_SECONDS)
-        return Reading(self.repository, item, discussion, checks)
+        return Snapshot(self.repository, item, discussion, checks)
 
     async def _read_checks(self, sha: str) -> CommitChecks:
         """Suites come first: one that was complete by then has all its runs in the later list."""
