@@ -3,9 +3,12 @@
 # ruff: noqa: E402
 import os
 
-from envoy_channel.util.deferred import import_deferring
+from envoy_channel.util.deferred import import_deferring, import_without
 
-import_deferring("nats", "nats.js")  # Only the hub uses JetStream, a tenth of a server's start.
+# Together these would be a fifth of a server's start. Only the hub uses JetStream, and nats-py
+# reads the installed packages only for the version that it gives the broker.
+import_without("nats", "importlib.metadata", deferring=("nats.js", "textwrap"))
+import_deferring("envoy_channel.session.session", "idna", "mimetypes", "sqlite3")
 
 from envoy_channel import programs
 from envoy_channel.hosts import titles

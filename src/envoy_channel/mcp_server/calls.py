@@ -1,4 +1,4 @@
-"""Runs a tool for the client. It needs no SDK, so a send need not wait for that to load."""
+"""Runs a tool for the client. It needs no SDK, so a send need not load that."""
 
 import asyncio
 import logging
@@ -52,11 +52,10 @@ class ToolRunner:
         return CallResult(_encodable(text), read=(caller, batch) if batch else None)
 
 
-class EarlySends:
-    """Owns the calls of `envoy_send` that come before the SDK has loaded, until it answers them.
+class DirectSends:
+    """Owns the calls of `envoy_send` that go round the SDK, until it has answered them.
 
-    That is a session's first reply, or its first message. The SDK takes several times as long to
-    load as the tools do.
+    Most sessions that talk call no other tool, and the SDK would add a third to their memory.
     """
 
     def __init__(self) -> None:

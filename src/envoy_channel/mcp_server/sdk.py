@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 import anyio
+import mcp.types as types
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
-from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop

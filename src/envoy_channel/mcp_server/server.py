@@ -16,7 +16,7 @@ import anyio.to_thread
 
 from envoy_channel import programs
 from envoy_channel.hosts.base import Host
-from envoy_channel.mcp_server.calls import EarlySends, ToolRunner
+from envoy_channel.mcp_server.calls import DirectSends, ToolRunner
 from envoy_channel.mcp_server.stderr import LogHandler
 from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
 from envoy_channel.protocol.handshake import Handshake
@@ -24,6 +24,7 @@ from envoy_channel.session.session import Session
 from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
 from envoy_channel.util import jsontext, kept_source
+from envoy_channel.util.deferred import open_package
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background, first_to_end
 
@@ -36,8 +37,7 @@ LAST_ANSWERS_SECONDS = 1.2
 KEEP_SECONDS = 0.3
 """How long the first registration may go ahead of reading the rest of our source."""
 HEAD_START_SECONDS = 0.05
-SEND_SECONDS = 0.25
-"""How long a send that is under way may put off the loading of the SDK, which would slow it."""
+"""How long the first mail may go ahead of loading the tools."""
 SWITCH_SECONDS = 0.0002
 """How long a thread that imports may hold up each step of a wake-up or a send. Python's is 5 ms."""
 INTERNAL_ERROR = -32603
@@ -49,7 +49,7 @@ def serve(host_for: Callable[[str], Host], handshake: Handshake, backlog: bytes)
     logging.basicConfig(handlers=[LogHandler("envoy-channel: ")], level=logging.WARNING)
     status = 0
     try:
-        anyio.run(_Server(host_for, handshake).run, backlog)
+        anyio.run(_Server(host_for, handshake).run, backlog, backend_options={"use_uvloop": True})
     except Exception:
         log.exception("stopped by a fault")
         status = 1
@@ -69,11 +69,11 @@ class _Server:
         self._ready = Flag()
         """The client takes notifications."""
         self._idle = Flag()
-        """Every request has been answered."""
+        """Every request for the SDK has been answered."""
         self._idle.set()
+        self._needs_tools = Flag()
         self._needs_sdk = Flag()
-        self._has_sdk = False
-        self._early = EarlySends()
+        self._sends = DirectSends()
 
     async def run(self, backlog: bytes) -> None:
         self._stdout = Stdout()
@@ -116,19 +116,19 @@ class _Server:
                 await self._stdout.write(reply)
             self._note_progress()
         with anyio.move_on_after(LAST_ANSWERS_SECONDS):
-            await self._early.idle.wait()
+            await self._sends.idle.wait()
             await self._idle.wait()
 
     def _pass_on(self, line: bytes | None) -> None:
-        if not self._has_sdk or not self._early.idle.is_set():
-            message = jsontext.parse_object(line or b"") or {}
-            self._early.notice_cancellation(message)
-            if self._idle.is_set() and not self._has_sdk:  # So it overtakes no other call.
-                if "method" in message and "id" not in message:
-                    return  # With no call of its own, no notification concerns the SDK.
-                if self._handshake.initialized and self._early.take(message):
-                    self._needs_sdk.set()
-                    return
+        message = jsontext.parse_object(line or b"") or {}
+        self._sends.notice_cancellation(message)
+        if self._idle.is_set():  # So that a send overtakes no other call.
+            if "method" in message and "id" not in message:
+                return  # With no call of its own, no notification concerns the SDK.
+            if self._handshake.initialized and self._sends.take(message):
+                self._needs_tools.set()
+                return
+        self._needs_tools.set()
         self._needs_sdk.set()
         self._idle.clear()
         self._requests.put_nowait(line)
@@ -144,34 +144,32 @@ class _Server:
         await self._host.run()
 
     async def _answer(self, session: Session) -> None:
-        """The SDK doubles the server's memory, and most sessions never call a tool."""
+        """Load the tools, and then the SDK, each when it is needed. Most sessions need neither."""
         async with background() as tasks:
             tasks.start_soon(self._expect_a_reply, session)
             with anyio.move_on_after(KEEP_SECONDS):
-                await first_to_end(session.wait_registered, self._needs_sdk.wait)
+                await first_to_end(session.wait_registered, self._needs_tools.wait)
             with suppress(OSError):
                 await anyio.to_thread.run_sync(_keep_source, abandon_on_cancel=True)
-            await self._needs_sdk.wait()
+            await self._needs_tools.wait()
         async with background() as tasks:
             runner = await _load(partial(self._load_tools, session))
-            tasks.start_soon(self._early.run, runner, self._stdout)
+            tasks.start_soon(self._sends.run, runner, self._stdout)
             if isinstance(runner, str):
                 await self._refuse_all(runner)
-            await self._early.idle.wait_at_most(SEND_SECONDS)
+            await self._needs_sdk.wait()
             sdk = await _load(partial(self._load_sdk, runner))
             if isinstance(sdk, str):
                 await self._refuse_all(sdk)
-            self._has_sdk = True
-            gc.freeze()  # What is loaded by now stays, so collections need not walk it.
             await sdk(self._requests, self._stdout, self._idle)
 
     async def _expect_a_reply(self, session: Session) -> None:
-        """Load the SDK while the model reads its first mail, but let that mail go first."""
+        """Load the tools while the model reads its first mail, but let that mail go first."""
         mailbox = session.mailbox
         while not mailbox.statistics().pending and not session.recent:
             await mailbox.changed().wait()
         await anyio.sleep(HEAD_START_SECONDS)
-        self._needs_sdk.set()
+        self._needs_tools.set()
 
     async def _refuse_all(self, why: str) -> NoReturn:
         while True:
@@ -197,6 +195,10 @@ class _Server:
         return ToolRunner(session, self._host, [*TOOLS, *self._host.tools()])
 
     def _load_sdk(self, runner: ToolRunner) -> Callable[..., Awaitable[None]]:
+        # Their `__init__` files load the client, OAuth and the high-level server: 90 ms and 11 MB.
+        for package in ("mcp", "mcp.server"):
+            open_package(package)
+
         from envoy_channel.mcp_server.sdk import ToolServer
 
         return ToolServer(runner, self._handshake).run
@@ -210,12 +212,15 @@ async def _load(imports: Callable[[], T]) -> T | str:
     """What `imports` returns, or else why it failed: mail does not need it, and must go on."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_SECONDS)
+    gc.disable()  # Imports make many objects and no garbage.
     try:
         return await anyio.to_thread.run_sync(imports, abandon_on_cancel=True)
     except Exception as error:
         log.exception("the tools cannot be loaded")
         return f"Envoy's tools cannot be loaded ({error}); reconnect it in /mcp"
     finally:
+        gc.freeze()  # What is loaded by now stays, so collections need not walk it.
+        gc.enable()
         sys.setswitchinterval(usual)
 
 

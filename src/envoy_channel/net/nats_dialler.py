@@ -4,6 +4,7 @@ Its own reconnection is off. That gives up after some errors, hangs behind a ful
 cannot follow a local hub to a new port, so each connection is a new client.
 """
 
+import functools
 import ipaddress
 import random
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,6 +23,22 @@ FLUSH_SECONDS = 5
 
 class DialError(EnvoyError):
     """No server took the connection."""
+
+
+class _Client(Client):
+    """Reading headers was a tenth of a message's cost, and most lines are those of the last one."""
+
+    @staticmethod
+    def _parse_header_lines(raw: bytes) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        for line in raw.split(b"\r\n"):
+            headers |= _header(line)
+        return headers
+
+
+@functools.lru_cache(maxsize=32)
+def _header(line: bytes) -> dict[str, str]:
+    return Client._parse_header_lines(line)
 
 
 class _Server(NamedTuple):
@@ -90,7 +107,7 @@ class Dialler:
         on_closed: Callable[[], None],
         options: dict[str, Any],
     ) -> Client:
-        client = Client()
+        client = _Client()
         connected = False
         causes: list[Exception] = []
 

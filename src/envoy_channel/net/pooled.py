@@ -2,10 +2,10 @@
 
 # ruff: noqa: E402
 import ssl
-import sys
 
-# httpx loads its command line, with Click and Rich, unless that import fails: 30 ms and 5 MB.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+from envoy_channel.util.deferred import import_without
+
+import_without("httpx", "httpx._main")  # Its command line, with Click and Rich: 30 ms and 5 MB.
 
 import anyio
 import httpx

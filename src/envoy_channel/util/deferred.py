@@ -1,4 +1,4 @@
-"""Importing a module without the dependencies that it seldom uses.
+"""Importing a module without what it seldom uses.
 
 `http.client` brings in TLS, calendars, random numbers and mail encodings, which a plain request
 never touches and which take longer to load than all the rest of a hook. `importlib`'s LazyLoader
@@ -33,6 +33,37 @@ def import_deferring(module: str, *dependencies: str) -> None:
     finally:
         for placeholder in placeholders:
             _withdraw(placeholder)
+
+
+def import_without(module: str, optional: str, *, deferring: tuple[str, ...] = ()) -> None:
+    """Import `module` as if `optional`, which it can do without, were not installed."""
+    is_hidden = sys.modules.setdefault(optional, None) is None  # type: ignore[arg-type]
+    try:
+        import_deferring(module, *deferring)
+    finally:
+        if is_hidden:
+            del sys.modules[optional]
+
+
+def open_package(name: str) -> None:
+    """Let a package's modules be imported singly. Its `__init__` runs when a name is missed."""
+    from importlib.util import find_spec, module_from_spec
+
+    spec = None if name in sys.modules else find_spec(name)
+    if spec is None or (loader := spec.loader) is None:
+        return
+    package = module_from_spec(spec)
+
+    def finish_loading(attribute: str) -> object:
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = finish_loading
+    sys.modules[name] = package
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, package)
 
 
 def _withdraw(module: ModuleType) -> None:

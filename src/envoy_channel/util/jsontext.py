@@ -39,7 +39,7 @@ def well_formed(data: str | bytes) -> str:
     then fails wherever the text is next encoded.
     """
     text = data if isinstance(data, str) else data.decode(errors="replace").removeprefix("\ufeff")
-    if "\\ud" not in text and "\\uD" not in text:
+    if "\\u" not in text or ("\\ud" not in text and "\\uD" not in text):
         return text
     return re.sub(_ESCAPES, lambda found: found["whole"] or "\ufffd", text)
 

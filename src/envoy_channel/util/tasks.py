@@ -1,10 +1,12 @@
 """What anyio's task groups and events lack. For long-lived programs: it is not standard library."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import ObjectReceiveStream, TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
@@ -62,24 +64,14 @@ async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
     return results[0]
 
 
-class Flag:
-    """An event that can be cleared again."""
+class Flag(asyncio.Event):
+    """An event that can be cleared again. As with anyio's, waiting always lets other tasks run."""
 
-    def __init__(self) -> None:
-        self._event = anyio.Event()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
-
-    def set(self) -> None:
-        self._event.set()
-
-    def clear(self) -> None:
-        if self._event.is_set():
-            self._event = anyio.Event()
-
-    async def wait(self) -> None:
-        await self._event.wait()
+    async def wait(self) -> Literal[True]:
+        if self.is_set():
+            await anyio.lowlevel.checkpoint()
+            return True
+        return await super().wait()
 
     async def wait_at_most(self, seconds: float | None) -> bool:
         """Whether it was set in time. None waits without limit."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple, NoReturn
 
-import anyio
-
 from envoy_channel.cards import notices, short
 from envoy_channel.session.mailbox.brakes import Verdict
 from envoy_channel.session.mailbox.messages import SEPARATOR, Batch, MessageOrigin, PendingMessage
@@ -78,7 +76,7 @@ class Mailbox:
         self._out: set[Batch] = set()
         self._read_to: dict[int, int] = {}
         """For each cut message, by row: how far it has been shown with no gap."""
-        self._changed: anyio.Event | None = None
+        self._changed: Flag | None = None
         self._chores = Flag()
         self._unchecked = False
         self._stuck_until = 0.0
@@ -98,10 +96,10 @@ class Mailbox:
         """Whether something not yet handed over deserves to wake the model now."""
         return self._due(waking=True) == 0
 
-    def changed(self) -> anyio.Event:
+    def changed(self) -> Flag:
         """An event that is set at the next change. Get it first, then look, then wait for it."""
         if self._changed is None:
-            self._changed = anyio.Event()
+            self._changed = Flag()
         return self._changed
 
     async def wait_for_waking_mail(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from secrets import token_hex
 from typing import NamedTuple, Protocol
 
@@ -66,7 +67,12 @@ class PendingMessage:
 
     @property
     def flow(self) -> Flow:
-        return Flow(self.priority, self.wakes, self.sender if self.wakes and self.is_direct else "")
+        return _flow(self.priority, self.wakes, self.sender)
+
+
+@lru_cache(maxsize=64)
+def _flow(priority: Priority, wakes: bool, sender: str) -> Flow:
+    return Flow(priority, wakes, sender if wakes and priority is not Priority.EVENTS else "")
 
 
 @dataclass(slots=True, eq=False)

@@ -194,8 +194,8 @@ class Braked:
 def _with_age(message: PendingMessage, text: str) -> str:
     """Its age now, not as it arrived: quiet mail can wait here for hours."""
     now = now_ms()
-    issued_at = min(max(message.envelope.get("issued_at", now), 0), now)  # The sender chose it.
-    return short.with_age(text, (now - issued_at) / 1000)
+    issued_at = max(message.envelope.get("issued_at", now), 0)  # The sender chose it.
+    return short.with_age(text, (now - issued_at) // 1000)
 
 
 def _braked_with(flow: Flow) -> Sequence[Flow]:

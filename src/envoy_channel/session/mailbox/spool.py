@@ -1,5 +1,7 @@
 """Where held and cut messages wait, whole, until they are read or expire. One for each session."""
 
+from __future__ import annotations
+
 import json
 import os
 import sqlite3
@@ -46,7 +48,7 @@ class Spool:
         self.file = SpoolFile(path)
 
     @classmethod
-    def of(cls, env: Mapping[str, str], session_id: str) -> "Spool":
+    def of(cls, env: Mapping[str, str], session_id: str) -> Spool:
         return cls(os.path.join(_folder(env), files.file_name(session_id) + ".sqlite"))
 
     def put(self, messages: Sequence[PendingMessage]) -> list[int]:

@@ -4,6 +4,8 @@ Its messages' origins have been told `done`, so it may be their only copy, and i
 accordingly: put back if it is deleted while open, and salvaged if it is damaged.
 """
 
+from __future__ import annotations
+
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -92,7 +94,7 @@ class SpoolFile:
         self.exists = fresh.exists
         self.damaged = False
 
-    def take_over(self, old: "SpoolFile") -> bool:
+    def take_over(self, old: SpoolFile) -> bool:
         """Whether `old` had a file, and it is this one from now on. One that is here stays."""
         old.close()
         if old.path == self.path:
