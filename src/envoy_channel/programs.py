@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
+    from typing import NoReturn
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 ENTRY = os.path.join(PACKAGE, "__main__.py")
@@ -51,8 +52,20 @@ def run(program: str, arguments: list[str]) -> int:
             raise
         print(f"claude-envoy: {missing_library(error)}", file=sys.stderr)
         return 1
+    if program in COMMANDS and "atexit" not in sys.modules:  # Or something has yet to tidy up.
+        end_now(status)
     gc.freeze()  # Spares the collection at exit.
     return status
+
+
+def end_now(status: int) -> NoReturn:
+    """End the process without taking the interpreter apart, which is a tenth of a short one."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            pass  # Nobody is listening any more.
+    os._exit(status)
 
 
 def load(program: str) -> ModuleType:

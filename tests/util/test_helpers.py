@@ -84,3 +84,19 @@ asyncio.run(ask())
         b"False",
         b"True",
     ]
+
+
+def test_what_is_left_out_of_an_import_is_there_when_it_is_used(sandbox):
+    code = f"""
+import sys
+sys.path.insert(0, {str(ROOT / "src")!r})
+from envoy_channel.util import deferred
+
+deferred.import_deferring("getopt", "gettext:gettext")
+deferred.open_package("json")
+import getopt, json.scanner
+print("gettext" in sys.modules, "json.encoder" in sys.modules)
+print(getopt._("word"), json.dumps([1]))
+"""
+    done = sandbox.run([sys.executable, "-I", "-S", "-c", code])
+    assert done.stdout.splitlines() == ["False False", "word [1]"], done.stderr

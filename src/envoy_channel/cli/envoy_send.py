@@ -1,8 +1,14 @@
 """`envoy-send`: one message to one session, from a script."""
 
+# ruff: noqa: E402
 import os
 import re
 import sys
+
+from envoy_channel.util.deferred import import_deferring
+
+import_deferring("getopt", "gettext:gettext")
+
 from getopt import GetoptError, getopt
 
 from envoy_channel.util.errors import EnvoyError

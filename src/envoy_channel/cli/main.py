@@ -1,9 +1,14 @@
 """`claude-envoy`, the command for people."""
 
+# ruff: noqa: E402
 import importlib
 import os
 import sys
 from typing import TYPE_CHECKING
+
+from envoy_channel.util.deferred import import_deferring
+
+import_deferring("click", "linecache", "tokenize")  # What `inspect` reads source with.
 
 import click
 

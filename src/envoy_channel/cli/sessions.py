@@ -1,14 +1,19 @@
 """`claude-envoy sessions` and `claude-envoy wait`."""
 
+from __future__ import annotations
+
 import math
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from envoy_channel.cli import completion, connect, output, prompts, targets, waiting
-from envoy_channel.protocol.records import SessionRow
 from envoy_channel.util.clock import seconds_since
 from envoy_channel.util.text import age, counted
+
+if TYPE_CHECKING:  # Building the records would slow the command's start.
+    from envoy_channel.protocol.records import SessionRow
 
 HEADINGS = (
     *("SESSION", "NAME", "STATE", "WAKEABLE", "PENDING", "ROLES"),

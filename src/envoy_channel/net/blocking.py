@@ -13,7 +13,8 @@ from envoy_channel.util.deferred import import_deferring
 import_deferring(
     "http.client",
     *("ssl", "array", "calendar", "datetime", "ipaddress", "random", "selectors", "struct"),
-    *("email.base64mime", "email.header", "email.quoprimime", "quopri"),
+    *("email.base64mime", "email.header", "email.quoprimime", "quopri", "binascii"),
+    *("email.encoders:encode_7or8bit", "email._encoded_words:decode_b"),
 )
 
 import http.client  # noqa: E402

@@ -16,8 +16,8 @@ _SHELL_VARIABLES = (
     "GEMINI_CLI",
     "OPENCODE",
 )
-_INTERPRETER = re.compile(r"node(js)?|bun|deno")
-_AGENT_PROGRAM = re.compile(
+_INTERPRETER = r"node(js)?|bun|deno"
+_AGENT_PROGRAM = (
     r"(^|/)\.?(claude|codex|gemini|opencode)(\.js|\.exe)?$"
     r"|/claude/versions/|/@anthropic-ai/claude-code/|/@openai/codex|/@google/gemini-cli/"
 )
@@ -35,9 +35,9 @@ def in_agent_shell(env: Mapping[str, str]) -> bool:
 
 def is_agent_command(argv: Sequence[str]) -> bool:
     """Whether a command line starts an agent, by itself or as an interpreter's script."""
-    if argv and _INTERPRETER.fullmatch(os.path.basename(argv[0])):
+    if argv and re.fullmatch(_INTERPRETER, os.path.basename(argv[0])):
         argv = [word for word in argv[1:] if not word.startswith("-")]
-    return bool(argv and _AGENT_PROGRAM.search(argv[0]))
+    return bool(argv and re.search(_AGENT_PROGRAM, argv[0]))
 
 
 def own_terminal() -> int:

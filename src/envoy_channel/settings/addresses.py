@@ -1,19 +1,22 @@
 """Server addresses: which are usable, and when two name the same server."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from envoy_channel.settings.outcomes import SettingsError
+from envoy_channel.util.deferred import import_deferring
+
+if TYPE_CHECKING:
+    from urllib.parse import SplitResult
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def http_url(text: str, name: str) -> str:
     """`text` as a base that paths are appended to. A refusal never quotes it."""
-    from urllib.parse import urlsplit
-
     url = text.strip()
     try:
-        parts = urlsplit(url)
+        parts = _split(url)
         usable = parts.scheme in _DEFAULT_PORTS and parts.port != 0
         usable = usable and bool((parts.hostname or "").encode("idna"))
     except ValueError:
@@ -27,9 +30,7 @@ def http_url(text: str, name: str) -> str:
 
 def origin(url: str) -> str:
     """The scheme, host and port of a URL that `http_url` accepted."""
-    from urllib.parse import urlsplit
-
-    parts = urlsplit(url)
+    parts = _split(url)
     host = parts.hostname or ""
     host = f"[{host}]" if ":" in host else host
     port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
@@ -40,11 +41,16 @@ def same_nats_servers(ones: Iterable[str], others: Iterable[str]) -> bool:
     return set(map(_nats_server, ones)) == set(map(_nats_server, others))
 
 
-def _nats_server(url: str) -> object:
+def _split(url: str) -> "SplitResult":
+    import_deferring("urllib.parse", "ipaddress")  # Most hooks find no address to read.
     from urllib.parse import urlsplit
 
+    return urlsplit(url)
+
+
+def _nats_server(url: str) -> object:
     try:
-        parts = urlsplit(url)
+        parts = _split(url)
         if not parts.scheme or not parts.hostname:
             return url
         return parts.scheme, parts.hostname, parts.port or 4222, parts.path.rstrip("/")

@@ -5,29 +5,42 @@ never touches and which take longer to load than all the rest of a hook. `import
 does not help: before Python 3.12 the `import` statement itself sets it off.
 """
 
+from __future__ import annotations
+
 import sys
 from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class _Placeholder(ModuleType):
     """Stands for a module, and imports it when any of its attributes is wanted."""
 
-    def __getattr__(self, name: str) -> object:
+    def __getattr__(self, name: str) -> Any:
         _withdraw(self)
         __import__(self.__name__)
         return getattr(sys.modules[self.__name__], name)
+
+    def _defer_function(self, name: str) -> None:
+        def call(*given: object, **named: object) -> object:
+            return self.__getattr__(name)(*given, **named)
+
+        vars(self).update({name: call, "__path__": []})  # `from … import` looks at both.
 
 
 def import_deferring(module: str, *dependencies: str) -> None:
     """Import `module`, leaving each of `dependencies` until it is first used.
 
-    Later imports of a dependency get the real module.
+    Write `name:function` for one from which a function is imported, and it is left until that is
+    called. Later imports of a dependency get the real module.
     """
-    placeholders = [sys.modules.setdefault(name, _Placeholder(name)) for name in dependencies]
+    placeholders = list(map(_stand_in, dependencies))
     try:
         __import__(module)
-        for name, placeholder in zip(dependencies, placeholders, strict=True):
-            package, _, submodule = name.rpartition(".")
+        for placeholder in placeholders:
+            package, _, submodule = placeholder.__name__.rpartition(".")
             if package == module:  # Its code may say `package.submodule.name`.
                 vars(sys.modules[package]).setdefault(submodule, placeholder)
     finally:
@@ -64,6 +77,15 @@ def open_package(name: str) -> None:
     parent, _, child = name.rpartition(".")
     if parent:
         setattr(sys.modules[parent], child, package)
+
+
+def _stand_in(dependency: str) -> ModuleType:
+    """A placeholder in `sys.modules`, unless the module is there already."""
+    name, _, function = dependency.partition(":")
+    module = sys.modules.setdefault(name, _Placeholder(name))
+    if function and isinstance(module, _Placeholder):
+        module._defer_function(function)
+    return module
 
 
 def _withdraw(module: ModuleType) -> None:

@@ -1,9 +1,9 @@
 """Runs one hook: `hook <mode> [arguments]`."""
 
 import gc
-import os
 import sys
 
+from envoy_channel import programs
 from envoy_channel.util.errors import EnvoyError
 
 MODES = {
@@ -18,15 +18,8 @@ MODES = {
 
 
 def main(argv: list[str]) -> int:
-    """Ends the process itself: tidying up the interpreter would add a sixth to a hook's time."""
     gc.disable()
-    status = _run(argv)
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:
-            pass  # Claude Code has stopped listening.
-    os._exit(status)
+    programs.end_now(_run(argv))
 
 
 def _run(argv: list[str]) -> int:
