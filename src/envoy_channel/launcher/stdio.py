@@ -6,6 +6,8 @@ import json
 import os
 import sys
 
+from envoy_channel.util import jsontext
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from envoy_channel.protocol.handshake import Handshake
@@ -34,7 +36,7 @@ class LauncherStdio:
             self._partial.clear()
         self._partial += rest
         for line in lines:
-            reply = self.handshake.answer(line)
+            reply = self.handshake.answer(jsontext.parse_object(line) or {})
             if reply is None:
                 self.unanswered.append(line)
             else:

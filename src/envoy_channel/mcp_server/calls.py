@@ -12,7 +12,6 @@ from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.protocol.http import Json
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
-from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background
 
@@ -99,8 +98,7 @@ class DirectSends:
             result = CallResult(runner, True) if isinstance(runner, str) else await runner.run(call)
         if not scope.cancel_called:
             body = {"content": [{"type": "text", "text": result.text}], "isError": result.failed}
-            answer = {"jsonrpc": "2.0", "id": number, "result": body}
-            await stdout.write(jsontext.compact_ascii(answer).encode() + b"\n")
+            await stdout.write_message({"jsonrpc": "2.0", "id": number, "result": body})
         del self._open[number]
         if not self._open:
             self.idle.set()

@@ -1,8 +1,6 @@
 """Tool calls, served by the MCP SDK over our own streams."""
 
 import asyncio
-import json
-from typing import Any
 
 import anyio
 import mcp.types as types
@@ -16,6 +14,7 @@ from envoy_channel.hosts.base import Caller, ClientCall
 from envoy_channel.mcp_server.calls import ToolRunner
 from envoy_channel.mcp_server.stdio import LONGEST_LINE, Stdout, StdoutClosed
 from envoy_channel.protocol.handshake import REVISIONS, Handshake
+from envoy_channel.protocol.http import Json
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
 from envoy_channel.util.tasks import Flag
@@ -33,9 +32,9 @@ class ToolServer:
         self._unwritten: dict[object, tuple[Session, Batch]] = {}
         """What `envoy_read` has taken, by request, where no route will find evidence for it."""
 
-    async def run(self, lines: asyncio.Queue[bytes | None], stdout: Stdout, idle: Flag) -> None:
-        """`idle` is set whenever every request in `lines` has been answered."""
-        self._lines = lines
+    async def run(self, requests: asyncio.Queue[Json | None], stdout: Stdout, idle: Flag) -> None:
+        """`idle` is set whenever all of `requests` have been answered."""
+        self._requests = requests
         self._stdout = stdout
         self._idle = idle
         to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
@@ -63,7 +62,7 @@ class ToolServer:
         return types.CallToolResult(content=[content], is_error=result.failed)
 
     async def _feed(self, to_sdk: ObjectSendStream[SessionMessage | Exception]) -> None:
-        line = await self._lines.get()
+        fields = await self._requests.get()
         # The client's handshake is long answered, and the SDK must have seen one too.
         hello = {
             "protocolVersion": self._handshake.revision or REVISIONS[0],
@@ -74,19 +73,19 @@ class ToolServer:
         await to_sdk.send(_message({"method": "notifications/initialized"}))
         while True:
             try:
-                message = self._parse(line)
+                message = self._parse(fields or {})
             except (ValueError, RecursionError, TypeError):
-                why = "not a JSON-RPC message" if line else f"longer than {LONGEST_LINE} bytes"
+                too_long = f"longer than {LONGEST_LINE} bytes"
+                why = too_long if fields is None else "not a JSON-RPC message"
                 error = {"code": types.PARSE_ERROR, "message": f"The line is {why}"}
-                await self._write(json.dumps({"jsonrpc": "2.0", "id": None, "error": error}))
+                await self._write({"jsonrpc": "2.0", "id": None, "error": error})
             else:
                 await to_sdk.send(message)
             self._check_idle()
-            line = await self._lines.get()
+            fields = await self._requests.get()
 
-    def _parse(self, line: bytes | None) -> SessionMessage:
-        # Not pydantic's own JSON parser, which refuses half a surrogate pair.
-        parsed = _message(json.loads(line or b""))
+    def _parse(self, fields: Json) -> SessionMessage:
+        parsed = _message(fields)
         match parsed.message:
             case types.JSONRPCRequest(id=number):
                 self._unanswered.add(number)
@@ -101,26 +100,25 @@ class ToolServer:
         async for item in from_sdk:
             number = getattr(item.message, "id", None)
             if number != _REPLAYED:
-                fields = item.message.model_dump(by_alias=True, exclude_unset=True)
-                await self._write(json.dumps(fields, separators=(",", ":")))
+                await self._write(item.message.model_dump(by_alias=True, exclude_unset=True))
                 if not self._stdout.closed.is_set() and number in self._unwritten:
                     session, batch = self._unwritten.pop(number)
                     await session.mailbox.confirm(batch)
                 self._unanswered.discard(number)
                 self._check_idle()
 
-    async def _write(self, line: str) -> None:
+    async def _write(self, message: Json) -> None:
         try:
-            await self._stdout.write(line.encode() + b"\n")
+            await self._stdout.write_message(message)
         except StdoutClosed:  # The server is stopping over it.
             pass
 
     def _check_idle(self) -> None:
-        if not self._unanswered and self._lines.empty():
+        if not self._unanswered and self._requests.empty():
             self._idle.set()
 
 
-def _message(fields: dict[str, Any]) -> SessionMessage:
+def _message(fields: Json) -> SessionMessage:
     return SessionMessage(
         types.jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **fields})
     )

@@ -20,6 +20,7 @@ from envoy_channel.mcp_server.calls import DirectSends, ToolRunner
 from envoy_channel.mcp_server.stderr import LogHandler
 from envoy_channel.mcp_server.stdio import Stdout, StdoutClosed, read_lines
 from envoy_channel.protocol.handshake import Handshake
+from envoy_channel.protocol.http import Json
 from envoy_channel.session.session import Session
 from envoy_channel.settings import command_cache
 from envoy_channel.settings.notice import start_notice
@@ -63,7 +64,8 @@ class _Server:
     def __init__(self, host_for: Callable[[str], Host], handshake: Handshake) -> None:
         self._host_for = host_for
         self._handshake = handshake
-        self._requests: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._requests: asyncio.Queue[Json | None] = asyncio.Queue()
+        """What waits for the SDK. None stands for a line that was too long."""
         self._introduced = Flag()
         """The client has given its name, or has shown that it will not."""
         self._ready = Flag()
@@ -110,8 +112,10 @@ class _Server:
         async for line in read_lines(backlog):
             if line is not None and not line.strip():
                 continue
-            if line is None or (reply := self._handshake.answer(line)) is None:
-                self._pass_on(line)
+            message = None if line is None else jsontext.parse_object(line) or {}
+            reply = self._handshake.answer(message or {})
+            if reply is None:
+                self._pass_on(message)
             elif reply:
                 await self._stdout.write(reply)
             self._note_progress()
@@ -119,10 +123,9 @@ class _Server:
             await self._sends.idle.wait()
             await self._idle.wait()
 
-    def _pass_on(self, line: bytes | None) -> None:
-        message = jsontext.parse_object(line or b"") or {}
-        self._sends.notice_cancellation(message)
-        if self._idle.is_set():  # So that a send overtakes no other call.
+    def _pass_on(self, message: Json | None) -> None:
+        self._sends.notice_cancellation(message or {})
+        if message and self._idle.is_set():  # So that a send overtakes no other call.
             if "method" in message and "id" not in message:
                 return  # With no call of its own, no notification concerns the SDK.
             if self._handshake.initialized and self._sends.take(message):
@@ -131,7 +134,7 @@ class _Server:
         self._needs_tools.set()
         self._needs_sdk.set()
         self._idle.clear()
-        self._requests.put_nowait(line)
+        self._requests.put_nowait(message)
 
     def _note_progress(self) -> None:
         if self._handshake.revision or not self._idle.is_set():
@@ -173,11 +176,12 @@ class _Server:
 
     async def _refuse_all(self, why: str) -> NoReturn:
         while True:
-            request = jsontext.parse_object(await self._requests.get() or b"") or {}
+            request = await self._requests.get() or {}
             if "id" in request:
                 error = {"code": INTERNAL_ERROR, "message": why}
-                answer = {"jsonrpc": "2.0", "id": request["id"], "error": error}
-                await self._stdout.write(jsontext.encode(answer) + b"\n")
+                await self._stdout.write_message(
+                    {"jsonrpc": "2.0", "id": request["id"], "error": error}
+                )
             if self._requests.empty():
                 self._idle.set()
 

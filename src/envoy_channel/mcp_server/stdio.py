@@ -8,6 +8,9 @@ from collections.abc import AsyncIterator
 
 import anyio
 
+from envoy_channel.protocol.http import Json
+from envoy_channel.util import jsontext
+
 LONGEST_LINE = 32 * 1024 * 1024
 
 
@@ -39,6 +42,9 @@ class Stdout:
             loop.add_writer(self._descriptor, self._drain)
             await written
 
+    async def write_message(self, message: Json) -> None:
+        await self.write(jsontext.compact_ascii(message).encode() + b"\n")
+
     def _write(self, data: memoryview) -> memoryview:
         try:
             return data[os.write(self._descriptor, data) :]
@@ -66,27 +72,37 @@ class Stdout:
 async def read_lines(backlog: bytes) -> AsyncIterator[bytes | None]:
     """The lines of stdin, which begins with `backlog`. None stands for one that was too long."""
     pieces: list[bytes] = []
-    length, chunk = 0, backlog or await _read()
+    length = 0
+    # A plain file or /dev/null need not be waited on. Linux refuses to, and macOS either refuses
+    # or never reports the end.
+    can_wait = _is_stream(0)
+    chunk = backlog or await _read(can_wait)
     while chunk:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             yield b"".join([*pieces, end]) if length + len(end) <= LONGEST_LINE else None
-            pieces, length = [], 0
+            pieces = []
+            length = 0
         length += len(rest)
         if length <= LONGEST_LINE:
             pieces.append(rest)
-        chunk = await _read()
+        chunk = await _read(can_wait)
     if 0 < length <= LONGEST_LINE:
         yield b"".join(pieces)
 
 
-async def _read() -> bytes:
+def _is_stream(descriptor: int) -> bool:
+    try:
+        mode = os.fstat(descriptor).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+
+
+async def _read(can_wait: bool) -> bytes:
     while True:
         try:
-            # A plain file or /dev/null need not be waited on. Linux refuses to, and macOS either
-            # refuses or never reports the end.
-            mode = os.fstat(0).st_mode
-            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(0):
+            if can_wait:
                 await anyio.wait_readable(0)
             return os.read(0, 1 << 18)
         except BlockingIOError:

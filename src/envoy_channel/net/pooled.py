@@ -1,6 +1,7 @@
 """Runs exchanges on httpx, for processes that live long enough to reuse connections."""
 
 # ruff: noqa: E402
+import functools
 import ssl
 
 from envoy_channel.util.deferred import import_without
@@ -12,6 +13,8 @@ import httpx
 
 from envoy_channel.net import pins, tunnel
 from envoy_channel.protocol.http import Exchange, NoAnswer, Pause, Request, Response, T
+
+_parsed = functools.lru_cache(maxsize=16)(httpx.URL)  # A few routes take nearly all requests.
 
 
 class Http:
@@ -47,7 +50,7 @@ class Http:
     async def _attempt(self, request: Request) -> Response:
         try:
             outgoing = httpx.Request(
-                request.method, request.url, headers=request.headers, content=request.body
+                request.method, _parsed(request.url), headers=request.headers, content=request.body
             )
             with anyio.fail_after(request.timeout):
                 transport = self._transport(outgoing.url)

@@ -45,13 +45,9 @@ class Handshake:
         self.initialized = False
         """Whether the client has said that it is ready for notifications."""
 
-    def answer(self, line: bytes) -> bytes | None:
-        """The bytes to write for one line from the client, or None if it needs the SDK."""
-        try:
-            message = json.loads(line)
-            method = message["method"]
-        except (ValueError, LookupError, TypeError, RecursionError):
-            return None
+    def answer(self, message: dict[str, Any]) -> bytes | None:
+        """The bytes to write for one message from the client, or None if it is for the server."""
+        method = message.get("method")
         if method == "notifications/initialized":
             self.initialized = True
             return b""

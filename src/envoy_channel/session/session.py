@@ -175,6 +175,8 @@ class Session:
     async def started(self) -> Connection | None:
         """Wait out start-up, however it ends. Raises if Envoy is off altogether."""
         await self.link.deployment()
+        if self.connection and self.connection.attempted.is_set():
+            return self.connection
         with anyio.move_on_after(START_SECONDS):
             if self.connection is None and self.off:  # The settings may have been mended.
                 self._problem = None

@@ -50,7 +50,7 @@ class Workspace:
         try:
             # Our own stdin carries the MCP conversation.
             done = await anyio.run_process(
-                argv, stdin=subprocess.DEVNULL, cwd=folder, env=self._env, check=False
+                argv, stdin=subprocess.DEVNULL, cwd=folder, env=dict(self._env), check=False
             )
         except OSError as error:
             raise EnvoyError(f"could not run jj in {folder}: {error}") from error

@@ -70,7 +70,12 @@ async def _run(
         stdin.seek(0)
         try:
             process = await anyio.open_process(
-                argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
+                argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env=dict(env),
+                start_new_session=True,
             )
         except OSError as error:
             why = f"agent-secrets could not start ({error.strerror}). Nothing was posted"

@@ -51,9 +51,10 @@ async def envoy_read(session: Session, arguments: ReadArguments) -> ToolResult:
     if presence.refused:
         raise EnvoyError(f"mail stays pending: {presence.note or 'inbound messages are off'}")
     if arguments.item is None:
-        with anyio.move_on_after(arguments.wait):
-            while not mailbox.statistics().unread:
-                await mailbox.changed().wait()
+        if arguments.wait:
+            with anyio.move_on_after(arguments.wait):
+                while not mailbox.statistics().unread:
+                    await mailbox.changed().wait()
         page = mailbox.read(PAGE)
         unread = mailbox.statistics().unread
         rest = f"[{unread} more: call envoy_read again]" if unread else ""
