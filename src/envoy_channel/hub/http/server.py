@@ -22,6 +22,7 @@ from envoy_channel.hub import approvals, webhooks
 from envoy_channel.hub.app import Hub
 from envoy_channel.hub.asks import FILE as ASKS_FILE
 from envoy_channel.hub.http.application import Application
+from envoy_channel.hub.http.protocol import JoiningProtocol
 from envoy_channel.hub.http.routes import Api
 from envoy_channel.util import kept_source
 from envoy_channel.util.tasks import background
@@ -73,7 +74,7 @@ async def serving(
         application = await stack.enter_async_context(_application(hub, api, team_routes))
         config = uvicorn.Config(
             guard(application),
-            http="httptools",
+            http=JoiningProtocol,
             ws="websockets-sansio" if team_routes else "none",
             ws_max_size=1 << 16,
             ws_per_message_deflate=False,

@@ -43,6 +43,12 @@ def _stream_folder(folder: str, stream: str) -> str:
     return os.path.join(folder, "jetstream", "$G", "streams", stream, "msgs")
 
 
+class _Sync:
+    def __init__(self) -> None:
+        self.ended = asyncio.Event()
+        self.succeeded = False
+
+
 class Blocks:
     """The numbered files that the broker appends a stream's messages to.
 
@@ -55,45 +61,47 @@ class Blocks:
         self._folder = folder
         self._names: set[str] = set()
         self._newest: list[str] = []
-        self._started = 0
-        self._finished = 0
-        self._syncing: asyncio.Event | None = None
+        self._next: _Sync | None = None
+        """The sync that has not begun. One that is under way may have missed the last write."""
+        self._turn = asyncio.Lock()
 
     async def flush(self) -> None:
         """Return once all that was written before this call is on the disk."""
-        wanted = self._started + 1  # A sync that is under way may have missed the last write.
-        while self._finished < wanted:
-            if self._syncing:
-                await self._syncing.wait()
-            else:
-                await self._sync_for_all()
+        while shared := self._next:
+            await shared.ended.wait()
+            if shared.succeeded:
+                return
+        await self._sync_for_all()
 
     async def _sync_for_all(self) -> None:
-        ended = self._syncing = asyncio.Event()
-        self._started += 1
+        shared = self._next = _Sync()
         try:
-            await asyncio.to_thread(self._sync)
-            self._finished = self._started
+            async with self._turn:
+                self._next = None
+                await self._sync()
+            shared.succeeded = True
         except OSError as error:
             raise Refusal(503, f"the message may not be on the disk: {error}") from error
         finally:
-            self._syncing = None
-            ended.set()
+            if self._next is shared:
+                self._next = None
+            shared.ended.set()
 
-    def _sync(self) -> None:
+    async def _sync(self) -> None:
+        """The thread only syncs: each system call there takes the interpreter from the loop."""
         names = {name for name in os.listdir(self._folder) if name.endswith(".blk")}
         for name in (names - self._names).union(self._newest):
-            _sync_file(os.path.join(self._folder, name))
+            await _sync_file(os.path.join(self._folder, name))
         if names != self._names:
-            _sync_file(self._folder)
+            await _sync_file(self._folder)
             self._names = names
             self._newest = sorted(names, key=lambda name: int(name[:-4]))[-1:]
 
 
-def _sync_file(path: str) -> None:
+async def _sync_file(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):  # The broker deletes a block that is empty.
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            await asyncio.get_running_loop().run_in_executor(None, os.fsync, descriptor)
         finally:
             os.close(descriptor)

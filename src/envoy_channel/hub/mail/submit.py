@@ -1,5 +1,6 @@
 """Takes messages in, and answers their senders."""
 
+from collections.abc import Awaitable
 from typing import NamedTuple, cast
 
 from envoy_channel.hub.directory import names
@@ -83,21 +84,9 @@ class Submit:
         else:
             raise bad_field("target_session", "is required")
         outgoing = [self._prepare(request, inbox, author) for inbox in inboxes]
-        sent: dict[str, Sent] = {}
-
-        async def store(copy: Outgoing) -> None:
-            to_store = self._to_role if copy.inbox.startswith(ROLE) else self._to_inbox
-            sent[copy.inbox] = await to_store(request, copy)
-
-        try:
-            await each(store, outgoing)
-        except Refusal as refusal:
-            if not sent:
-                raise
-            reached = ", ".join(answer.get("to", "") for answer in sent.values())
-            text = f"{refusal}. It was stored for {reached} only"
-            raise Refusal(refusal.status, text, **refusal.details) from refusal
-        return [sent[inbox] for inbox in inboxes]
+        if len(outgoing) == 1:
+            return [await self._storing(request, outgoing[0])]
+        return await self._store_all(request, outgoing)
 
     async def publish(self, principal: Principal, request: PublishRequest) -> Published:
         author = await self._senders.decide(principal, request)
@@ -128,6 +117,27 @@ class Submit:
         if not topic.startswith(subjects.ROOT):
             raise bad_field("topic", f"must start with {subjects.ROOT}")
         return await self._forwards.to_followers(envelope)
+
+    def _storing(self, request: MessageRequest, copy: Outgoing) -> Awaitable[Sent]:
+        store = self._to_role if copy.inbox.startswith(ROLE) else self._to_inbox
+        return store(request, copy)
+
+    async def _store_all(self, request: MessageRequest, outgoing: list[Outgoing]) -> list[Sent]:
+        """A refusal says for whom the message was stored all the same."""
+        reached: list[str] = []
+
+        async def store(copy: Outgoing) -> Sent:
+            sent = await self._storing(request, copy)
+            reached.append(sent.get("to", ""))
+            return sent
+
+        try:
+            return await each(store, outgoing)
+        except Refusal as refusal:
+            if not reached:
+                raise
+            text = f"{refusal}. It was stored for {', '.join(reached)} only"
+            raise Refusal(refusal.status, text, **refusal.details) from refusal
 
     async def _inboxes(self, addresses: list[str], author: Author) -> list[str]:
         """One inbox for each recipient, however often it is named."""
