@@ -1,7 +1,5 @@
 """The hub's sources of outside events, and what it tells sessions and `doctor` about them."""
 
-import contextlib
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,15 +12,14 @@ from envoy_channel.hub.webhooks.config import Config
 from envoy_channel.hub.webhooks.polling import targets
 from envoy_channel.hub.webhooks.polling.access import Follower
 from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Gh, Unavailable
+from envoy_channel.hub.webhooks.slack.source import SlackSource
 from envoy_channel.protocol import sources, subjects
 from envoy_channel.protocol.sources import SourceHealth, SourcesState
-from envoy_channel.settings import integrations
-from envoy_channel.util.errors import EnvoyError, Refusal
+from envoy_channel.util.errors import Refusal
 
 if TYPE_CHECKING:
     from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
     from envoy_channel.hub.webhooks.polling.poller import Poller
-    from envoy_channel.hub.webhooks.slack.socket_mode import SocketMode
 
 ANSWER_SECONDS = sources.SECONDS - 5
 
@@ -35,33 +32,26 @@ _NOT_POLLED = (
     "the person set up a webhook"
 )
 _SLOW = "its source is slow to answer; subscribe again to see how it stands"
-_NO_SLACK = "the hub has no way in from Slack. The person sets slack.appToken, or sets up a webhook"
-_SHARED_APP = (
-    "some events may go elsewhere: the Slack app had another connection when this hub connected, "
-    "and Slack gives each event to one. Each machine needs an app of its own"
-)
-_SLACK_SHAPES = ("message", "mention", "thread.*.message", "thread.*.mention")
 
 
 class Sources:
-    """Owns GitHub's receiver and poller, and Slack's socket.
+    """Owns GitHub's receiver and poller, and passes questions about Slack to its source.
 
-    Each is loaded on first use, since their models would slow the start of every hub.
+    The first two are loaded on first use, since their models would slow the start of every hub.
     """
 
     def __init__(self, services: Services, tasks: TaskGroup, config: Config) -> None:
         self._services = services
         self._tasks = tasks
         self._config = config
-        self._socket: SocketMode | None = None
-        self._socket_turn = anyio.Lock()
+        self._slack = SlackSource(services, tasks, config)
 
     def start(self) -> None:
         if self._config.secrets("github"):
             _ = self.receiver  # Checks may have been left unannounced.
         if self._services.site.serves_asks:  # Of a team's hubs, only one does.
             self._tasks.start_soon(persist, "polling GitHub", self._poll)
-        self._tasks.start_soon(self._listen_while_followed)
+        self._tasks.start_soon(self._slack.run)
 
     @cached_property
     def receiver(self) -> "GitHubReceiver":
@@ -108,7 +98,7 @@ class Sources:
 
     async def health(self) -> list[SourceHealth]:
         """A source that is not set up is a fault only while a session waits for it."""
-        return [*await self._github_health(), *await self._slack_health()]
+        return [*await self._github_health(), *await self._slack.health(ANSWER_SECONDS)]
 
     async def _poll(self) -> None:
         seen = 0
@@ -119,31 +109,6 @@ class Sources:
             else:
                 seen = await self._services.wait_for_change(seen)
             await anyio.sleep(1)
-
-    @property
-    def _wants_slack(self) -> bool:
-        """Slack gives each event to one of an app's connections, so an idle hub would take some
-        from the person's other machine. A team's hubs share what they take.
-        """
-        return not self._services.site.local or bool(self._services.follows(sources.SLACK_TOPICS))
-
-    async def _listen_while_followed(self) -> None:
-        seen = 0
-        was_wanted = False
-        while True:
-            if self._wants_slack != was_wanted:
-                was_wanted = not was_wanted
-                if was_wanted:
-                    self._tasks.start_soon(self._slack_failure)
-                else:
-                    self._close_socket()
-            seen = await self._services.wait_for_change(seen)
-            await anyio.sleep(1)
-
-    def _close_socket(self) -> None:
-        if self._socket:
-            self._socket.stop()
-            self._socket = None
 
     async def _end_of_log(self, repo: str, job: int) -> str:
         return await self._poller.end_of_log(repo, job)
@@ -162,7 +127,7 @@ class Sources:
         if topic.startswith(sources.OTHER_TOPICS):
             return "this hub has no source for it"
         if topic.startswith(sources.SLACK_TOPICS):
-            return await self._examine_slack(topic, session_id)
+            return await self._slack.examine(topic, session_id)
         return self._why_unfed(topic) if topic.startswith(sources.GITHUB_TOPICS) else ""
 
     def _effect_of(self, failure: Unavailable) -> str:
@@ -176,52 +141,6 @@ class Sources:
             return f"no event can match it: {_MALFORMED}"
         return "" if self._config.secrets("github") else f"nothing will arrive: {_NOT_POLLED}"
 
-    async def _examine_slack(self, topic: str, session_id: str) -> str:
-        shapes = (f"{sources.SLACK_TOPICS}*.*.{shape}" for shape in _SLACK_SHAPES)
-        has_ids = all(re.fullmatch("[A-Z0-9]+|[*>]", word) for word in topic.split(".")[2:4])
-        if not (has_ids and any(subjects.overlap(topic, shape) for shape in shapes)):
-            return (
-                "no event can match it: write slack.<team id>.<channel id>.>, as in slack.T12.C34.>"
-            )
-        failure = await self._slack_failure()
-        if failure and self._socket:
-            self._socket.note_told(session_id)
-        return f"nothing arrives for now, as {failure}" if failure else self._rivals()
-
-    def _rivals(self) -> str:
-        is_shared = self._services.site.local and self._socket and self._socket.connections > 1
-        return _SHARED_APP if is_shared else ""
-
-    async def _slack_failure(self) -> str:
-        """Why no event from Slack can arrive, if so. It first does what the settings now say."""
-        has_webhook = bool(self._config.secrets("slack"))
-        try:
-            socket = await self._connected_socket()
-        except EnvoyError as error:
-            return "" if has_webhook else str(error)
-        if has_webhook:
-            return ""
-        return socket.failure if socket else _NO_SLACK
-
-    async def _connected_socket(self) -> "SocketMode | None":
-        site = self._services.site
-        async with self._socket_turn:
-            # A team shares its topics, so its hub leaves the file of whoever started it alone.
-            access = await anyio.to_thread.run_sync(
-                lambda: integrations.slack(site.env, "appToken", read_file=site.local)
-            )
-            if self._socket and self._socket.access != access:
-                self._close_socket()
-            if access.token and self._socket is None:
-                from envoy_channel.hub.webhooks.slack.socket_mode import SocketMode
-
-                self._socket = SocketMode(self._services, access)
-                self._tasks.start_soon(self._socket.run)
-            socket = self._socket
-        if socket:
-            await socket.tried.wait()
-        return socket
-
     async def _github_health(self) -> list[SourceHealth]:
         has_webhook = bool(self._config.secrets("github"))
         followed = {f.topic for f in self._services.follows(sources.GITHUB_TOPICS) if f.running}
@@ -230,34 +149,17 @@ class Sources:
         faults = {topic: self._why_unfed(topic) for topic in unpolled}
         if followed and not has_webhook:
             faults |= {str(target): str(why) for target, why in self._poller.failures().items()}
-        found = [
-            _health("GitHub", "fault", f"{what}: {why}") for what, why in faults.items() if why
-        ]
+        found = [_health("fault", f"{what}: {why}") for what, why in faults.items() if why]
         if found:
             return found
         if has_webhook:
-            return [_health("GitHub", "ok", "the hub takes webhooks")]
+            return [_health("ok", "the hub takes webhooks")]
         env = self._services.site.env
         try:
             await Gh(env).require_sign_in(env.get("GH_HOST") or PUBLIC_HOST)
         except Unavailable as failure:
-            return [_health("GitHub", "note", f"sessions cannot follow it, as {failure}")]
-        return [_health("GitHub", "ok", "the hub polls what sessions follow, through gh")]
-
-    async def _slack_health(self) -> list[SourceHealth]:
-        failure = "the hub is still connecting"
-        with contextlib.suppress(TimeoutError), anyio.fail_after(ANSWER_SECONDS):
-            failure = await self._slack_failure()
-        has_token = self._socket is not None
-        rivals = self._rivals()
-        if not self._wants_slack:  # The connection was made only to try the token.
-            self._close_socket()
-        if rivals and not failure:
-            return [_health("Slack", "note", rivals)]
-        if not failure:
-            return [_health("Slack", "ok", "the hub takes its events")]
-        is_followed = any(f.running for f in self._services.follows(sources.SLACK_TOPICS))
-        return [_health("Slack", "fault", failure)] if is_followed or has_token else []
+            return [_health("note", f"sessions cannot follow it, as {failure}")]
+        return [_health("ok", "the hub polls what sessions follow, through gh")]
 
 
 def _target_of(topic: str) -> targets.Target | None:
@@ -273,5 +175,5 @@ def _warnings(troubles: dict[str, str]) -> list[str]:
     return [f"{', '.join(topics)}: {trouble}" for trouble, topics in topics_by_trouble.items()]
 
 
-def _health(source: str, level: sources.Level, detail: str) -> SourceHealth:
-    return SourceHealth(source=source, level=level, detail=detail)
+def _health(level: sources.Level, detail: str) -> SourceHealth:
+    return SourceHealth(source="GitHub", level=level, detail=detail)
