@@ -60,6 +60,7 @@ def test_a_missing_file_does_not_fall_through_to_the_next(user):
     user.write({"envoy": {"enabled": False}})
     assert switched_off(user.sandbox.env)
     assert not switched_off({**user.sandbox.env, "CLAUDE_CONFIG_DIR": "/nowhere"})
+    assert not switched_off({**user.sandbox.env, "ENVOY_LOCAL_HUB": "1"})
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from envoy_channel.protocol.records import Origin, PendingMail, RegisterRequest,
 from envoy_channel.session.mailbox.spool import Spool
 from envoy_channel.session.mailbox.spool_file import SpoolError
 from envoy_channel.session.mailbox.states import MessageState
-from envoy_channel.settings.sources import USE_LOCAL_HUB
+from envoy_channel.settings.variables import USE_LOCAL_HUB
 from envoy_channel.util.text import counted
 
 _COPIED = ("payload", "in_reply_to", "supersedes", "urgency", "expects_reply", "expires_at")

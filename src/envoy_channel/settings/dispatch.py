@@ -7,7 +7,8 @@ from envoy_channel.settings import accepted, credentials
 from envoy_channel.settings.addresses import http_url
 from envoy_channel.settings.location import BadLocation, checkout_path, chosen_path
 from envoy_channel.settings.outcomes import DispatchServer, Local, Off, SettingsError
-from envoy_channel.settings.sources import USE_LOCAL_HUB, File, checkout_file, unconfigured
+from envoy_channel.settings.sources import File, checkout_file, unconfigured
+from envoy_channel.settings.variables import USE_LOCAL_HUB
 
 DEFAULT_URL = "http://localhost:8766"
 

@@ -7,7 +7,8 @@ from envoy_channel.settings import credentials
 from envoy_channel.settings.addresses import http_url, same_nats_servers
 from envoy_channel.settings.location import BadLocation, chosen_path
 from envoy_channel.settings.outcomes import Deployment, Local, Off, SettingsError
-from envoy_channel.settings.sources import USE_LOCAL_HUB, File, unconfigured
+from envoy_channel.settings.sources import File, unconfigured
+from envoy_channel.settings.variables import USE_LOCAL_HUB
 
 DEFAULT_URL = "http://127.0.0.1:9020"
 NO_SERVERS = "Envoy has no NATS server (envoy.natsUrls, ENVOY_NATS_URL)"

@@ -26,7 +26,7 @@ def start_notice(env: Mapping[str, str], project: str) -> str | None:
         parts.append(f"{chosen.absence()}: using the local hub")
     if isinstance(messaging, Local) and (unread := ", ".join(chosen.unread_keys())):
         parts.append(
-            f"{chosen.path} has {unread}, but only envoy and dispatch are read: using the local hub"
+            f"{chosen.path} has {unread}, but no envoy or dispatch server: using the local hub"
         )
     parts += [old_file, *_about_checkout(env, project, chosen)]
     parts.append(old_places.checkout_warning(project))

@@ -35,7 +35,8 @@ def parse(data: bytes) -> dict[str, Any]:
 
 def section(document: dict[str, Any], name: str) -> dict[str, Any]:
     """The checked values of one section. Raises for its first bad key."""
-    given, checks = document.get(name, {}), SECTIONS[name]
+    given = document.get(name, {})
+    checks = SECTIONS[name]
     if not isinstance(given, dict):
         raise SettingsError(f"{name} must be an object")
     values = {}

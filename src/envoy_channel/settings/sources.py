@@ -7,8 +7,6 @@ from typing import Any
 from envoy_channel.settings import location, schema
 from envoy_channel.settings.outcomes import Local, Off, SettingsError
 
-USE_LOCAL_HUB = "ENVOY_LOCAL_HUB"
-"""If 1, sets all settings aside: for reading the mail that was left when a team was joined."""
 _SERVER_VARIABLES = ("ENVOY_URL", "ENVOY_NATS_URL", "DISPATCH_URL")
 
 

@@ -7,6 +7,8 @@ set to do the same. A server that missed `ENVOY_URL` would join the local hub wi
 
 UNSET = "(unset)"
 """A configuration cannot leave out a variable that is not set. The launcher drops this value."""
+USE_LOCAL_HUB = "ENVOY_LOCAL_HUB"
+"""If 1, sets all settings aside: for reading the mail that was left when a team was joined."""
 
 OF_THE_MACHINE = (
     "CLAUDE_CONFIG_DIR",
@@ -30,7 +32,7 @@ OF_THE_MACHINE = (
     "ENVOY_HUB_MAIL_SECONDS",
     "ENVOY_HUB_SEND_RATE",
     "ENVOY_HUB_STORE_BYTES",
-    "ENVOY_LOCAL_HUB",
+    USE_LOCAL_HUB,
     "ENVOY_MACHINE_ID",
     "ENVOY_NATS_URL",
     "ENVOY_PYTHON",
