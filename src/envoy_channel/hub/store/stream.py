@@ -5,9 +5,6 @@ to the cost of every stored message, and in a cluster each is a group to elect a
 """
 
 import asyncio
-import logging
-import os
-import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -23,13 +20,13 @@ from envoy_channel.hub.store.bus import Declined, HubBus, Unavailable
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.padding import Padding
 from envoy_channel.hub.store.pushed import Page, read_pushed
+from envoy_channel.hub.store.setup import StreamSetup
 from envoy_channel.hub.tasks import Signal, each
 from envoy_channel.util.clock import now_ms
-from envoy_channel.util.errors import EnvoyError, Refusal
+from envoy_channel.util.errors import Refusal
 
 T = TypeVar("T")
 
-FORMAT = 1
 RETRY_SECONDS = 1.5
 READS = 32
 """At once. The broker drops a client that is owed 64 MB, and a reply can have 1.3."""
@@ -38,19 +35,8 @@ STEPS = 32
 
 # JetStream's error codes.
 _NO_MESSAGE = 10037
-_NAME_TAKEN = 10058
-_NO_STREAM = 10059
 _WRONG_REVISION = 10071
-_NO_CLUSTER = 10074
 _NOT_DELETED = (10043, 10057)
-_NEEDS_LIMIT = 10113
-_NO_ROOM = "insufficient (storage|resources)|max bytes exceeds"
-_CLUSTER_FORMING = (10005, 10008)
-LEAST_BYTES = 2**20
-SIDE_STREAM_BYTES = 256 * 2**20
-"""For a stream with no limit of its own, in an account that demands one."""
-
-log = logging.getLogger(__name__)
 
 
 class Info(NamedTuple):
@@ -105,8 +91,7 @@ class Stream:
         """`config` are fields of the NATS client's `StreamConfig`.
 
         A `bulky` stream is the first to be refused on a full disk. A `durable` one syncs each
-        write. One that `shrinks` makes do with less than its `max_bytes` if NATS has no more.
-        `padding` and `drift` are for its `Padding`.
+        write. `padding` and `drift` are for its `Padding`, `replicas` and `shrinks` for its setup.
         """
         self.bus = bus
         self.name = name
@@ -122,13 +107,12 @@ class Stream:
         self._disk = disk
         self._bulky = bulky
         self._durable = durable
-        self._shrinks = shrinks
         self._reading = asyncio.Semaphore(READS)
         self._unanswered = 0
         self.padding = Padding(self, self._send_all, padding, drift)
-        self._config = api.StreamConfig(name=name, storage=api.StorageType.FILE, **config)
-        self._replicas = replicas
-        self._configured = False
+        self._setup = StreamSetup(
+            name, api.StreamConfig(**config), self._call, replicas=replicas, shrinks=shrinks
+        )
         self._leader = ""
         bus.connections.listen(self.forget_trouble)
         bus.connections.listen(self.doubts.emit)
@@ -160,32 +144,16 @@ class Stream:
 
     async def info(self) -> Info:
         """The stream as it is now. It is created if it is missing."""
-        try:
-            found = await self._describe()
-        except Declined as error:
-            if error.code != _NO_STREAM:
-                raise
-            found = await self._create()
-        description = found.config.description or ""
-        if not (marked := re.fullmatch(rf"claude-envoy format {FORMAT} id (\w+)", description)):
-            raise EnvoyError(
-                f"the stream {self.name} belongs to another program or to a later release of "
-                "claude-envoy; update, or give this hub a NATS account of its own"
-            )
-        if not self._configured and self._config.subjects != found.config.subjects:
-            found = await self._update(subjects=self._config.subjects)
-        if not self._configured and self._config.max_bytes not in (None, found.config.max_bytes):
-            found = await self._resize(found)
-        self._configured = True
+        stream_id, found = await self._setup.ensure()
         self.capacity = found.config.max_bytes or 0
-        self._note_leader(found)
+        self._note_cluster(found)
         state = found.state
         created = found.created.isoformat().replace("+00:00", "Z") if found.created else ""
-        return Info(marked[1], created, state.first_seq, state.last_seq, state.bytes, self._leader)
+        return Info(stream_id, created, state.first_seq, state.last_seq, state.bytes, self._leader)
 
     async def renew_id(self) -> None:
         """Mark the stream as another one, so that nobody trusts a sequence from before."""
-        await self._update(description=_new_identity())
+        await self._setup.renew_id()
 
     async def append(
         self,
@@ -258,7 +226,7 @@ class Stream:
 
     async def subjects(self, pattern: str) -> dict[str, int]:
         """Those that match, each with its count of messages. The server lists 100,000 at most."""
-        return (await self._describe(pattern)).state.subjects or {}
+        return (await self._setup.describe(pattern)).state.subjects or {}
 
     async def purge(self, pattern: str, below: int) -> None:
         """Delete the matching messages whose sequence is lower than `below`."""
@@ -285,7 +253,7 @@ class Stream:
     async def _hear_election(self, _: Msg) -> None:
         self.doubts.emit()
 
-    def _note_leader(self, found: api.StreamInfo) -> None:
+    def _note_cluster(self, found: api.StreamInfo) -> None:
         leader = ""
         if (found.config.num_replicas or 1) > 1:
             if not (found.cluster and found.cluster.leader):
@@ -348,56 +316,6 @@ class Stream:
             after = page.messages[-1].seq
         return page.messages
 
-    async def _describe(self, pattern: str | None = None) -> api.StreamInfo:
-        return await self._call(lambda js: js.stream_info(self.name, pattern))
-
-    async def _create(self) -> api.StreamInfo:
-        """Create the stream in a shape that the server and the account allow."""
-        config = self._config.evolve(description=_new_identity(), num_replicas=self._replicas or 3)
-        shrunk = False
-        while True:
-            try:
-                created = await self._call(lambda js: js.add_stream(config))
-                break
-            except Declined as error:
-                if error.code == _NAME_TAKEN:
-                    return await self._describe()
-                size = config.max_bytes or 0
-                if error.code == _NO_CLUSTER and not self._replicas:
-                    config.num_replicas = self._replicas = 1
-                elif error.code == _NEEDS_LIMIT and not size:
-                    config.max_bytes = SIDE_STREAM_BYTES
-                elif self._shrinks and size > LEAST_BYTES and re.search(_NO_ROOM, error.cause):
-                    config.max_bytes = size // 2
-                    shrunk = True
-                else:
-                    raise self._cannot_have(error) from error
-        if shrunk and config.max_bytes:
-            # It may have taken all that there is, and the other streams need room too.
-            created = await self._update(max_bytes=config.max_bytes // 2)
-            log.warning("NATS is short of room: %s gets %d bytes", self.name, config.max_bytes // 2)
-        self._configured = True
-        return created
-
-    async def _resize(self, found: api.StreamInfo) -> api.StreamInfo:
-        try:
-            return await self._update(max_bytes=self._config.max_bytes)
-        except Declined as error:
-            if self._shrinks and re.search(_NO_ROOM, error.cause):
-                return found
-            raise self._cannot_have(error) from error
-
-    def _cannot_have(self, error: Declined) -> EnvoyError:
-        """A `Refusal` only if waiting may help."""
-        text = f"NATS refuses the stream {self.name}: {error.cause}"
-        if re.search(_NO_ROOM, error.cause):
-            return EnvoyError(f"{text}; give JetStream more room, or lower ENVOY_HUB_STORE_BYTES")
-        return Refusal(503, text) if error.code in _CLUSTER_FORMING else EnvoyError(text)
-
-    async def _update(self, **changes: Any) -> api.StreamInfo:
-        deployed = (await self._describe()).config
-        return await self._call(lambda js: js.update_stream(deployed, **changes))
-
     async def _get(self, reached: int, **query: Any) -> StoredMessage | None:
         try:
             async with self._reading:
@@ -434,8 +352,3 @@ class Stream:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.1)
-
-
-def _new_identity() -> str:
-    # The description is the one free field that nats-server 2.9 keeps.
-    return f"claude-envoy format {FORMAT} id {os.urandom(8).hex()}"
