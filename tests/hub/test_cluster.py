@@ -1,12 +1,15 @@
 """A cluster whose nodes' copies of a stream differ, as those of nats-server 2.9 come to."""
 
 import contextlib
+import json
 import time
+import uuid
 
 import httpx
 import nats
 import pytest
 
+from envoy_channel.hub.store.numbering import DRIFT
 from support.hub import Connection, ok
 from support.sandbox import eventually
 from support.team import Cluster
@@ -55,6 +58,14 @@ def write_unconfirmed(connection):
         connection.publish(f"$KV.envoy_hub.stranded.{number}", b"{}")
 
 
+def write_unconfirmed_mail(connection, earlier, key):
+    """As a hub would that was asked to send the `earlier` message once more, under `key`."""
+    dedupe_key = f"agent.{earlier['recipient']}.{key}"
+    envelope = {**earlier, "event_id": key, "dedupe_key": dedupe_key}
+    headers = {"Nats-Msg-Id": f"{dedupe_key}:{earlier['topic']}", "Envoy-Event-Id": key}
+    connection.publish(earlier["topic"], json.dumps(envelope).encode(), headers=headers)
+
+
 def leave(receiver):
     receiver.vanish()
     receiver.hub.delete(f"/v1/sessions/{receiver.id}")
@@ -69,12 +80,15 @@ def test_nothing_is_lost_when_a_node_that_was_cut_off_leads_again(sandbox):
     make_leader(admin, STATE, first)
     away = hub.receiver(topics=[TOPIC])
     leave(away)
+    online = other_hub.receiver()
+    earlier, late_key = hub.send(online.id, "twice"), uuid.uuid4().hex
 
     # The leader takes writes that reach no other node, and the others go on without it.
     cut_off = team.brokers.pop(first)
     beside_it = Connection(sandbox, cut_off.url, team.hub_seed)
     for broker in team.brokers.values():
         broker.kill()
+    write_unconfirmed_mail(beside_it, earlier, late_key)
     write_unconfirmed(beside_it)
     time.sleep(0.5)  # Nothing tells when they are in its log.
     beside_it.close()
@@ -92,7 +106,10 @@ def test_nothing_is_lost_when_a_node_that_was_cut_off_leads_again(sandbox):
     patiently(lambda: hub.register("newcomer"))
     # And it takes their second tries for repeats, so from here on its numbers are lower.
     write_unconfirmed(admin)
-    eventually(lambda: last_seq(admin, "notifications.github.x"))
+    # What it alone has is then far behind.
+    for _ in range(2 * DRIFT):
+        admin.run(admin.client.publish("notifications.github.y", b"{}"))
+    admin.run(admin.client.request("notifications.github.y", b"{}", timeout=20))
 
     for_role = {"topic": "notifications.role.builder", "message": "for the role"}
     kept = hub.post("/v1/messages/publish", for_role).json()
@@ -106,7 +123,6 @@ def test_nothing_is_lost_when_a_node_that_was_cut_off_leads_again(sandbox):
     ok(hub.post(f"/v1/messages/{cancelled}/cancel", {}))
     for text in WAITING:
         hub.send(reader.id, text)
-    online = other_hub.receiver()
     hub.receipt(hub.send(online.id, "before")["event_id"], wait=20)
 
     inbox = f"notifications.agent.{reader.id}"
@@ -118,6 +134,8 @@ def test_nothing_is_lost_when_a_node_that_was_cut_off_leads_again(sandbox):
 
     patiently(lambda: hub.send(online.id, "after", idempotency_key="three"))
     online.wait_for("after")
+    assert hub.send(online.id, "twice", idempotency_key=late_key)["event_id"] == late_key
+    assert hub.receipt(late_key, wait=20)["state"] == "delivered"
     # A hub that starts now has only that node's copy to go by.
     for stopped in (hub, other_hub):
         stopped.process.kill()

@@ -114,7 +114,7 @@ class Hub:
         feed = self.store.feed
         events_today = DailyAllowance(self.bucket("events"))
         self._writer = Writer(
-            feed, self.tracker.pending, self.addresses.member_of, self.counts, events_today
+            feed, self.tracker, self.addresses.member_of, self.counts, events_today
         )
         self.receipts = Receipts(self.store, self.tracker, self.addresses)
         self.senders = Senders(
@@ -325,7 +325,7 @@ class Hub:
         stream = await self.store.feed.sync()
         records = self.registry.records.values()
         follows = (since for record in records for since in record.follows.values())
-        if max([self.tracker.furthest, *follows]) > stream.last_seq and not stream.clustered:
+        if max([self.tracker.furthest, *follows]) > stream.last_seq and not stream.leader:
             log.warning("the stream has lost its end; sessions get all of it again")
             await self.store.mail.renew_id()
             await self.store.feed.sync()

@@ -8,14 +8,15 @@ from envoy_channel.hub import quick_json
 from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHARE
 from envoy_channel.hub.mail import messages
-from envoy_channel.hub.mail.pending import PendingIndex, plain_id
+from envoy_channel.hub.mail.pending import plain_id
+from envoy_channel.hub.mail.tracker import DeliveryTracker
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store.bus import Declined
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.layout import AD_HOC
 from envoy_channel.hub.store.message import EVENT_ID, REPLY_TO, SKIPS, URGENT
 from envoy_channel.protocol import subjects
-from envoy_channel.protocol.envelope import Envelope, event_key
+from envoy_channel.protocol.envelope import Envelope, event_key, read
 from envoy_channel.util.errors import Refusal
 
 
@@ -25,7 +26,7 @@ class Writer:
     def __init__(
         self,
         feed: Feed,
-        pending: PendingIndex,
+        tracker: DeliveryTracker,
         member_of: Callable[[str], str],
         counts: Counter[str],
         events_today: DailyAllowance,
@@ -34,7 +35,8 @@ class Writer:
         """Set when a message finds no room."""
         self._feed = feed
         self._bus = feed.stream.bus
-        self._pending = pending
+        self._tracker = tracker
+        self._pending = tracker.pending
         self._member_of = member_of
         self._counts = counts
         self._events_today = events_today
@@ -74,11 +76,28 @@ class Writer:
             self.refused.set()
             raise
         self._counts["duplicate" if stored.duplicate else "stored"] += 1
+        if stored.duplicate and self._feed.leader and EVENT_ID in headers:
+            await self._rescue(stored.seq)
         return stored
 
     async def broadcast(self, envelope: Envelope) -> None:
         """To whoever is subscribed at this moment, and nowhere else."""
         await self._bus.publish(envelope["topic"], self._encode(envelope))
+
+    async def _rescue(self, seq: int) -> None:
+        """Store the first copy of a repeat again, unless it waits or has a receipt.
+
+        It may be a write that only this leader kept, among mail that is long settled.
+        """
+        first = await self._feed.stream.get(seq)
+        if not first or not first.event_id:
+            return
+        await self._pending.load_all()
+        # In this order, since a message leaves the index as it gets its receipt.
+        if not self._pending.with_id(first.event_id) and not await self._tracker.written(
+            first.event_id
+        ):
+            await self.store(first.subject, read(first.data).envelope, makes_room=True, again=True)
 
     async def _check_member(self, member: str, subject: str, size: int, *, direct: bool) -> None:
         """No one member of a team may take the room that the others need."""

@@ -31,6 +31,7 @@ class Padding:
         self._drift = drift
         self._doubts = 1
         self._doubts_settled = 0
+        self._padded_term = 0
         self._turns = Turns(f"{stream.name} takes no writes")
         stream.doubts.listen(self._doubt)
 
@@ -43,7 +44,7 @@ class Padding:
                 info = await self._stream.info()
                 doubts = self._doubts
                 if info.leader:
-                    await self._pass_election(info.leader.encode())
+                    await self._pass_election()
                 else:
                     await self._pass_damage(info)
                 self._doubts_settled = doubts
@@ -51,16 +52,15 @@ class Padding:
     def _doubt(self) -> None:
         self._doubts += 1
 
-    async def _pass_election(self, leader: bytes) -> None:
-        """The last padding names the leader that it was for, so one hub pads for all.
-
-        That one is written in any case. Other writes wait for it, and so do not pile up on a leader
-        that is cut off.
-        """
-        last = await self._stream.last(self._subject)
-        blanks = 0 if last and last.data == leader else self._drift
-        await self._write([*[(self._subject, b"")] * blanks, (self._subject, leader)])
-        await self._stream.info()  # It raises a new doubt if another node has answered.
+    async def _pass_election(self) -> None:
+        term = self._stream.term
+        blank = (self._subject, b"")
+        # All other writes wait for this one, and so do not pile up on a leader that is cut off.
+        await self._write([blank])
+        if term != self._padded_term:
+            await self._write([blank] * self._drift)
+            self._padded_term = term
+        await self._stream.info()  # It begins a new term if another node has answered.
 
     async def _pass_damage(self, info: "Info") -> None:
         """nats-server 2.9 cuts a damaged file short, and cannot read what it then adds to it.

@@ -32,6 +32,8 @@ READS = 32
 """At once. The broker drops a client that is owed 64 MB, and a reply can have 1.3."""
 STEPS = 32
 """How many messages a scan asks for one by one before it has the rest pushed."""
+STEPS_WHILE_A_NODE_LAGS = 2 * numbering.DRIFT
+"""That node may be gone, and a consumer that is put there takes seconds to fail."""
 
 # JetStream's error codes.
 _NO_MESSAGE = 10037
@@ -47,10 +49,6 @@ class Info(NamedTuple):
     size: int
     leader: str
     """The node whose copy this describes; empty if there is only one copy."""
-
-    @property
-    def clustered(self) -> bool:
-        return bool(self.leader)
 
     @property
     def numbering(self) -> str:
@@ -104,6 +102,8 @@ class Stream:
 
         That is after a failed request, a new connection or an election.
         """
+        self.term = 0
+        """Grows whenever another node may have become its leader."""
         self._disk = disk
         self._bulky = bulky
         self._durable = durable
@@ -114,8 +114,9 @@ class Stream:
             name, api.StreamConfig(**config), self._call, replicas=replicas, shrinks=shrinks
         )
         self._leader = ""
+        self._steps = STEPS
         bus.connections.listen(self.forget_trouble)
-        bus.connections.listen(self.doubts.emit)
+        bus.connections.listen(self._begin_term)
         bus.subscribe(f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{name}", self._hear_election)
 
     @property
@@ -251,6 +252,10 @@ class Stream:
             self._disk.check_room(size, bulky=self._bulky)
 
     async def _hear_election(self, _: Msg) -> None:
+        self._begin_term()
+
+    def _begin_term(self) -> None:
+        self.term += 1
         self.doubts.emit()
 
     def _note_cluster(self, found: api.StreamInfo) -> None:
@@ -259,9 +264,11 @@ class Stream:
             if not (found.cluster and found.cluster.leader):
                 raise Unavailable(f"{self.name} has no leader")
             leader = found.cluster.leader
+            all_current = all(node.current for node in found.cluster.replicas or ())
+            self._steps = STEPS if all_current else STEPS_WHILE_A_NODE_LAGS
         if leader != self._leader:
             self._leader = leader
-            self.doubts.emit()
+            self._begin_term()
 
     async def _send_all(self, messages: Sequence[tuple[str, bytes]]) -> list[Stored]:
         acks = await self.bus.request_all(messages)
@@ -309,7 +316,7 @@ class Stream:
             if not message or message.seq > until:
                 break
             page.add(message if bodies else message._replace(data=b""))
-            if len(page.messages) == STEPS and not page.full:
+            if len(page.messages) == self._steps and not page.full:
                 await read_pushed(
                     self.bus, self.name, self._leader, pattern, page, until, bodies=bodies
                 )
