@@ -51,6 +51,7 @@ def test_bad_lines_and_calls_get_errors_and_the_server_goes_on(server):
     server.process.stdin.write(b'not json\n\xff\n[]\n{"id":1}\n' + b"[" * 100_000 + b"\n\r\n")
     server.process.stdin.write(b"x" * (33 << 20) + b"\n")
     assert server.request("resources/list")["error"]["code"] == -32601
+    assert server.request("tools/call", ["envoy_whoami"])["error"]["code"] == -32600
     with pytest.raises(ToolFailed, match="Unsupported Envoy tool: dispatch_ask"):
         server.call("dispatch_ask")
     with pytest.raises(ToolFailed, match=r"message: Field required.*mesage: Extra inputs"):

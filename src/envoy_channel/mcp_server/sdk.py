@@ -75,10 +75,7 @@ class ToolServer:
             try:
                 message = self._parse(fields or {})
             except (ValueError, RecursionError, TypeError):
-                too_long = f"longer than {LONGEST_LINE} bytes"
-                why = too_long if fields is None else "not a JSON-RPC message"
-                error = {"code": types.PARSE_ERROR, "message": f"The line is {why}"}
-                await self._write({"jsonrpc": "2.0", "id": None, "error": error})
+                await self._write({"jsonrpc": "2.0", **_refusal(fields)})
             else:
                 await to_sdk.send(message)
             self._check_idle()
@@ -116,6 +113,16 @@ class ToolServer:
     def _check_idle(self) -> None:
         if not self._unanswered and self._requests.empty():
             self._idle.set()
+
+
+def _refusal(fields: Json | None) -> Json:
+    """The answer to a line that cannot be served. With an id, its client stops waiting."""
+    match fields:
+        case {"id": str() | int() as number, "method": _}:
+            error = {"code": types.INVALID_REQUEST, "message": "The request is malformed"}
+            return {"id": number, "error": error}
+    why = f"longer than {LONGEST_LINE} bytes" if fields is None else "not a JSON-RPC message"
+    return {"id": None, "error": {"code": types.PARSE_ERROR, "message": f"The line is {why}"}}
 
 
 def _message(fields: Json) -> SessionMessage:
