@@ -13,7 +13,7 @@ from envoy_channel.hub.webhooks.github.translate import Delivery, translate
 from envoy_channel.hub.webhooks.github.twins import Arrivals, Sighting
 from envoy_channel.hub.webhooks.polling import access, changes
 from envoy_channel.hub.webhooks.polling.allowance import PER_MINUTE, Allowance
-from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.hub.webhooks.polling.reader import Reader
 from envoy_channel.hub.webhooks.polling.targets import Target
 from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
@@ -88,7 +88,7 @@ def test_no_run_of_requests_takes_over_a_fifth_of_either_limit(bursts):
     made = []
     for pause, count in bursts:
         now += pause
-        with contextlib.suppress(Unavailable):
+        with contextlib.suppress(Unreadable):
             for _ in range(count):
                 allowance.take(now)
                 allowance.note(Response(200, headers, b""), now)
@@ -118,10 +118,10 @@ def test_a_refusal_for_rate_is_waited_out_as_github_says(status, headers, pauses
     now = 9000  # This machine's clock is far from GitHub's.
     for pause in pauses:
         allowance.take(now)
-        with pytest.raises(Unavailable) as refusal:
+        with pytest.raises(Unreadable) as refusal:
             allowance.note(Response(status, headers, b'{"message": "a secondary rate limit"}'), now)
         assert refusal.value.pause == pause
-        with pytest.raises(Unavailable):
+        with pytest.raises(Unreadable):
             allowance.take(now + pause - 1)
         now += pause
 

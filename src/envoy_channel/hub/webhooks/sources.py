@@ -11,7 +11,7 @@ from envoy_channel.hub.tasks import persist
 from envoy_channel.hub.webhooks.config import Config
 from envoy_channel.hub.webhooks.polling import targets
 from envoy_channel.hub.webhooks.polling.access import Follower
-from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Gh, Unavailable
+from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Gh, Unreadable
 from envoy_channel.hub.webhooks.slack.source import SlackSource
 from envoy_channel.protocol import sources, subjects
 from envoy_channel.protocol.sources import SourceHealth, SourcesState
@@ -77,7 +77,7 @@ class Sources:
     async def state(self, follower: Follower, topics: list[str]) -> SourcesState:
         """How the topics that a session has just followed stand, and which nothing can feed."""
         states: dict[str, dict[str, object]] = {}
-        failures: dict[targets.Target, Unavailable] = {}
+        failures: dict[targets.Target, Unreadable] = {}
         examined: dict[str, str] = {}  # What is wrong with each topic, if anything.
         with anyio.move_on_after(ANSWER_SECONDS):
             for topic in topics:
@@ -88,7 +88,7 @@ class Sources:
                 try:
                     states[topic] = await self._poller.state(target, follower)
                     examined[topic] = ""
-                except Unavailable as failure:
+                except Unreadable as failure:
                     failures[target] = failure
                     examined[topic] = self._effect_of(failure)
         if failures:
@@ -119,7 +119,7 @@ class Sources:
             return subjects.rooted(text)
         try:
             return await self._poller.topic_for(reference, follower)
-        except Unavailable as failure:
+        except Unreadable as failure:
             raise Refusal(400, f"cannot follow {text!r}: {failure}") from failure
 
     async def _examine(self, topic: str, session_id: str) -> str:
@@ -130,7 +130,7 @@ class Sources:
             return await self._slack.examine(topic, session_id)
         return self._why_unfed(topic) if topic.startswith(sources.GITHUB_TOPICS) else ""
 
-    def _effect_of(self, failure: Unavailable) -> str:
+    def _effect_of(self, failure: Unreadable) -> str:
         if self._config.secrets("github"):
             return f"only the webhook feeds it, as {failure}"
         return f"nothing arrives for now, as {failure}"
@@ -157,7 +157,7 @@ class Sources:
         env = self._services.site.env
         try:
             await Gh(env).require_sign_in(env.get("GH_HOST") or PUBLIC_HOST)
-        except Unavailable as failure:
+        except Unreadable as failure:
             return [_health("note", f"sessions cannot follow it, as {failure}")]
         return [_health("ok", "the hub polls what sessions follow, through gh")]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from envoy_channel.hub.services import Site
-from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Unavailable
+from envoy_channel.hub.webhooks.polling.gh import PUBLIC_HOST, Unreadable
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.records import SessionRow
 from envoy_channel.settings import integrations
@@ -35,7 +35,7 @@ class Repo(NamedTuple):
         return ".".join(map(subjects.segment, self.name.lower().split("/")))
 
 
-class NotAllowed(Unavailable):
+class NotAllowed(Unreadable):
     """The session may not have this repository read."""
 
 

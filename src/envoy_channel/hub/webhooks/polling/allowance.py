@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.protocol.http import Response
 from envoy_channel.util.text import age
 
@@ -33,7 +33,7 @@ class Allowance(BaseModel):
     refusals: int = 0
 
     def take(self, now: float) -> None:
-        """Count a request that is about to be made, or raise `Unavailable`."""
+        """Count a request that is about to be made, or raise `Unreadable`."""
         if now >= self.hour_ends:
             self.spent = 0
             self.hour_ends = now + HOUR
@@ -60,7 +60,7 @@ class Allowance(BaseModel):
         self.spent -= 1
 
     def note(self, response: Response, now: float) -> None:
-        """Learn from an answer. Raises `Unavailable` if it is a refusal for rate."""
+        """Learn from an answer. Raises `Unreadable` if it is a refusal for rate."""
         self.hourly_limit = _number(response, "x-ratelimit-limit") or self.hourly_limit
         if reset := _number(response, "x-ratelimit-reset"):
             if now > self.hour_ends - 2:  # GitHub's next hour began during this request.
@@ -89,8 +89,8 @@ def poll_interval(response: Response) -> int:
     return min(_number(response, "x-poll-interval"), HOUR)
 
 
-def _wait(why: str, seconds: float) -> Unavailable:
-    return Unavailable(f"{why}; reading goes on in {age(math.ceil(seconds))}", pause=seconds)
+def _wait(why: str, seconds: float) -> Unreadable:
+    return Unreadable(f"{why}; reading goes on in {age(math.ceil(seconds))}", pause=seconds)
 
 
 def _number(response: Response, header: str) -> int:

@@ -25,7 +25,7 @@ _QUIET = {"GH_TELEMETRY": "0", "GH_NO_UPDATE_NOTIFIER": "1", "GH_PAGER": "", "NO
 _FORCING_A_TERMINAL = ("GH_FORCE_TTY", "CLICOLOR_FORCE")
 
 
-class Unavailable(EnvoyError):
+class Unreadable(EnvoyError):
     """Something on GitHub cannot be read now. The text says why, and what to do about it."""
 
     def __init__(self, text: str, *, pause: float = 15, lasting: bool = False) -> None:
@@ -68,7 +68,7 @@ class Gh:
                 raise signed_out(host)
             status = re.match(rb"HTTP/\S+ (\d{3})", output.readline())
             if not status:
-                raise Unavailable(f"gh cannot reach {host}; `gh api rate_limit` shows why")
+                raise Unreadable(f"gh cannot reach {host}; `gh api rate_limit` shows why")
             headers = {}
             while line := output.readline().strip():
                 name, _, value = line.decode("latin-1").partition(":")
@@ -97,9 +97,9 @@ class Gh:
                     check=False,
                 )
         except TimeoutError:
-            raise Unavailable(f"gh got no answer from GitHub in {SECONDS:g} s") from None
+            raise Unreadable(f"gh got no answer from GitHub in {SECONDS:g} s") from None
         except OSError as error:
-            raise Unavailable(
+            raise Unreadable(
                 f"the hub cannot run gh ({error.strerror}). Install it from https://cli.github.com "
                 "and run `gh auth login`; if PATH changed, also run `claude-envoy hub stop`",
                 lasting=True,
@@ -109,6 +109,6 @@ class Gh:
         return done.returncode
 
 
-def signed_out(host: str, pause: float = 15) -> Unavailable:
+def signed_out(host: str, pause: float = 15) -> Unreadable:
     text = f"gh is not signed in to {host}: run `gh auth login --hostname {host}`"
-    return Unavailable(text, pause=pause, lasting=True)
+    return Unreadable(text, pause=pause, lasting=True)

@@ -2,7 +2,7 @@
 
 from envoy_channel.hub.webhooks.github.payloads import Item
 from envoy_channel.hub.webhooks.polling.access import Follower, Repo
-from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.hub.webhooks.polling.reader import GitHubApi, Reader
 from envoy_channel.protocol.sources import Reference, everything_about
 
@@ -11,7 +11,7 @@ MAX_REMOTES = 3
 
 
 async def topic_for(reference: Reference, follower: Follower, api: GitHubApi) -> str:
-    """Raises `Unavailable`."""
+    """Raises `Unreadable`."""
     remotes = list((await follower.remotes()).values())
     if reference.kind:
         return _topic_of_url(reference, remotes)
@@ -19,12 +19,12 @@ async def topic_for(reference: Reference, follower: Follower, api: GitHubApi) ->
         repo = await follower.readable(Repo("", reference.repo).words)
         return await _topic_of_number(repo, reference.number, api)
     if not remotes:
-        raise Unavailable("this session's folder has no git remote on GitHub; give a URL")
+        raise Unreadable("this session's folder has no git remote on GitHub; give a URL")
     if reference.number:
         return await _topic_of_number(remotes[0], reference.number, api)
     branch = await follower.branch()
     if not branch:
-        raise Unavailable("this session's checkout is on no branch; give a URL or a number")
+        raise Unreadable("this session's checkout is on no branch; give a URL or a number")
     return await _topic_of_branch(branch, await follower.remotes(), api)
 
 
@@ -32,7 +32,7 @@ def _topic_of_url(url: Reference, remotes: list[Repo]) -> str:
     # A topic names no host, so the remote's would be polled for it.
     hosts = {repo.host for repo in remotes if repo.name.lower() == url.repo.lower()}
     if hosts and url.host not in hosts:
-        raise Unavailable(f"this project's {url.repo} is not on {url.host}")
+        raise Unreadable(f"this project's {url.repo} is not on {url.host}")
     return everything_about(url.repo, url.kind, url.number)
 
 

@@ -16,7 +16,7 @@ from envoy_channel.hub.webhooks.github.receiver import GitHubReceiver
 from envoy_channel.hub.webhooks.polling import lookup
 from envoy_channel.hub.webhooks.polling.access import Follower, NotAllowed, Repo
 from envoy_channel.hub.webhooks.polling.changes import Seen
-from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.hub.webhooks.polling.reader import GitHubApi, Reader
 from envoy_channel.hub.webhooks.polling.targets import Target, target_of
 from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
@@ -39,11 +39,11 @@ class _Schedule:
 
     watch: Watch | None = None
     due_at: float = 0
-    failure: Unavailable | None = None
+    failure: Unreadable | None = None
     failing_seconds: float = 0
     turn: anyio.Lock = field(default_factory=anyio.Lock)
 
-    def fail(self, failure: Unavailable) -> None:
+    def fail(self, failure: Unreadable) -> None:
         self.failure = failure
         self.failing_seconds += failure.pause
         self.due_at = time.time() + failure.pause
@@ -60,7 +60,7 @@ class Poller:
         self._told = Records(services.bucket("unreadable"), Told)
         self._schedules: dict[Target, _Schedule] = defaultdict(_Schedule)
 
-    def failures(self) -> dict[Target, Unavailable]:
+    def failures(self) -> dict[Target, Unreadable]:
         """Of the targets that running sessions follow, those that cannot be read."""
         failures = {target: self._schedules[target].failure for target in self._followers()}
         return {target: failure for target, failure in failures.items() if failure}
@@ -87,15 +87,15 @@ class Poller:
             # The session asks for the state next, and hears of any failure in that answer.
             self._schedules[target].due_at = time.time() + IDLE_SECONDS
         for target in await self._read_before(new):
-            with contextlib.suppress(Unavailable):
+            with contextlib.suppress(Unreadable):
                 await self._poll(target, [follower])
 
     async def state(self, target: Target, follower: Follower) -> dict[str, object]:
-        """How `target` stands now. All that happens later is published. Raises `Unavailable`."""
+        """How `target` stands now. All that happens later is published. Raises `Unreadable`."""
         watch = await self._poll(target, [follower], thorough=True)
         return await watch.state()
 
-    async def note_told(self, failures: dict[Target, Unavailable], session_id: str) -> None:
+    async def note_told(self, failures: dict[Target, Unreadable], session_id: str) -> None:
         """The session has heard of these failures from `state`, and needs no notice of them."""
         followers = self._followers()
         for target, failure in failures.items():
@@ -106,7 +106,7 @@ class Poller:
             await self._first_to_hear(target, session_id)
 
     async def topic_for(self, reference: sources.Reference, follower: Follower) -> str:
-        """What to follow for a URL, a number or the session's branch. Raises `Unavailable`."""
+        """What to follow for a URL, a number or the session's branch. Raises `Unreadable`."""
         return await lookup.topic_for(reference, follower, self._api)
 
     async def end_of_log(self, repo: str, job: int) -> str:
@@ -114,7 +114,7 @@ class Poller:
         for schedule in list(self._schedules.values()):
             watch = schedule.watch
             if watch and watch.repository.full_name == repo and not schedule.failure:
-                with contextlib.suppress(Unavailable):
+                with contextlib.suppress(Unreadable):
                     return await watch.reader.end_of_log(job)
         return ""
 
@@ -141,7 +141,7 @@ class Poller:
             return
         try:
             watch = await self._poll(target, [Follower(r, self._services.site) for r in running])
-        except Unavailable as failure:
+        except Unreadable as failure:
             if isinstance(failure, NotAllowed):
                 self._note_failure(target, failure)
             if tell and (failure.lasting or schedule.failing_seconds >= events.PATIENCE_SECONDS):
@@ -163,7 +163,7 @@ class Poller:
             schedule.due_at = time.time() + IDLE_SECONDS
             try:
                 await schedule.watch.poll(thorough=thorough)
-            except Unavailable as failure:
+            except Unreadable as failure:
                 self._note_failure(target, failure)
                 raise
             schedule.due_at = time.time() + max(schedule.watch.interval, self._api.rest(repo.host))
@@ -172,12 +172,12 @@ class Poller:
             await self._told.update(str(target), Told(), lambda told: told.sessions.clear())
             return schedule.watch
 
-    def _note_failure(self, target: Target, failure: Unavailable) -> None:
+    def _note_failure(self, target: Target, failure: Unreadable) -> None:
         if self._schedules[target].failure is None:
             log.warning("cannot poll %s: %s", target, failure)
         self._schedules[target].fail(failure)
 
-    async def _tell_of_failure(self, target: Target, ids: set[str], failure: Unavailable) -> None:
+    async def _tell_of_failure(self, target: Target, ids: set[str], failure: Unreadable) -> None:
         seen, _ = await self._seen.get(str(target))
         if seen is None:
             return  # It was never read. Subscribing said so, and something else may feed it.

@@ -14,7 +14,7 @@ from envoy_channel.hub.webhooks.github.payloads import Item, Repository
 from envoy_channel.hub.webhooks.payload import Payload
 from envoy_channel.hub.webhooks.polling.access import Repo
 from envoy_channel.hub.webhooks.polling.allowance import Allowance, poll_interval
-from envoy_channel.hub.webhooks.polling.gh import Gh, Unavailable, signed_out
+from envoy_channel.hub.webhooks.polling.gh import Gh, Unreadable, signed_out
 from envoy_channel.hub.webhooks.records import Records
 from envoy_channel.protocol.http import Response
 from envoy_channel.util import jsontext
@@ -59,7 +59,7 @@ class GitHubApi:
             allowance.take(time.time())
             try:
                 response = await send()
-            except Unavailable:
+            except Unreadable:
                 allowance.give_back()
                 raise
             try:
@@ -93,7 +93,7 @@ class Reader:
         """Read this first: it refuses what a team may not see."""
         repository = await self._one("", Repository)
         if repository.private and self.public_only:
-            raise Unavailable(_PUBLIC_ONLY, pause=REFUSED_SECONDS, lasting=True)
+            raise Unreadable(_PUBLIC_ONLY, pause=REFUSED_SECONDS, lasting=True)
         return repository
 
     async def item(self, route: Literal["issues", "pulls"], number: int | str) -> Item:
@@ -103,7 +103,7 @@ class Reader:
         home = "/".join(item.html_url.split("/")[-4:-2]).lower()
         if home != self.repo.name.lower() and home != (await self.repository()).full_name.lower():
             text = f"#{number} has been transferred to another repository: follow it there"
-            raise Unavailable(text, pause=REFUSED_SECONDS, lasting=True)
+            raise Unreadable(text, pause=REFUSED_SECONDS, lasting=True)
         return item
 
     async def every(
@@ -128,7 +128,7 @@ class Reader:
             may_have_next = page.has_next or len(page.rows) == query["per_page"]
             if not may_have_next or (is_last and (number == MAX_PAGES or is_last(page.rows))):
                 return rows
-        raise Unavailable(
+        raise Unreadable(
             f"{self.repo.name}{path} has over {len(rows) - 1} entries, too many to poll",
             pause=3600,
             lasting=True,
@@ -172,16 +172,16 @@ class Reader:
             del self._pages[next(iter(self._pages))]
         return page
 
-    def _failure(self, path: str, response: Response) -> Unavailable:
+    def _failure(self, path: str, response: Response) -> Unreadable:
         host = self.repo.host
         if response.status == 401:
             return signed_out(host, REFUSED_SECONDS)
         if response.status not in (403, 404, 410, 451):
-            return Unavailable(f"{host} answers with status {response.status}")
+            return Unreadable(f"{host} answers with status {response.status}")
         if self.public_only and not path:  # The answer must not tell private from absent.
-            return Unavailable(_PUBLIC_ONLY, pause=REFUSED_SECONDS, lasting=True)
+            return Unreadable(_PUBLIC_ONLY, pause=REFUSED_SECONDS, lasting=True)
         said = (jsontext.parse_object(response.body) or {}).get("message", "")
-        return Unavailable(
+        return Unreadable(
             f"{host} answers {response.status} ({head(printable(one_line(str(said))), 200)}) for "
             f"{self.repo.name}{path.partition('?')[0]}. Check that it exists, and with "
             "`gh auth status` that the account may read it",
@@ -196,4 +196,4 @@ def _rows(body: bytes, model: type[Payload], key: str | None) -> list[Payload]:
         rows = [document] if key is None else document[key] if key else document
         return [model.model_validate(row) for row in rows]
     except (ValueError, LookupError, TypeError):
-        raise Unavailable("the answer was cut short, or was not GitHub's") from None
+        raise Unreadable("the answer was cut short, or was not GitHub's") from None

@@ -23,7 +23,7 @@ from envoy_channel.hub.webhooks.polling.changes import (
     Seen,
     Snapshot,
 )
-from envoy_channel.hub.webhooks.polling.gh import Unavailable
+from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.hub.webhooks.polling.reader import REFUSED_SECONDS, Reader
 from envoy_channel.hub.webhooks.polling.targets import Target
 from envoy_channel.hub.webhooks.records import Records
@@ -78,7 +78,7 @@ class Watch:
         return item.state == "closed" and "" < item.closed_at < cutoff
 
     async def poll(self, *, thorough: bool = False) -> None:
-        """Publish what has happened since the last poll. Raises `Unavailable`."""
+        """Publish what has happened since the last poll. Raises `Unreadable`."""
         thorough = thorough or time.time() >= self._thorough_at
         if thorough or self.reader.public_only:
             self.repository = await self.reader.repository()
@@ -132,7 +132,7 @@ class Watch:
         item = await self.reader.item("pulls" if self._target.kind == "pr" else "issues", number)
         if item.pull_request:
             text = f"#{number} is a pull request: follow pr.{number}.> instead"
-            raise Unavailable(text, pause=REFUSED_SECONDS, lasting=True)
+            raise Unreadable(text, pause=REFUSED_SECONDS, lasting=True)
         checks = await self._read_checks(item.head.sha) if item.head.sha else CommitChecks()
 
         last = self._reading
