@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -183,7 +184,8 @@ class Cluster:
     def __init__(self, sandbox, nodes=1, config=""):
         self.sandbox = sandbox
         self.keys = sandbox.tmp / "keys"
-        hub_command.keys.callback(str(self.keys))
+        with contextlib.redirect_stdout(io.StringIO()):
+            hub_command.keys.callback(str(self.keys))
         ports = [free_port() for _ in range(nodes)]
         routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])
         self.brokers = {}
