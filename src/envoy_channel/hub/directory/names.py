@@ -4,7 +4,6 @@ A name that a person gave has an inbox of its own, so its mail outlives any one 
 Every other name is an alias for one session's id.
 """
 
-import difflib
 import functools
 import hashlib
 import unicodedata
@@ -147,6 +146,8 @@ def made_up(session_id: str) -> Iterator[str]:
 
 def nearest(address: str, names: Iterable[Name]) -> list[Name]:
     """The names that someone who wrote `address` may have meant, the likeliest first."""
+    import difflib  # Only a refusal needs it.
+
     wanted = fold(address).partition("@")[0].rpartition(":")[2]
     matcher = difflib.SequenceMatcher(b=wanted)
     scored = []

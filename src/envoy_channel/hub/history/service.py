@@ -62,6 +62,7 @@ class History:
             return
 
         async def step() -> None:
+            await self._wait_for_a_lull()  # At the start too, when a session is registering.
             seen = await self._hub.wait_for_change(0)
             with contextlib.suppress(Refusal):  # Saving them later would announce nothing.
                 await self._save_receipts()
@@ -69,7 +70,6 @@ class History:
                 seen += 1  # Its own announcement is no reason to look again.
             with anyio.move_on_after(3600):  # Entries grow too old on a quiet hub too.
                 await self._hub.wait_for_change(seen)
-            await self._wait_for_a_lull()
 
         with contextlib.closing(self._archive):
             await persist("writing the history", step)

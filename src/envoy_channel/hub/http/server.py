@@ -13,10 +13,11 @@ from typing import Any
 
 import anyio
 import anyio.to_thread
-import uvicorn
 from anyio.abc import TaskStatus
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp
+from uvicorn.config import Config
+from uvicorn.server import Server
 
 from envoy_channel.hub import approvals, webhooks
 from envoy_channel.hub.app import Hub
@@ -27,16 +28,16 @@ from envoy_channel.hub.http.routes import Api
 from envoy_channel.util import kept_source
 from envoy_channel.util.tasks import background
 
-_LOADED_LATER = ("hub/asks", "hub/page", "hub/webhooks", "protocol", "settings", "util")
+_LOADED_LATER = ("hub", "cards", "environment", "net", "person", "protocol", "settings", "util")
 """An update may remove or change these folders before the hub has imported all of them."""
 YOUNG_OBJECTS = 20_000
 """Between two collections. At Python's 700, those of the requests under way set one off."""
 
 
-class _Server(uvicorn.Server):
+class _Server(Server):
     """Without uvicorn's signal handling, and without its ten wake-ups a second."""
 
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.listening = asyncio.Event()
         self.stopping = asyncio.Event()
@@ -72,7 +73,7 @@ async def serving(
         await stack.enter_async_context(hub.running())
         api = Api(hub)
         application = await stack.enter_async_context(_application(hub, api, team_routes))
-        config = uvicorn.Config(
+        config = Config(
             guard(application),
             http=JoiningProtocol,
             ws="websockets-sansio" if team_routes else "none",

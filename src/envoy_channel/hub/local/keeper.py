@@ -16,7 +16,6 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from envoy_channel import __version__, programs
-from envoy_channel.environment import broker_program
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.hub.local.setup import READY
 from envoy_channel.net import local_hub
@@ -57,7 +56,6 @@ class Keeper:
         self._env = env
         self._folder = local_hub.path(env)
         self._lock = lock
-        self._program = broker_program.ensure(env, log.info)
         self._http, self._nats_port = setup.open_ports(env)
         self._nats_url = f"nats://{setup.HOST}:{self._nats_port}"
         self._notice_path = local_hub.path(env, local_hub.NOTICE)
@@ -76,7 +74,7 @@ class Keeper:
         with ExitStack() as stack:
             self._start_listener()  # First, since its imports take longer than all the rest.
             try:
-                self._hub_seed, self._broker_env = setup.prepare_broker(self._env, self._nats_port)
+                self._setup = setup.prepare_broker(self._env, self._nats_port)
                 self._start_broker()
             except BaseException:
                 self._listener.kill()
@@ -154,7 +152,7 @@ class Keeper:
         log.warning("the %s ended (%s); starting it again", name, cause)
 
     def _start_broker(self) -> None:
-        self._broker = broker.start(self._broker_env, self._folder, self._program)
+        self._broker = broker.start(self._setup.env, self._folder, self._setup.program)
         self._broker_started = time.monotonic()
 
     def _start_listener(self) -> None:
@@ -172,7 +170,7 @@ class Keeper:
 
     def _let_listener_connect(self) -> None:
         with suppress(ConnectionError):  # It has failed already, and the link has the cause.
-            self._link.sendall(self._hub_seed.encode())
+            self._link.sendall(self._setup.hub_seed.encode())
 
     def _announce(self) -> None:
         """Write `hub.json`, once the listener has been ready."""

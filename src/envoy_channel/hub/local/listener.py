@@ -13,6 +13,7 @@ from functools import partial
 
 from envoy_channel.hub.local import broker, setup
 from envoy_channel.net import local_hub
+from envoy_channel.util.deferred import import_without, open_package
 from envoy_channel.util.errors import EnvoyError
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def main(env: Mapping[str, str], descriptor: str, nats_url: str) -> int:
 
 
 async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) -> None:
+    _import_libraries_lightly()
     # Imported here so that a broken installation is reported like any other failure.
     import anyio
 
@@ -75,6 +77,16 @@ async def _listen(env: Mapping[str, str], http: socket.socket, nats_url: str) ->
             partial(watch.end_hung_broker, hub),
         )
     log.info("stopped")
+
+
+def _import_libraries_lightly() -> None:
+    """Leave out what they bring along and the hub never uses: 30 ms and 3 MiB."""
+    import_without("nats", "importlib.metadata")  # For its own version.
+    import_without("starlette.requests", "python_multipart")  # For forms.
+    open_package("uvicorn")  # Its `__init__` imports its command line.
+    import uvicorn.config
+
+    vars(uvicorn)["Config"] = uvicorn.config.Config  # All that it asks of that itself.
 
 
 def _is_orphan() -> bool:

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Callable, Mapping
 from logging.handlers import RotatingFileHandler
+from typing import NamedTuple
 
 from envoy_channel.net import local_hub
 from envoy_channel.util import files
@@ -16,6 +17,15 @@ _HUB_KEY_VARIABLE = "ENVOY_HUB_PUBLIC_KEY"
 HOST = "127.0.0.1"
 READY = b"ready\n"
 """What the listener tells the keeper once it answers requests."""
+
+
+log = logging.getLogger(__name__)
+
+
+class BrokerSetup(NamedTuple):
+    program: str
+    env: dict[str, str]
+    hub_seed: str
 
 
 def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
@@ -39,8 +49,8 @@ def open_ports(env: Mapping[str, str]) -> tuple[socket.socket, int]:
     return http, nats_port
 
 
-def prepare_broker(env: Mapping[str, str], port: int) -> tuple[str, dict[str, str]]:
-    """Write its configuration and the sessions' secrets. Returns the hub's seed and its variables.
+def prepare_broker(env: Mapping[str, str], port: int) -> BrokerSetup:
+    """Find its program, and write its configuration and the sessions' secrets.
 
     The sessions' secrets are kept, so they outlast a restart. The hub's own user is new at each
     start, so the broker takes its key from a variable. Whoever has that seed can store a message
@@ -48,8 +58,10 @@ def prepare_broker(env: Mapping[str, str], port: int) -> tuple[str, dict[str, st
     """
 
     def prepare() -> str:
+        from envoy_channel.environment import broker_program
         from envoy_channel.hub import keys
 
+        program = broker_program.ensure(env, log.info)
         os.chmod(files.state_home(env), 0o700)
         os.chmod(local_hub.path(env), 0o700)
         keys.provide_token(local_hub.path(env, local_hub.TOKEN))
@@ -57,11 +69,11 @@ def prepare_broker(env: Mapping[str, str], port: int) -> tuple[str, dict[str, st
         users = keys.local_users(_HUB_KEY_VARIABLE, keys.public_key(session_seed))
         write_broker_config(local_hub.path(env), port, users)
         seed = keys.new_seed()
-        return f"{seed} {keys.public_key(seed)}"
+        return json.dumps([program, seed, keys.public_key(seed)])
 
-    # The cryptography would otherwise stay, as a third of the keeper's memory.
-    hub_seed, hub_key = _in_child_process(prepare).split()
-    return hub_seed, {**env, _HUB_KEY_VARIABLE: hub_key}
+    # What it imports would otherwise stay, as a third of the keeper's memory.
+    program, hub_seed, hub_key = json.loads(_in_child_process(prepare))
+    return BrokerSetup(program, {**env, _HUB_KEY_VARIABLE: hub_key}, hub_seed)
 
 
 def write_broker_config(folder: str, port: int, users: Mapping[str, object]) -> None:
