@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envoy_channel.util import clock, jsontext, locks
+from envoy_channel.util import clock, jsontext, locks, quick_json
 from envoy_channel.util.backoff import Backoff
 from support.broker import Broker
 from support.sandbox import ROOT
@@ -86,11 +86,24 @@ asyncio.run(ask())
     ]
 
 
+@pytest.mark.parametrize(
+    "data",
+    [b'{"a":["\xc3\xa9",1.5,null]}', b'\xef\xbb\xbf["\xff"]', b'["\\ud83d"]', b"[1e999]"],
+)
+def test_quick_json_reads_and_writes_what_the_other_does(data):
+    value = quick_json.parse(data)
+    assert value == jsontext.parse_foreign(data)
+    assert jsontext.parse(quick_json.encode([data.decode(errors="surrogateescape"), 2**70])) == [
+        data.decode(errors="surrogateescape"),
+        2**70,
+    ]
+
+
 def test_what_is_left_out_of_an_import_is_there_when_it_is_used(sandbox):
     code = f"""
 import sys
 sys.path.insert(0, {str(ROOT / "src")!r})
-from envoy_channel.util import deferred
+from envoy_channel.util import deferred, quick_json
 
 deferred.import_deferring("getopt", "gettext:gettext")
 deferred.open_package("json")

@@ -21,7 +21,7 @@ def card(fields: Json) -> str:
     try:
         text = toons.dumps({"envoy": fields})
     except (ValueError, TypeError):  # Half a surrogate pair, which a path may hold, is not TOON.
-        mended = jsontext.parse(jsontext.well_formed(jsontext.compact_ascii(fields)))
+        mended = jsontext.parse_foreign(jsontext.compact_ascii(fields))
         text = toons.dumps({"envoy": mended})
     return defuse(text)
 

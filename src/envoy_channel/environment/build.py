@@ -20,7 +20,7 @@ EXTRAS = {"driver": "the Claude Agent SDK, a download of about 160 MB", "slack":
 # Importing these shows that the environment works, and compiles the part of it that we use.
 _CHECK = (
     "import click, httptools, httpx, mcp.server.lowlevel, nats, nkeys, prometheus_client, psutil, "
-    "rich.cells, toons, uvicorn, uvloop, websockets, yaml"
+    "orjson, rich.cells, toons, uvicorn, uvloop, websockets, yaml"
 )
 
 

@@ -1,6 +1,7 @@
 """The envelope: the JSON object in every message on a notification subject."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict, cast
 
 from envoy_channel.util import jsontext
@@ -78,10 +79,12 @@ _FIELD_TYPES = {**Envelope.__annotations__, "sender": dict}
 _SENDER_TYPES = {**Sender.__annotations__, "roles": list}
 
 
-def read(data: bytes | str) -> Reading:
+def read(
+    data: bytes | str, parse: Callable[[bytes | str], Any] = jsontext.parse_foreign
+) -> Reading:
     """Read leniently: a field of the wrong type is dropped and named, and the message survives."""
     try:
-        raw = jsontext.parse(jsontext.well_formed(data))
+        raw = parse(data)
     except ValueError:
         return Reading({}, [], "payload was not JSON")
     if not isinstance(raw, dict):

@@ -10,7 +10,7 @@ import anyio.lowlevel
 from nats.aio.msg import Msg
 
 from envoy_channel.cards.notices import Notice
-from envoy_channel.protocol import envelope, frames, subjects
+from envoy_channel.protocol import frames, subjects
 from envoy_channel.protocol.frames import Frame
 from envoy_channel.session.bus import SessionBus
 from envoy_channel.session.intake import Arrival, Intake
@@ -73,7 +73,7 @@ class FrameReceiver:
         opened = self._open[place] = _OpenFrame(self, frame, reply)
         self._busy.set()
         if frame.subject == self._inbox or self._follows(frame):
-            await self._intake.admit(envelope.read(message.data), self._arrival(frame), opened)
+            await self._intake.admit(message.data, self._arrival(frame), opened)
         else:
             await opened.settle(MessageState.DELIVERED)
         # Last, so that the route runs before the bus next writes: a frame that is shown at once

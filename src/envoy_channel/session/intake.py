@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from envoy_channel.cards import cards, notices
 from envoy_channel.cards.dispatch_events import Rejection, read_event
 from envoy_channel.cards.notices import Notice
 from envoy_channel.protocol import frames
-from envoy_channel.protocol.envelope import Envelope, Reading, event_key
+from envoy_channel.protocol.envelope import Envelope, Reading, event_key, read
 from envoy_channel.session.background import BackgroundRequests
 from envoy_channel.session.mailbox.brakes import LoopBrake, Verdict
 from envoy_channel.session.mailbox.messages import (
@@ -23,6 +24,7 @@ from envoy_channel.session.parts import SessionParts
 from envoy_channel.session.registration import Registration
 from envoy_channel.session.state.ledger import Ledger
 from envoy_channel.session.state.store import SessionState
+from envoy_channel.util import quick_json
 from envoy_channel.util.clock import now_ms
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,8 @@ RECENT_CHARACTERS = 4096
 REPEAT_LINE = "\n[This may be a repeat: the session stopped while it was being shown.]"
 
 
-class Arrival(NamedTuple):
+@dataclass(slots=True)
+class Arrival:
     """How a message came."""
 
     subject: str
@@ -87,8 +90,11 @@ class Intake:
         key = event_key(envelope)
         return self._mailbox.has(event_id, key) or self._state.was_shown(event_id, key)
 
-    async def admit(self, reading: Reading, arrival: Arrival, origin: MessageOrigin | None) -> None:
+    async def admit(
+        self, data: bytes | str, arrival: Arrival, origin: MessageOrigin | None
+    ) -> None:
         """`origin` is settled once the message is shown, or at once if it is not to be."""
+        reading = read(data, quick_json.parse)
         envelope = reading.envelope
         event_id = envelope.get("event_id") or None
         key = event_key(envelope)

@@ -68,7 +68,7 @@ class LiveSubscriptions:
             if topic in self._relayed or (stored and self._catching_up):
                 await self._stand_by(message.data, arrival)
             else:
-                await self._admit(message.data, arrival)
+                await self._intake.admit(message.data, arrival, None)
             if message.reply and topic == self._inbox and self._is_forward(message.data):
                 await self._bus.publish(message.reply, b"")
 
@@ -77,7 +77,7 @@ class LiveSubscriptions:
     async def release(self) -> None:
         """Show what stands by, and from now on whatever the relay does not carry."""
         while self._standby:
-            await self._admit(*self._standby.popleft())
+            await self._intake.admit(*self._standby.popleft(), None)
         self._bytes = 0
         self._caught_up_in = self._bus.epoch
 
@@ -103,9 +103,6 @@ class LiveSubscriptions:
         """
         return envelope.read(data).envelope.get("topic") not in (None, "", self._inbox)
 
-    async def _admit(self, data: bytes, arrival: Arrival) -> None:
-        await self._intake.admit(envelope.read(data), arrival, None)
-
     async def _stand_by(self, data: bytes, arrival: Arrival) -> None:
         if len(self._standby) < STANDBY_COPIES and self._bytes < STANDBY_BYTES:
             self._standby.append((data, arrival))
@@ -113,4 +110,4 @@ class LiveSubscriptions:
             self._waiting.set()
         elif not self._relayed:  # Nothing is sure to bring it again, so order must give way.
             await self.release()
-            await self._admit(data, arrival)
+            await self._intake.admit(data, arrival, None)

@@ -32,6 +32,11 @@ def parse_object(data: str | bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def parse_foreign(data: str | bytes) -> Any:
+    """`parse`, for JSON from another program, which is made `well_formed` first."""
+    return parse(well_formed(data))
+
+
 def well_formed(data: str | bytes) -> str:
     """JSON from another program, with U+FFFD for each bad byte and half of a surrogate pair.
 

@@ -8,7 +8,7 @@ import anyio
 
 from envoy_channel.cards import layout
 from envoy_channel.cards.notices import Notice
-from envoy_channel.protocol import envelope, subjects
+from envoy_channel.protocol import subjects
 from envoy_channel.protocol.hub_api import HubApi, HubError
 from envoy_channel.session.hub_client import HubClient
 from envoy_channel.session.intake import Arrival, Intake
@@ -177,7 +177,7 @@ class CoreMode:
             footer = f"\n[Published at {when}, while this session's connection was down.]"
             subject = self._inbox if message.subject == inbox else message.subject
             arrival = Arrival(subject, message.stored_at, message.seq, late=True, footer=footer)
-            await self._intake.admit(envelope.read(message.data), arrival, hole)
+            await self._intake.admit(message.data, arrival, hole)
         else:
             await hole.settle(MessageState.DELIVERED)
 

@@ -19,8 +19,7 @@ from envoy_channel.session.legacy.cursors import Cursor, Cursors
 from envoy_channel.session.state.follows import Follows
 from envoy_channel.session.state.ledger import Ledger
 from envoy_channel.session.state.resume import Point, Resume
-from envoy_channel.util import jsontext
-from envoy_channel.util.jsontext import compact_ascii
+from envoy_channel.util import jsontext, quick_json
 
 JOURNAL_VERSION = 1
 _NAME_TYPES = (str, type(None))
@@ -94,12 +93,10 @@ class StateRecord:
     def to_file(self, *, inherited: bool = True) -> bytes:
         after = -math.inf if inherited else self.inherited_until
         # In slices, so that a full ledger is never in memory twice as objects.
-        rows = (
-            _present(event_id=i, dedupe_key=key, at=at) for i, key, at in self.ledger if at > after
-        )
+        rows = (_ledger_entry(*row) for row in self.ledger if row[2] > after)
         slices = iter(lambda: list(islice(rows, 1000)), [])
-        ledger = b",".join(compact_ascii(part)[1:-1].encode() for part in slices)
-        return b'%s,"ledger":[%s]}\n' % (compact_ascii(self.position())[:-1].encode(), ledger)
+        ledger = b",".join(quick_json.encode(part)[1:-1] for part in slices)
+        return b'%s,"ledger":[%s]}\n' % (quick_json.encode(self.position())[:-1], ledger)
 
     def load_file(self, data: bytes) -> list[str]:
         """Take every part that can be read. Returns the names of the others."""
@@ -190,6 +187,12 @@ def position_line(state: StateRecord, base: int) -> bytes:
     return _line(["position", state.position(), dropped, state.previous_ids, base])
 
 
+def _ledger_entry(event_id: str | None, key: str | None, at: float) -> Json:
+    if event_id and key:  # As nearly all are.
+        return {"event_id": event_id, "dedupe_key": key, "at": at}
+    return _present(event_id=event_id, dedupe_key=key, at=at)
+
+
 def _previous_ids(entries: list[Any]) -> Iterator[PreviousId]:
     for entry in entries:
         match entry:
@@ -201,7 +204,7 @@ def _previous_ids(entries: list[Any]) -> Iterator[PreviousId]:
 
 def _line(record: list[Any]) -> bytes:
     # The newline leads, so that a record torn by a full disk cannot spoil the next one.
-    return b"\n" + compact_ascii(record).encode()
+    return b"\n" + quick_json.encode(record)
 
 
 class _Parts:

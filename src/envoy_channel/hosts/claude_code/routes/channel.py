@@ -8,7 +8,7 @@ from envoy_channel.hosts.claude_code.watcher import SessionWatcher
 from envoy_channel.mcp_server.stdio import Stdout
 from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.profile import Presence
-from envoy_channel.util import jsontext
+from envoy_channel.util import quick_json
 from envoy_channel.util.tasks import background
 
 log = logging.getLogger(__name__)
@@ -78,4 +78,4 @@ class TrustedChannel(Route):
 
 
 def _notification(content: str, meta: dict[str, str]) -> bytes:
-    return _LINE % jsontext.compact_ascii({"content": content, "meta": meta}).encode()
+    return _LINE % quick_json.encode({"content": content, "meta": meta})
