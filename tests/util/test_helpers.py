@@ -103,7 +103,7 @@ def test_what_is_left_out_of_an_import_is_there_when_it_is_used(sandbox):
     code = f"""
 import sys
 sys.path.insert(0, {str(ROOT / "src")!r})
-from envoy_channel.util import deferred, quick_json
+from envoy_channel.util import deferred
 
 deferred.import_deferring("getopt", "gettext:gettext")
 deferred.open_package("json")
