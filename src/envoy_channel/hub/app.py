@@ -276,9 +276,7 @@ class Hub:
         return await self.directory.rows(stopped=stopped)
 
     async def session(self, session_id: str) -> SessionRow | None:
-        record = (await self.registry.current()).get(session_id)
-        is_listed = record and record.last_seen and not record.successor
-        return await self.directory.row(record) if record and is_listed else None
+        return await self.directory.listed_row(session_id)
 
     def follows(self, prefix: str) -> list[Follow]:
         return self.directory.follows(prefix)

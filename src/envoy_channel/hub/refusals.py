@@ -15,3 +15,10 @@ def check_topic(text: str, field: str, *, pattern: bool) -> None:
     except subjects.BadSubject as error:
         too_long = len(text.encode(errors="replace")) > subjects.MAX_SUBJECT_BYTES
         raise Refusal(413 if too_long else 400, str(error), expected=[field]) from error
+
+
+def check_rooted_topic(topic: str) -> None:
+    """For a message's own topic."""
+    check_topic(topic, "topic", pattern=False)
+    if not topic.startswith(subjects.ROOT):
+        raise bad_field("topic", f"must start with {subjects.ROOT}")

@@ -2,7 +2,7 @@
 
 An exchange is a generator. It yields each `Request` and is sent the `Response`, or has `NoAnswer`
 raised at that point; it yields a `Pause` to wait; it returns its result. So a request, its retries
-and the reading of its answer are written once, and either runner in `transport` carries them out.
+and the reading of its answer are written once, and either runner in `net` carries them out.
 """
 
 from collections.abc import Generator, Mapping

@@ -33,6 +33,7 @@ Activity: TypeAlias = Literal["idle", "busy", "dialog", "suspended"]
 ReceiptState: TypeAlias = Literal[
     "stored", "cut", "delivered", "refused", "expired", "cancelled", "lost"
 ]
+CancelResult: TypeAlias = Literal["in_time", "maybe_seen", "stopped", "too_late"]
 Outcome: TypeAlias = Literal[
     "woken", "busy", "dialog", "quiet", "unwakeable", "closed", "person", "stored"
 ]
@@ -360,7 +361,7 @@ class PendingMail(TypedDict):
 
 
 class Cancelled(TypedDict):
-    result: Literal["in_time", "maybe_seen", "stopped", "too_late"]
+    result: CancelResult
     """`maybe_seen`: withdrawn, but the session was killed while it had the message. `stopped`: a
     seat had begun the task, and has stopped it. After `too_late` the receipt is unchanged."""
     receipt: Receipt

@@ -205,9 +205,8 @@ class ApiCall:
         if "question" in record:
             session = session_of(record["author"])
         elif "thread_id" in record and record["issue_key"] is None:
-            session = session_of(record["author"]) or (record["target"] or "").removeprefix(
-                "session:"
-            )
+            recipient = (record["target"] or "").removeprefix("session:")
+            session = session_of(record["author"]) or recipient
         else:
             return True
         return session is None or self.roster.member_of(session) in ("", self.member)

@@ -18,7 +18,8 @@ from envoy_channel.hub.asks.database import AsksDatabase
 from envoy_channel.hub.asks.inputs import Query
 from envoy_channel.hub.asks.requests import ApiReply, ApiRequest
 from envoy_channel.hub.desktop import for_site
-from envoy_channel.hub.http.body import read_body
+from envoy_channel.hub.http.body import is_json, read_body
+from envoy_channel.hub.limits import BODY_BYTES
 from envoy_channel.hub.services import Identify, Principal, Services
 from envoy_channel.hub.tasks import persist
 from envoy_channel.protocol.asks import NOT_SERVED
@@ -27,7 +28,6 @@ from envoy_channel.util.errors import Refusal
 from envoy_channel.util.tasks import background
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-_MOST_BODY_BYTES = 1 << 20
 
 
 class _Wait(Query):
@@ -117,9 +117,8 @@ def not_here() -> Refusal:
 
 
 async def json_body(request: Request) -> bytes:
-    data = await read_body(request, _MOST_BODY_BYTES)
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if data and kind != "application/json":
+    data = await read_body(request, BODY_BYTES)
+    if data and not is_json(request):
         raise Refusal(415, "send Content-Type: application/json", code="JSON_CONTENT_TYPE")
     return data
 

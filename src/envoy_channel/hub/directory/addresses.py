@@ -4,8 +4,11 @@
 |---|---|
 | A session's id | That session; after `/clear`, the session that it became |
 | `name:<hash>` | The running session of that name in that project, or else the next one |
-| `role:<name>` | The role's next holder, to whose own inbox `Forwards` moves the mail |
+| `role:<name>` | Nobody. It has what found no holder, until `Forwards` moves that to the next |
 | `person:<member>` | No session: a person, or a script that waits for its answer |
+
+A role's mail belongs in its holder's own inbox. That is all that a holder with no relay hears, and
+any session may claim a role, even from one that is still working on what it was sent.
 """
 
 import asyncio
@@ -82,6 +85,11 @@ class Addresses:
             return self._claims[inbox]["member"]
         record = self._registry.records.get(inbox)
         return record.member if record else ""
+
+    def viewpoint_at(self, inbox: str) -> names.Viewpoint:
+        """Where the addresses in this inbox's mail will be read."""
+        reader = self.last_reader(inbox)
+        return reader.viewpoint if reader else names.Viewpoint(self.member_of(inbox))
 
     def exists(self, inbox: str) -> bool:
         known = inbox in self._claims or inbox in self._registry.records

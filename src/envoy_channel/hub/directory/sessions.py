@@ -187,8 +187,7 @@ class Sessions:
         records = [
             record
             for record in (await self._registry.current()).values()
-            if record.last_seen and not record.successor
-            if directory in record.dir and title in record.title
+            if _is_listed(record) and directory in record.dir and title in record.title
         ]
         records.sort(key=lambda record: record.last_seen, reverse=True)
         running = await self._registry.live(records)
@@ -203,9 +202,12 @@ class Sessions:
                     rows.append(row)
         return rows
 
-    async def running_row(self, session_id: str) -> SessionRow:
+    async def listed_row(self, session_id: str) -> SessionRow | None:
         record = (await self._registry.current()).get(session_id)
-        row = await self.row(record) if record else None
+        return await self.row(record) if record and _is_listed(record) else None
+
+    async def running_row(self, session_id: str) -> SessionRow:
+        row = await self.listed_row(session_id)
         if not row or row.get("activity") == "stopped":
             raise Refusal(404, f"no live session {session_id}")
         return row
@@ -289,6 +291,11 @@ def seen_by(principal: Principal, row: SessionRow) -> SessionRow:
     shared = row.copy()
     del shared["tasks"]
     return shared
+
+
+def _is_listed(record: SessionRecord) -> bool:
+    """Not one that has only named its topics, nor one that `/clear` has replaced."""
+    return bool(record.last_seen and not record.successor)
 
 
 def _stopped_presence(record: SessionRecord) -> dict[str, object]:

@@ -28,6 +28,11 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(quick_json.encode(value), status, media_type="application/json")
 
 
+def is_json(request: Request) -> bool:
+    kind = request.headers.get("content-type", "").partition(";")[0]
+    return kind.strip().lower() == "application/json"
+
+
 async def read_body(request: Request, limit: int) -> bytes:
     """Raises `Refusal`: 413 as soon as the body passes `limit` bytes, 400 if it is cut short."""
     chunks = []
@@ -45,8 +50,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 async def read_record(request: Request, record: type[Record]) -> Record:
     """The request's JSON body, checked."""
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind != "application/json":
+    if not is_json(request):
         raise Refusal(415, "Content-Type must be application/json")
     try:
         body = quick_json.parse(await read_body(request, BODY_BYTES))

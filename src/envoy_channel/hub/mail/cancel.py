@@ -4,8 +4,6 @@ Only a session knows whether its model has been given a message that reached it.
 is asked, and a stopped one is told what to drop when it is back.
 """
 
-from typing import Literal, TypeAlias
-
 from envoy_channel.hub.directory.addresses import Addresses
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
@@ -18,13 +16,11 @@ from envoy_channel.hub.mail.tracker import DeliveryTracker, StoredReceipt
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.bus import HubBus
 from envoy_channel.protocol import frames, subjects
-from envoy_channel.protocol.records import Cancelled, Origin
+from envoy_channel.protocol.records import Cancelled, CancelResult, Origin
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
 ANSWER_SECONDS = 3
-
-Result: TypeAlias = Literal["in_time", "maybe_seen", "stopped", "too_late"]
 
 
 class Canceller:
@@ -81,7 +77,7 @@ class Canceller:
         if not allowed:
             raise Refusal(403, "only its sender, or the sender's person, can cancel a message")
 
-    def _without_asking(self, receipt: StoredReceipt) -> Result | None:
+    def _without_asking(self, receipt: StoredReceipt) -> CancelResult | None:
         """None if the recipient may have it. This does not wait, so no frame overtakes it."""
         if receipt["state"] == "cancelled":
             return "in_time"
@@ -94,7 +90,7 @@ class Canceller:
         self._withdraw(receipt)
         return "in_time"
 
-    async def _by_asking(self, receipt: StoredReceipt) -> Result:
+    async def _by_asking(self, receipt: StoredReceipt) -> CancelResult:
         reader = self._addresses.last_reader(receipt.get("reader") or receipt["recipient"])
         if not reader or not reader.withdraws:
             return "too_late"

@@ -8,7 +8,7 @@ from typing import cast
 
 from envoy_channel.hub.directory.record import MODES
 from envoy_channel.hub.limits import KEY_BYTES
-from envoy_channel.hub.refusals import bad_field, check_topic
+from envoy_channel.hub.refusals import bad_field, check_rooted_topic
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import ROLE_FORWARD, Envelope, summarise
 from envoy_channel.protocol.records import MessageRequest, PublishRequest
@@ -117,9 +117,7 @@ def notice(inbox: str, fate: str, unread: list[Envelope], now: int) -> Envelope:
 
 
 def _check_publishable(topic: str) -> None:
-    check_topic(topic, "topic", pattern=False)
-    if not topic.startswith(subjects.ROOT):
-        raise bad_field("topic", f"must start with {subjects.ROOT}")
+    check_rooted_topic(topic)
     if topic.startswith(subjects.INBOXES):
         raise bad_field("topic", "is a session's inbox; use /v1/messages/send")
     if topic.startswith(subjects.ROOT + "envoy."):

@@ -14,7 +14,6 @@ from typing import Literal, TypeAlias
 import anyio
 
 from envoy_channel.hub.directory.addresses import Addresses
-from envoy_channel.hub.directory.names import Viewpoint
 from envoy_channel.hub.directory.record import SessionRecord
 from envoy_channel.hub.directory.registry import Registry
 from envoy_channel.hub.mail import messages
@@ -186,7 +185,5 @@ class PromiseKeeper:
         author = await self._senders.decide(
             principal, {"source": "envoy", "source_session": reader.id}
         )
-        sender = self._addresses.last_reader(inbox)
-        viewpoint = sender.viewpoint if sender else Viewpoint(self._addresses.member_of(inbox))
-        self._senders.sign(notice, author, viewpoint)
+        self._senders.sign(notice, author, self._addresses.viewpoint_at(inbox))
         await self._writer.store(notice["topic"], notice, makes_room=True)

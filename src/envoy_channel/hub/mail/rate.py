@@ -1,19 +1,20 @@
 """A send rate for each sender, with room for a burst."""
 
 from envoy_channel.hub.limits import BURST_SECONDS
+from envoy_channel.hub.pace import Pace
 from envoy_channel.util.errors import Refusal
-
-_SENDERS = 10_000
 
 
 class Rate:
+    """A `Pace` that refuses in the words and fields of Legion's listener."""
+
     def __init__(self, per_second: int) -> None:
         self._per_second = per_second
-        self._paid_until: dict[str, float] = {}
+        # Less the message that asks, and with half of one to spare for rounding.
+        self._pace = Pace(per_second, burst=per_second * BURST_SECONDS - 0.5)
 
     def admit(self, sender: str, now: float) -> None:
-        paid_until = max(self._paid_until.get(sender, now), now) + 1 / self._per_second
-        if paid_until - now > BURST_SECONDS + 1e-6:
+        if self._pace.delay(sender, now):
             burst = self._per_second * BURST_SECONDS
             raise Refusal(
                 429,
@@ -24,7 +25,4 @@ class Rate:
                 messages_per_minute=self._per_second * 60,
                 burst=burst,
             )
-        self._paid_until.pop(sender, None)
-        self._paid_until[sender] = paid_until
-        if len(self._paid_until) > _SENDERS:
-            del self._paid_until[next(iter(self._paid_until))]
+        self._pace.spend(sender, 1, now)

@@ -15,7 +15,7 @@ from envoy_channel.hub.mail.forwards import Forwards
 from envoy_channel.hub.mail.receipts import Receipts
 from envoy_channel.hub.mail.senders import Author, Senders
 from envoy_channel.hub.mail.writer import Writer
-from envoy_channel.hub.refusals import bad_field, check_topic
+from envoy_channel.hub.refusals import bad_field, check_rooted_topic
 from envoy_channel.hub.services import Principal, Stored
 from envoy_channel.hub.store.stream import Stream
 from envoy_channel.hub.tasks import Signal, each
@@ -109,13 +109,11 @@ class Submit:
     async def deposit(self, envelope: Envelope) -> Stored:
         """Put a complete envelope wherever its topic says."""
         topic = envelope.get("topic", "")
-        check_topic(topic, "topic", pattern=False)
+        check_rooted_topic(topic)
         if subjects.is_stored(topic):
             return await self._writer.store(topic, envelope)
         if subjects.is_role(topic):
             return (await self._forwards.to_role(envelope, keep=True)).stored
-        if not topic.startswith(subjects.ROOT):
-            raise bad_field("topic", f"must start with {subjects.ROOT}")
         return await self._forwards.to_followers(envelope)
 
     def _storing(self, request: MessageRequest, copy: Outgoing) -> Awaitable[Sent]:
@@ -187,8 +185,7 @@ class Submit:
         reader = self._addresses.last_reader(inbox)
         if reader:
             messages.check_mode(envelope, reader.capabilities)
-        viewpoint = reader.viewpoint if reader else Viewpoint(self._addresses.member_of(inbox))
-        self._senders.sign(envelope, author, viewpoint)
+        self._senders.sign(envelope, author, self._addresses.viewpoint_at(inbox))
         envelope["to"] = self._resolver.spell(inbox, author.viewpoint)
         return Outgoing(inbox, envelope)
 

@@ -19,11 +19,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from envoy_channel.hub import keys
 from envoy_channel.hub.app import Hub
+from envoy_channel.hub.http.application import explain
 from envoy_channel.hub.pace import Pace
 from envoy_channel.hub.services import Principal
 from envoy_channel.hub.store.bus import BrokerLink
 from envoy_channel.hub.team.gate_filter import GateFilter, Violation
-from envoy_channel.hub.team.guard import refusal_response
 from envoy_channel.hub.team.members import Members
 from envoy_channel.protocol.http import Json
 from envoy_channel.util import jsontext
@@ -66,7 +66,7 @@ class Gate:
             async with self._place(principal.member):
                 await self._connect(socket, principal)
         except Refusal as refusal:
-            await socket.send_denial_response(refusal_response(refusal))
+            await socket.send_denial_response(explain(refusal))
 
     @contextlib.asynccontextmanager
     async def _place(self, member: str) -> AsyncIterator[None]:

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import anyio
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from envoy_channel.hub.auth import bearer_token, is_send, names_loopback
+from envoy_channel.hub.http.application import explain
 from envoy_channel.hub.limits import BODY_BYTES, Limits
 from envoy_channel.hub.pace import Guesses, Pace
 from envoy_channel.hub.services import Principal, Site
@@ -83,7 +83,7 @@ class TeamAccess:
             try:
                 await self._serve(app, request, receive, send)
             except Refusal as refusal:
-                await refusal_response(refusal)(scope, receive, send)
+                await explain(refusal)(scope, receive, send)
 
         return guarded
 
@@ -161,11 +161,6 @@ class TeamAccess:
     def _cut_off(self, member: str, machine: str) -> None:
         for request in self._open.pop((member, machine), ()):
             request.cancel()
-
-
-def refusal_response(refusal: Refusal) -> JSONResponse:
-    headers = {"Retry-After": "1"} if refusal.status in (429, 503) else None
-    return JSONResponse({"error": str(refusal), **refusal.details}, refusal.status, headers)
 
 
 def _revoked(principal: Principal) -> Refusal:
