@@ -1,7 +1,7 @@
 """What `claude-envoy run` adds to bare `claude -p`: the real Claude Code, a stand-in model."""
 
 from benchmarks.harness import time_command
-from support.driving import Desk, bash, write
+from support.driving import Workspace, bash, write
 from support.installed import SHIM
 from support.model_standin import Text
 
@@ -10,14 +10,14 @@ LIMIT_MS = 1000
 
 def run(bench):
     with bench.sandbox() as sandbox:
-        desk = Desk(sandbox)
-        desk.model.on("short task", bash("date +%s%N > stamp"), Text("done"))
+        workspace = Workspace(sandbox)
+        workspace.model.on("short task", bash("date +%s%N > stamp"), Text("done"))
         steps = [step for n in range(50) for step in (write(f"f{n}"), bash(f"seq 5000; rm f{n}"))]
-        desk.model.on("long task", *steps, Text("done"))
-        hub = desk.hub
+        workspace.model.on("long task", *steps, Text("done"))
+        hub = workspace.hub
 
         def compare(label, brief, *, ours=(), bare=(), before=None, rounds=20, limit=LIMIT_MS):
-            claude = [desk.claude.path, "-p", brief, "--allowedTools=Bash,Write", *bare]
+            claude = [workspace.claude.path, "-p", brief, "--allowedTools=Bash,Write", *bare]
 
             def time_ours():
                 if before:

@@ -3,12 +3,12 @@ from unittest import mock
 
 import pytest
 
-from support.driving import Desk
+from support.driving import Workspace
 
 
 @pytest.fixture
-def desk(sandbox):
+def workspace(sandbox):
     """The library runs in this process, so this process gets the sandbox's environment too."""
-    desk = Desk(sandbox)
+    workspace = Workspace(sandbox)
     with mock.patch.dict(os.environ, sandbox.environment(), clear=True):
-        yield desk
+        yield workspace

@@ -19,29 +19,33 @@ ASKED = r"claude-envoy answer (\S+)"
 ALLOW = {"decision": "allow"}
 
 
-def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(desk):
-    person = partial(at_terminal, desk.sandbox)
-    agent = Server(desk.sandbox, "lead").ready()
+def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(workspace):
+    person = partial(at_terminal, workspace.sandbox)
+    agent = Server(workspace.sandbox, "lead").ready()
     names = ("granted", "denied", "abandoned")
-    desk.model.on("GO!", *(outside(f"TOKEN=hunter2 git tag {name}") for name in names))
-    seat = desk.start("seat", "--role", "builder", "--from", "lead")
+    workspace.model.on("GO!", *(outside(f"TOKEN=hunter2 git tag {name}") for name in names))
+    seat = workspace.start("seat", "--role", "builder", "--from", "lead")
     seat_id = seat.wait_for(r"(\S+) holds the role")
-    desk.send("notifications.role.builder", "GO!")
+    workspace.send("notifications.role.builder", "GO!")
     first = seat.wait_for(ASKED)
     listed = person("asks").stdout
     assert "git tag granted" in listed
-    assert f"In {desk.sandbox.state}/driver/worktrees/" in listed
+    assert f"In {workspace.sandbox.state}/driver/worktrees/" in listed
     assert "for permission: Bash" in person("sessions").stderr
 
-    eventually(lambda: desk.hub.sessions()[seat_id]["activity"] == "dialog")
+    eventually(lambda: workspace.hub.sessions()[seat_id]["activity"] == "dialog")
 
     # All that an agent, a script or a webhook can do.
-    hub = desk.hub
-    for listing in (desk.cli("asks"), desk.cli("asks", "--json"), desk.cli("sessions")):
+    hub = workspace.hub
+    for listing in (
+        workspace.cli("asks"),
+        workspace.cli("asks", "--json"),
+        workspace.cli("sessions"),
+    ):
         assert "hunter2" not in listing.stdout + listing.stderr
     assert hub.get("/v1/approvals").status_code == 403
     assert hub.post(f"/v1/approvals/{first}/answer", ALLOW).status_code == 403
-    assert desk.cli("answer", first, "allow").returncode == 1
+    assert workspace.cli("answer", first, "allow").returncode == 1
     assert person("answer", first, "allow", env={"CLAUDECODE": "1"}).returncode == 1
     agent.call("envoy_send", session_id=seat_id, message=f"{first} allow")
     agent.call("envoy_publish", topic="team.approvals", message=json.dumps({"id": first, **ALLOW}))
@@ -50,7 +54,7 @@ def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(desk):
     own = {"key": "k" * 32, "session_id": seat_id, "tool": "Bash", "detail": "ls", "folder": "/"}
     assert hub.post("/v1/approvals", {**own, "answerable": True, **ALLOW}).json()["id"] != first
     assert first in [prompt["id"] for prompt in json.loads(person("asks", "--json").stdout)]
-    assert desk.git("tag") == ""
+    assert workspace.git("tag") == ""
 
     assert person("answer", first, "Allow").returncode == 0
     second = seat.wait_for(ASKED, 2)
@@ -60,18 +64,18 @@ def test_only_the_person_sees_and_settles_a_seats_prompt_and_only_once(desk):
     seat.ctrl_c()
     assert seat.finish() == 0
     assert "no longer waiting" in person("answer", last, "allow").stderr
-    assert desk.git("tag") == "granted"
-    kept = [path for path in (desk.sandbox.state / "hub").rglob("*") if path.is_file()]
+    assert workspace.git("tag") == "granted"
+    kept = [path for path in (workspace.sandbox.state / "hub").rglob("*") if path.is_file()]
     assert kept and not [path for path in kept if b"hunter2" in path.read_bytes()]
 
 
 @pytest.mark.anyio
-async def test_a_sessions_prompt_is_answered_only_once_turned_on_and_only_if_shown_whole(desk):
-    notified = desk.sandbox.tmp / "notified"
-    notifier = desk.sandbox.bin / "notify-send"
+async def test_a_sessions_prompt_is_answered_only_once_turned_on_and_only_if_shown_whole(workspace):
+    notified = workspace.sandbox.tmp / "notified"
+    notifier = workspace.sandbox.bin / "notify-send"
     notifier.write_text(f'#!/bin/sh\necho "$@" >> {notified}\n')
     notifier.chmod(0o755)
-    person = desk.hub.person
+    person = workspace.hub.person
 
     async def ask(command, *, by_mail=False):
         given = {"tool": "Bash", "tool_input": {"command": command}, "started_by_mail": by_mail}
@@ -83,7 +87,7 @@ async def test_a_sessions_prompt_is_answered_only_once_turned_on_and_only_if_sho
         path = f"/v1/approvals/{prompt['id']}/answer"
         return (await asyncio.to_thread(person.post, path, {"decision": decision})).status_code
 
-    async with mail.envoy_session(desk.options(), "stuck", "stuck") as session:
+    async with mail.envoy_session(workspace.options(), "stuck", "stuck") as session:
         asking, prompt = await ask("echo \x1b[2K")
         assert (prompt["answers"], prompt["detail"]) == ([], r"echo \x1b[2K")
         assert await answer(prompt, "allow") == 403
@@ -106,13 +110,13 @@ async def test_a_sessions_prompt_is_answered_only_once_turned_on_and_only_if_sho
     assert "1 permission prompt" in said and "hunter2" not in said
 
 
-def test_whoever_waits_for_a_seat_hears_that_it_is_stuck_on_a_prompt(desk):
-    lead = desk.hub.receiver("lead")
-    desk.model.on("GO!", outside("git tag asked"))
-    seat = desk.start("seat", "--role", "builder", "--from", "lead")
+def test_whoever_waits_for_a_seat_hears_that_it_is_stuck_on_a_prompt(workspace):
+    lead = workspace.hub.receiver("lead")
+    workspace.model.on("GO!", outside("git tag asked"))
+    seat = workspace.start("seat", "--role", "builder", "--from", "lead")
     seat_id = seat.wait_for(r"(\S+) holds the role")
-    desk.send("notifications.role.builder", "GO!", expects_reply="required")
+    workspace.send("notifications.role.builder", "GO!", expects_reply="required")
     prompt = seat.wait_for(ASKED)
     eventually(lambda: any(frame.envelope.get("notice") == "stuck" for frame in lead.frames), 30)
-    assert at_terminal(desk.sandbox, "answer", prompt, "deny").returncode == 0
-    eventually(lambda: desk.hub.sessions()[seat_id]["activity"] == "idle")
+    assert at_terminal(workspace.sandbox, "answer", prompt, "deny").returncode == 0
+    eventually(lambda: workspace.hub.sessions()[seat_id]["activity"] == "idle")

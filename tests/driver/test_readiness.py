@@ -46,15 +46,15 @@ def test_the_summary_guesses_nothing_and_identifies_nobody(status, plan):
     assert "example" not in repr(reading)
 
 
-async def test_listing_never_waits_and_a_change_is_announced(desk):
+async def test_listing_never_waits_and_a_change_is_announced(workspace):
     now, changes = [0.0], asyncio.Queue()
-    env = desk.sandbox.environment({"ANTHROPIC_API_KEY": None})
+    env = workspace.sandbox.environment({"ANTHROPIC_API_KEY": None})
     cache = readiness.ReadinessCache(env, changes.put_nowait, clock=lambda: now[0])
     assert cache.get_nowait() is None
     first = await changes.get()
     assert first.summary.endswith("signed in · API key, billed per call")
 
-    (desk.claude.config / "settings.json").unlink()
+    (workspace.claude.config / "settings.json").unlink()
     now[0] = 59
     assert await cache.get() == first
     now[0] = 60
@@ -64,15 +64,15 @@ async def test_listing_never_waits_and_a_change_is_announced(desk):
     assert (await cache.check()).ready
 
 
-async def test_a_release_that_would_read_the_files_that_mail_names_is_not_driven(desk):
-    desk.claude.path.unlink()
-    desk.claude.path.symlink_to(older_binary("2.1.240"))
-    options = desk.options()
+async def test_a_release_that_would_read_the_files_that_mail_names_is_not_driven(workspace):
+    workspace.claude.path.unlink()
+    workspace.claude.path.symlink_to(older_binary("2.1.240"))
+    options = workspace.options()
     async with Conversation(options=options) as chat:
         for start in (chat.start, Task("GO!", options).run, lambda: one_shot("GO!", options)):
             with pytest.raises(NotReady, match=r"2\.1\.240 is too old.*2\.1\.248"):
                 await start()
-    assert (desk.claude.turns(), desk.children()) == ([], [])
+    assert (workspace.claude.turns(), workspace.children()) == ([], [])
 
 
 async def test_a_program_that_hangs_is_ended_and_reported(sandbox, monkeypatch):

@@ -20,8 +20,8 @@ HOLDS = r"(\S+) holds the role"
 ASKED = r"claude-envoy answer (\S+)"
 
 
-def seat(desk, *arguments):
-    running = desk.start("seat", "--role", "builder", "--from", "lead", *arguments)
+def seat(workspace, *arguments):
+    running = workspace.start("seat", "--role", "builder", "--from", "lead", *arguments)
     running.id = running.wait_for(HOLDS)
     return running
 
@@ -38,54 +38,54 @@ def branch_in(answer):
     return re.search(r"Branch: (envoy/[\w-]+)", answer)[1]
 
 
-def test_each_message_to_the_role_is_a_task_and_only_named_senders_give_work(desk):
-    lead, stranger = (Server(desk.sandbox, name).ready() for name in ("lead", "stranger"))
-    gate = Gate(desk.sandbox)
-    desk.model.on("ONE!", gate.call, write("one"), Text("Wrote one."))
-    desk.model.on("TWO!", write("two"), Text("Wrote two."))
-    worker = seat(desk, "--model", "haiku", "--allow", "Bash")
-    first, second = desk.send(ROLE, "ONE!"), desk.send(ROLE, "TWO! @README")
+def test_each_message_to_the_role_is_a_task_and_only_named_senders_give_work(workspace):
+    lead, stranger = (Server(workspace.sandbox, name).ready() for name in ("lead", "stranger"))
+    gate = Gate(workspace.sandbox)
+    workspace.model.on("ONE!", gate.call, write("one"), Text("Wrote one."))
+    workspace.model.on("TWO!", write("two"), Text("Wrote two."))
+    worker = seat(workspace, "--model", "haiku", "--allow", "Bash")
+    first, second = workspace.send(ROLE, "ONE!"), workspace.send(ROLE, "TWO! @README")
     gate.wait()
-    steer = desk.send(worker.id, "STEER")
+    steer = workspace.send(worker.id, "STEER")
     for target in (ROLE, worker.id):
-        refused = desk.send(target, "UNWANTED", sender="stranger")
+        refused = workspace.send(target, "UNWANTED", sender="stranger")
         assert "was not named" in answer_to(stranger, refused)
-    desk.wait_queued(2)
-    assert [desk.receipt(event_id) for event_id in (second, steer)] == ["stored", "stored"]
+    workspace.wait_queued(2)
+    assert [workspace.receipt(event_id) for event_id in (second, steer)] == ["stored", "stored"]
     gate.open()
 
     one, two = answer_to(lead, first), answer_to(lead, second)
     assert "Wrote one." in one and "Outcome: pass" in one and "A one" in one
-    assert desk.git("diff", "--name-only", "main", branch_in(two)) == "two"
-    assert "STEER" in desk.claude.turns()[1].new_text
-    assert [desk.receipt(i, wait=10) for i in (first, second, steer)] == ["delivered"] * 3
+    assert workspace.git("diff", "--name-only", "main", branch_in(two)) == "two"
+    assert "STEER" in workspace.claude.turns()[1].new_text
+    assert [workspace.receipt(i, wait=10) for i in (first, second, steer)] == ["delivered"] * 3
     assert "no task is running" in answer_to(
-        lead, desk.send(worker.id, "Thanks", in_reply_to=first)
+        lead, workspace.send(worker.id, "Thanks", in_reply_to=first)
     )
-    assert len(desk.claude.turns()) == 5
-    assert all("haiku" in request.body["model"] for request in desk.claude.turns())
-    assert not any("UNWANTED" in request.new_text for request in desk.model.requests)
+    assert len(workspace.claude.turns()) == 5
+    assert all("haiku" in request.body["model"] for request in workspace.claude.turns())
+    assert not any("UNWANTED" in request.new_text for request in workspace.model.requests)
 
-    rival = desk.cli("seat", "--role", "builder", "--from", "lead")
+    rival = workspace.cli("seat", "--role", "builder", "--from", "lead")
     assert "already open" in rival.stderr
     worker.ctrl_c()
-    assert (worker.finish(), desk.children()) == (0, [])
+    assert (worker.finish(), workspace.children()) == (0, [])
 
 
-def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
-    desk.claude.configure(hooks=ALLOWING_HOOK, permissions={"allow": ["Bash"]})
-    lead = Server(desk.sandbox, "lead").ready()
+def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(workspace):
+    workspace.claude.configure(hooks=ALLOWING_HOOK, permissions={"allow": ["Bash"]})
+    lead = Server(workspace.sandbox, "lead").ready()
     names = ("ruled", "granted", "denied", "resolved", "abandoned")
-    desk.model.on("GO!", *(outside(f"git tag {name}") for name in names))
-    worker = seat(desk, "--allow", "Bash(git tag ruled)", "--issue", "INBOX-1")
-    env = desk.sandbox.environment()
+    workspace.model.on("GO!", *(outside(f"git tag {name}") for name in names))
+    worker = seat(workspace, "--allow", "Bash(git tag ruled)", "--issue", "INBOX-1")
+    env = workspace.sandbox.environment()
     hub = local_hub.find(env)
-    person, agent = Dispatch(hub.url, desk.hub.person.token), Dispatch(hub.url, hub.token)
+    person, agent = Dispatch(hub.url, workspace.hub.person.token), Dispatch(hub.url, hub.token)
 
     def ask(ask_id):
         return blocking.run(person.get("asks", ask_id))["ask"]
 
-    desk.send(ROLE, "GO!")
+    workspace.send(ROLE, "GO!")
     for number, label in enumerate(("Allow", "Deny"), 1):
         ask_id = worker.wait_for(ASKED, number)
         assert f"git tag {names[number]}" in ask(ask_id)["question"]
@@ -96,75 +96,75 @@ def test_a_shell_command_needs_a_rule_or_a_persons_answer_to_an_ask(desk):
     last = worker.wait_for(ASKED, 4)
     worker.ctrl_c()
     assert worker.finish() == 0
-    assert desk.git("tag").split() == ["granted", "ruled"]
+    assert workspace.git("tag").split() == ["granted", "ruled"]
     assert ask(last)["resolution"]["kind"] == "retracted"
     assert lead.cards() == [] and "Not run" not in worker.err
 
 
-def test_a_killed_seat_resumes_its_task_keeps_the_queue_and_repeats_nothing(desk):
-    lead, gate = Server(desk.sandbox, "lead").ready(), Gate(desk.sandbox)
-    desk.model.on("started again", write("after"), Text("Finished."))
-    desk.model.on("DONE!", Text("At once."))
-    desk.model.on("LONG!", write("before"), gate.call)
-    desk.model.on("QUEUED!", Text("In turn."))
-    worker = seat(desk, "--allow", "Bash")
-    done, long, queued = (desk.send(ROLE, text) for text in ("DONE!", "LONG!", "QUEUED!"))
+def test_a_killed_seat_resumes_its_task_keeps_the_queue_and_repeats_nothing(workspace):
+    lead, gate = Server(workspace.sandbox, "lead").ready(), Gate(workspace.sandbox)
+    workspace.model.on("started again", write("after"), Text("Finished."))
+    workspace.model.on("DONE!", Text("At once."))
+    workspace.model.on("LONG!", write("before"), gate.call)
+    workspace.model.on("QUEUED!", Text("In turn."))
+    worker = seat(workspace, "--allow", "Bash")
+    done, long, queued = (workspace.send(ROLE, text) for text in ("DONE!", "LONG!", "QUEUED!"))
     answer_to(lead, done)
     gate.wait()
     worker.process.kill()
     worker.finish()
-    eventually(lambda: desk.children() == [])
+    eventually(lambda: workspace.children() == [])
 
-    seat(desk, "--allow", "Bash")
+    seat(workspace, "--allow", "Bash")
     resumed = answer_to(lead, long)
     assert "Finished." in resumed and "was restarted" in resumed
-    assert desk.git("diff", "--name-only", "main", branch_in(resumed)).split() == [
+    assert workspace.git("diff", "--name-only", "main", branch_in(resumed)).split() == [
         "after",
         "before",
     ]
     assert "In turn." in answer_to(lead, queued)
-    assert len(lead.cards()) == len(desk.git("branch", "--list", "envoy/*").split()) == 3
-    assert sum("DONE!" in request.new_text for request in desk.claude.turns()) == 1
-    sessions = {r.session_id for r in desk.claude.turns() if "LONG!" in r.new_text}
+    assert len(lead.cards()) == len(workspace.git("branch", "--list", "envoy/*").split()) == 3
+    assert sum("DONE!" in request.new_text for request in workspace.claude.turns()) == 1
+    sessions = {r.session_id for r in workspace.claude.turns() if "LONG!" in r.new_text}
     assert len(sessions) == 1
 
 
-def test_a_persons_task_outlives_an_orderly_stop_and_is_answered_on_the_seats_topic(desk):
-    watcher, gate = Server(desk.sandbox, "watcher").ready(), Gate(desk.sandbox)
+def test_a_persons_task_outlives_an_orderly_stop_and_is_answered_on_the_seats_topic(workspace):
+    watcher, gate = Server(workspace.sandbox, "watcher").ready(), Gate(workspace.sandbox)
     watcher.call("envoy_subscribe", topics=["notifications.seat.builder"])
-    desk.model.on("started again", write("after"), Text("Finished."))
-    desk.model.on("GO!", write("before"), gate.call)
-    worker = seat(desk, "--from", "human", "--allow", "Bash")
-    sent = desk.hub.person.publish(ROLE, "GO!", source="human")["event_id"]
+    workspace.model.on("started again", write("after"), Text("Finished."))
+    workspace.model.on("GO!", write("before"), gate.call)
+    worker = seat(workspace, "--from", "human", "--allow", "Bash")
+    sent = workspace.hub.person.publish(ROLE, "GO!", source="human")["event_id"]
     gate.wait()
     worker.process.terminate()
-    assert (worker.finish(), desk.children()) == (0, [])
-    branch = desk.git("branch", "--list", "envoy/*")
-    assert desk.git("show", f"{branch}:before") == "x"
+    assert (worker.finish(), workspace.children()) == (0, [])
+    branch = workspace.git("branch", "--list", "envoy/*")
+    assert workspace.git("show", f"{branch}:before") == "x"
     assert f"Kept on {branch} for this seat's next start" in worker.err
 
-    seat(desk, "--from", "human")
+    seat(workspace, "--from", "human")
     assert branch_in(answer_to(watcher, sent)) == branch
-    assert desk.git("diff", "--name-only", "main", branch).split() == ["after", "before"]
+    assert workspace.git("diff", "--name-only", "main", branch).split() == ["after", "before"]
 
 
-def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_up(desk):
-    lead = Server(desk.sandbox, "lead").ready()
-    worker = seat(desk)
+def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_up(workspace):
+    lead = Server(workspace.sandbox, "lead").ready()
+    worker = seat(workspace)
     worker.ctrl_c()
     worker.finish()
-    journal = Journal(str(desk.sandbox.state / "driver" / "seats" / worker.id))
+    journal = Journal(str(workspace.sandbox.state / "driver" / "seats" / worker.id))
     states = [{"answer": "SAVED-ANSWER"}, {"attempts": 3}]
-    sent = [desk.send(worker.id, "GO!") for _ in states]
+    sent = [workspace.send(worker.id, "GO!") for _ in states]
     for event_id, state in zip(sent, states, strict=True):
         envelope = {"event_id": event_id, "source_session": "lead", "payload": "GO!"}
         journal.save(Job(key_of(event_id), envelope, str(uuid.uuid4()), **state))
-    seat(desk)
+    seat(workspace)
     assert "SAVED-ANSWER" in answer_to(lead, sent[0])
     assert "killed during it 3 times" in answer_to(lead, sent[1])
-    assert [desk.receipt(event_id, wait=30) for event_id in sent] == ["delivered"] * 2
+    assert [workspace.receipt(event_id, wait=30) for event_id in sent] == ["delivered"] * 2
     eventually(lambda: journal.open_jobs() == [])
-    assert desk.claude.turns() == []
+    assert workspace.claude.turns() == []
 
 
 @pytest.mark.parametrize(
@@ -199,32 +199,32 @@ def test_a_seats_own_last_word_is_never_answered_by_another():
     assert not task_messages.is_told(refusal, MailKind.STRANGER)
 
 
-def test_workers_run_side_by_side_and_a_task_is_steered_stopped_or_dropped_by_its_id(desk):
-    gates = {name: Gate(desk.sandbox, name) for name in ("ONE!", "TWO!")}
+def test_workers_run_side_by_side_and_a_task_is_steered_stopped_or_dropped_by_its_id(workspace):
+    gates = {name: Gate(workspace.sandbox, name) for name in ("ONE!", "TWO!")}
     for name, gate in gates.items():
-        desk.model.on(name, write(name), gate.call, Text(f"Did {name}"))
-    worker = seat(desk, "--from", "person", "--workers", "2", "--allow", "Bash")
+        workspace.model.on(name, write(name), gate.call, Text(f"Did {name}"))
+    worker = seat(workspace, "--from", "person", "--workers", "2", "--allow", "Bash")
 
     def ask(text):
-        asking = desk.start("send", "role:builder", text, "--reply")
+        asking = workspace.start("send", "role:builder", text, "--reply")
         asking.id = asking.wait_for(r"Sent (\S+)")
         return asking
 
     one, two, queued = map(ask, (*gates, "THREE!"))
     for gate in gates.values():
         gate.wait()
-    assert "ONE!; TWO!" in desk.cli("sessions").stdout
-    assert "several tasks" in desk.cli("send", worker.id, "which?", "--wait").stderr
-    desk.cli("send", worker.id, "STEER", "--in-reply-to", two.id).check_returncode()
-    desk.wait_queued(3)
+    assert "ONE!; TWO!" in workspace.cli("sessions").stdout
+    assert "several tasks" in workspace.cli("send", worker.id, "which?", "--wait").stderr
+    workspace.cli("send", worker.id, "STEER", "--in-reply-to", two.id).check_returncode()
+    workspace.wait_queued(3)
 
-    assert "in time" in desk.cli("cancel", queued.id).stdout
-    assert "stops it" in desk.cli("cancel", one.id).stdout
+    assert "in time" in workspace.cli("cancel", queued.id).stdout
+    assert "stops it" in workspace.cli("cancel", one.id).stdout
     assert (queued.finish(), one.finish()) == (1, 0)
     assert "It was cancelled." in one.out and "A ONE!" in one.out
-    assert desk.cli("wait", "role:builder", "--timeout", "0.5").returncode == 3
+    assert workspace.cli("wait", "role:builder", "--timeout", "0.5").returncode == 3
     gates["TWO!"].open()
     assert two.finish() == 0 and two.out.startswith("Did TWO!")
-    assert desk.cli("wait", "role:builder", "--timeout", "30").returncode == 0
-    assert desk.heard("STEER") == 1
-    assert not any("THREE!" in request.new_text for request in desk.model.requests)
+    assert workspace.cli("wait", "role:builder", "--timeout", "30").returncode == 0
+    assert workspace.heard("STEER") == 1
+    assert not any("THREE!" in request.new_text for request in workspace.model.requests)

@@ -8,7 +8,7 @@ import sqlite3
 
 import pytest
 
-from support.driving import Desk, Running, write
+from support.driving import Running, Workspace, write
 from support.faults.reader import body, marks
 from support.faults.scripted import ScriptedSession
 from support.model_standin import Text
@@ -90,13 +90,13 @@ def test_mail_follows_roles_and_asks_of_the_first_release_are_whole(sandbox):
 
 @pytest.mark.timeout(300)
 def test_a_seat_finishes_the_task_that_the_first_release_had_begun(sandbox):
-    desk = Desk(sandbox)
+    workspace = Workspace(sandbox)
     old, new = Release.first(sandbox), Release(sandbox)
     hub = old.start_hub()
     hub.register("lead")
-    desk.model.on("started again", write("after"), Text("Finished."))
-    desk.model.on("DONE!", Text("At once."))
-    desk.model.on("LONG!", write("before"), Text("Too late.", delay=120))
+    workspace.model.on("started again", write("after"), Text("Finished."))
+    workspace.model.on("DONE!", Text("At once."))
+    workspace.model.on("LONG!", write("before"), Text("Too late.", delay=120))
 
     def open_seat(release):
         seat = Running(sandbox, [release.command, "seat", "--role", "builder", "--from", "lead"])
@@ -106,10 +106,10 @@ def test_a_seat_finishes_the_task_that_the_first_release_had_begun(sandbox):
     seat = open_seat(old)
     for task in ("DONE!", "LONG!"):
         hub.publish("notifications.role.builder", task, source="agent", source_session="lead")
-    eventually(lambda: len(desk.claude.turns()) == 3, 90)
+    eventually(lambda: len(workspace.claude.turns()) == 3, 90)
     seat.process.kill()
     seat.finish()
-    eventually(lambda: desk.children() == [])
+    eventually(lambda: workspace.children() == [])
     old.run("hub", "stop")
 
     hub = new.start_hub()
@@ -117,9 +117,9 @@ def test_a_seat_finishes_the_task_that_the_first_release_had_begun(sandbox):
     lead = ScriptedSession(sandbox, session_id="lead")
     lead.wait_for("Finished.", 120)
     branch = re.findall(r"envoy/[\w-]+", lead.text().partition("Finished.")[2])[0]
-    assert desk.git("diff", "--name-only", "main", branch).split() == ["after", "before"]
+    assert workspace.git("diff", "--name-only", "main", branch).split() == ["after", "before"]
     assert "At once." in lead.text()
-    assert sum("DONE!" in request.new_text for request in desk.claude.turns()) == 1
+    assert sum("DONE!" in request.new_text for request in workspace.claude.turns()) == 1
 
 
 @pytest.mark.timeout(300)

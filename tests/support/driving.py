@@ -105,7 +105,9 @@ class Running:
         return self.process.wait(60)
 
 
-class Desk:
+class Workspace:
+    """A git project, and a Claude Code with a scripted model for the driver to run there."""
+
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.claude = Claude(sandbox, plugin=None)

@@ -9,7 +9,7 @@ import uuid
 
 from support.claude import TOOL, Claude, PluginCopy
 from support.claude_standin import ALLOWLIST, CHANNEL_FLAG, ClaudeStandin
-from support.driving import Desk, Gate
+from support.driving import Gate, Workspace
 from support.legion_bridge import BridgeStandin
 from support.model_standin import Call, Text
 from support.sandbox import eventually
@@ -168,11 +168,11 @@ class Driver(OnModel):
 
     def __init__(self, sandbox, post):
         super().__init__(sandbox, post)
-        self.desk = Desk(sandbox)
-        self.model = self.desk.model
+        self.workspace = Workspace(sandbox)
+        self.model = self.workspace.model
 
     def start(self, *, again=False):
-        self.chat = self.desk.start("chat", "--approve", "all", *(["--continue"] * again))
+        self.chat = self.workspace.start("chat", "--approve", "all", *(["--continue"] * again))
         self.id = self.chat.wait_for(r"Chat (\S+) is ready")
 
     def kill(self):
