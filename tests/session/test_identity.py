@@ -65,6 +65,7 @@ def test_clear_carries_the_role_and_topics_even_twice_with_the_listener_down(
     assert (list(listener.entries), len(session.shown)) == (["u"], 2)
 
 
+@ON_BOTH
 def test_resuming_another_conversation_leaves_this_ones_mail_behind(listener, start):
     session = start(deliver=False)
     session.call("envoy_subscribe", topics=[PR])

@@ -21,10 +21,6 @@ def saved(sandbox, session_id="s"):
     return json.loads((sandbox.data / f"replay-{session_id}.json").read_text())
 
 
-def done(listener, label):
-    return eventually(lambda: "done" in listener.answers[label])
-
-
 def settle(listener, session):
     """Wait until everything sent so far has been dealt with."""
     marker = f"marker-{time.monotonic_ns()}"
@@ -49,7 +45,7 @@ def test_a_frame_ahead_of_the_registration_answer_is_handled(listener, start):
     def relay_first():
         del listener.before["/v1/interests/subscribe"]
         listener.frame("s", listener.send("s", "early"))
-        done(listener, 1)
+        listener.wait_done(1)
 
     listener.before["/v1/interests/subscribe"] = relay_first
     assert len(start().cards("early")) == 1
@@ -63,7 +59,7 @@ def test_received_leaves_while_stdout_is_blocked(listener, spawn):
     eventually(lambda: listener.answers[seqs[-1]], 3)
     assert listener.answers[seqs[-1]] == ["received"]
     server.reading.set()
-    done(listener, seqs[-1])
+    listener.wait_done(seqs[-1])
 
 
 def test_progress_follows_until_the_frame_is_settled(listener, start, monkeypatch):
@@ -73,7 +69,7 @@ def test_progress_follows_until_the_frame_is_settled(listener, start, monkeypatc
     seq = listener.send("s", "slow")
     eventually(lambda: listener.answers[seq].count("progress") >= 3)
     session.start_delivering()
-    done(listener, seq)
+    listener.wait_done(seq)
     time.sleep(0.2)
     assert listener.answers[seq][-1] == "done"
 
@@ -90,7 +86,7 @@ def test_done_never_precedes_the_write_or_the_ledger_entry(sandbox, listener, sp
     time.sleep(0.5)
     assert listener.answers[seq] == ["received"]
     server.reading.set()
-    done(listener, seq)
+    listener.wait_done(seq)
     assert re.search(r'\["shown",.*"e-blocked"', journals[-1])
 
 
@@ -100,7 +96,7 @@ def test_each_reply_subject_gets_one_final_answer_and_nothing_after(listener, st
     listener.frame("s", seq, label="again", Delivered=2)
     eventually(lambda: listener.answers["again"])
     session.start_delivering()
-    done(listener, "again")
+    listener.wait_done("again")
     session.stop()
     assert listener.answers[seq] == listener.answers["again"] == ["received", "done"]
 
@@ -116,14 +112,14 @@ def test_frames_are_shown_in_stream_order(listener, spawn):
 
 def test_a_kill_loses_nothing_and_a_possible_repeat_is_labelled(listener, spawn):
     first = spawn().ready()
-    done(listener, listener.send("s", "before"))
+    listener.wait_done(listener.send("s", "before"))
     first.reading.clear()
     listener.send("s", "unblocks the reader")
     seqs = [listener.send("s", f"big {n}", payload=BIG) for n in range(3)]
     eventually(lambda: listener.answers[seqs[-1]])
     first.kill()
     second = spawn()
-    done(listener, seqs[-1])
+    listener.wait_done(seqs[-1])
     second.wait_for("big 2")
     assert "may be a repeat" in second.wait_for("big 0")["content"]
     assert len(second.cards("big")) == 3
@@ -145,7 +141,7 @@ def test_copies_and_resends_are_shown_once_also_across_a_restart(listener, start
     again = start()
     listener.put(PR, {**message, "event_id": "another-resend"})
     listener.frame("s", seq, label="after the restart")
-    done(listener, "after the restart")
+    listener.wait_done("after the restart")
     settle(listener, again)
     assert len(session.cards("once") + again.cards("once")) == 1
 
@@ -162,7 +158,7 @@ def test_a_skipped_or_failed_frame_leaves_no_claim_and_no_ledger_entry(sandbox, 
     session = start(deliver=False)
     own = {"issue_key": "A-1", "type": "x", "actor": {"kind": "session", "id": "s"}, "payload": {}}
     skipped = listener.send("s", "own", source="dispatch", payload=json.dumps(own), event_id="e1")
-    done(listener, skipped)
+    listener.wait_done(skipped)
     listener.send("s", "same id, for showing", event_id="e1")
     session.wait_pending(1)
     session.do(session.mailbox.give_back, session.take_one())
@@ -232,8 +228,8 @@ def test_a_new_follow_shows_no_history_and_an_unfollow_survives_a_restart(listen
     session = start()
     session.call("envoy_subscribe", topics=[PR])
     listener.live = False
-    done(listener, listener.put(PR, envelope(PR, "too old"), age=5))
-    done(listener, listener.publish("notifications.agent.other", "not ours"))
+    listener.wait_done(listener.put(PR, envelope(PR, "too old"), age=5))
+    listener.wait_done(listener.publish("notifications.agent.other", "not ours"))
     listener.publish(PR, "new")
     listener.broken["/v1/interests/unsubscribe"] = 503
     session.wait_for("new")
@@ -241,7 +237,7 @@ def test_a_new_follow_shows_no_history_and_an_unfollow_survives_a_restart(listen
     session.stop()
     listener.broken.clear()
     again = start()
-    done(listener, listener.publish(PR, "after the unfollow"))
+    listener.wait_done(listener.publish(PR, "after the unfollow"))
     assert len(session.shown) == 1
     assert again.shown == []
     eventually(lambda: listener.topics["s"] == {INBOX})
@@ -282,7 +278,7 @@ def test_a_cursor_never_passes_a_hole(sandbox, listener, start):
 
 def test_one_gap_gives_one_notice_though_answer_and_frame_both_report_it(listener, start):
     session = start()
-    done(listener, listener.send("s", "seen"))
+    listener.wait_done(listener.send("s", "seen"))
     session.stop()
     listener.send("s", "expired")
     listener.purge()
@@ -343,7 +339,7 @@ def test_state_files_round_trip_with_the_original(sandbox, listener, start):
     listener.last_seq = 57
     session = start("a:b/c")
     listener.publish(PR, "known", event_id="e1")
-    done(listener, listener.publish(PR, "fresh", event_id="e2", dedupe_key="free-form"))
+    listener.wait_done(listener.publish(PR, "fresh", event_id="e2", dedupe_key="free-form"))
     session.stop()
     text = path.read_text()
     ours = json.loads(text)

@@ -18,10 +18,6 @@ INBOX = "notifications.agent.s"
 PR = "notifications.github.acme.app.pr.7"
 
 
-def done(listener, label):
-    return eventually(lambda: "done" in listener.answers[label])
-
-
 def in_core(listener, start, **options):
     listener.mode = "core"
     session = start(**options)
@@ -34,7 +30,7 @@ def test_a_message_appends_to_the_journal_and_leaves_the_state_file_alone(sandbo
     path = sandbox.data / "replay-s.json"
     path.write_text('{"ledger":[]}')
     start()
-    done(listener, listener.send("s", "hello", event_id="e1"))
+    listener.wait_done(listener.send("s", "hello", event_id="e1"))
     assert path.read_text() == '{"ledger":[]}'
     assert '"e1"' in path.with_suffix(".journal").read_text()
 
@@ -60,7 +56,7 @@ def test_done_waits_for_a_journal_that_cannot_be_written(sandbox, listener, star
     time.sleep(0.3)
     assert "done" not in listener.answers[seq]
     journal.rmdir()
-    done(listener, "again")
+    listener.wait_done("again")
     assert len(session.shown) == 1
 
 
@@ -75,14 +71,14 @@ def test_done_waits_for_a_journal_that_cannot_be_written(sandbox, listener, star
 def test_a_damaged_state_file_is_salvaged_and_a_copy_kept(sandbox, listener, start, damage):
     session = start()
     session.call("envoy_subscribe", topics=[PR])
-    done(listener, listener.send("s", "seen"))
+    listener.wait_done(listener.send("s", "seen"))
     session.stop()
     path = sandbox.data / "replay-s.json"
     path.write_text(damaged := damage(path.read_text()))
     listener.topics.clear()
     again = start()
     listener.frame("s", 1, label="again")
-    done(listener, "again")
+    listener.wait_done("again")
     assert again.shown == []
     assert PR in listener.topics["s"]
     assert (sandbox.data / "replay-s.json.damaged").read_text() == damaged
@@ -93,13 +89,13 @@ def test_a_journal_older_than_the_originals_file_gives_only_its_ledger(
 ):
     server = spawn().ready()
     server.call("envoy_subscribe", topics=[PR])
-    done(listener, listener.send("s", "seen"))
+    listener.wait_done(listener.send("s", "seen"))
     server.kill()
     listener.topics.clear()
     (sandbox.data / "replay-s.json").write_text('{"ledger":[]}')
     again = start()
     listener.frame("s", 1, label="again")
-    done(listener, "again")
+    listener.wait_done("again")
     assert (again.shown, listener.topics["s"]) == ([], {INBOX})
 
 
@@ -131,11 +127,12 @@ def test_state_of_sessions_long_gone_is_pruned(sandbox, start):
     eventually(lambda: [(sandbox.data / n).exists() for n in names] == [False, False, True, True])
 
 
+@ON_BOTH
 def test_a_second_process_on_an_id_waits_and_then_takes_over(listener, spawn, start):
     owner = spawn().ready()
     second = start()
     assert "another process" in second.call("envoy_status")["problem"]
-    done(listener, listener.send("s", "for the owner"))
+    listener.wait_done(listener.send("s", "for the owner"))
     owner.kill()
     listener.send("s", "for the heir")
     second.wait_for("for the heir")
@@ -151,7 +148,7 @@ def test_a_frame_filtered_on_its_return_does_not_pin_the_resume_point(listener, 
     session.stop()
     listener.unfiltered = True
     again = start()
-    done(listener, 1)
+    listener.wait_done(1)
     again.heartbeat(listener)
     assert listener.registrations[-1]["delivery"]["resume"]["seq"] == 1
 
@@ -176,7 +173,7 @@ def test_a_message_given_up_is_replaced_by_a_notice_and_keeps_its_place(listener
     session.wait_for("second")
     assert "message not shown" in session.shown[0]
     assert "e1" in session.shown[0]
-    done(listener, first)
+    listener.wait_done(first)
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
@@ -203,7 +200,7 @@ def test_a_removal_unfollows_unless_it_is_older_than_the_follow(listener, start)
     topic = "notifications.dispatch.issue.A-1.>"
     session = start()
     session.call("envoy_subscribe", topics=[topic])
-    done(listener, listener.put(INBOX, removal(topic), age=60))
+    listener.wait_done(listener.put(INBOX, removal(topic), age=60))
     session.heartbeat(listener)
     assert topic in listener.topics["s"]
     listener.put(INBOX, removal(topic), age=-1)
@@ -351,7 +348,7 @@ def test_live_copies_are_shown_when_the_listener_has_died(listener, start, monke
     seq = listener.send("s", "round the listener")
     session.wait_for("round the listener")
     listener.frame("s", seq)
-    done(listener, seq)
+    listener.wait_done(seq)
     assert len(session.shown) == 1
 
 
@@ -370,7 +367,7 @@ def test_a_relay_frame_with_a_bad_header_is_answered_done_and_not_shown(listener
     bad = [{"Stream_Seq": 0}, {"Stream_Id": None}, {"Delivered": "x"}, {"Stored_At": "2026-01-01"}]
     for n, change in enumerate(bad):
         listener.frame("s", seq, label=f"bad{n}", **change)
-        done(listener, f"bad{n}")
+        listener.wait_done(f"bad{n}")
     assert session.shown == []
 
 

@@ -43,8 +43,10 @@ def holding(listener, start):
 
     def holding(count, **fields):
         session = start(paced=True, deliver=False)
-        seqs = [listener.send("s", f"mail {n}.", **fields) for n in range(count)]
-        eventually(lambda: all("held" in listener.answers[seq] for seq in seqs))
+        sent = [listener.send("s", f"mail {n}.", **fields) for n in range(count)]
+        eventually(lambda: session.statistics().held == count)
+        for label in sent:
+            listener.wait_held(label)
         return session
 
     return holding
@@ -72,6 +74,7 @@ def test_with_no_spool_a_large_message_and_a_flood_hold_up_nothing_else(listener
     session.wait_for("Cut from")
 
 
+@ON_BOTH
 def test_a_spool_that_is_locked_at_the_start_is_read_once_it_is_free(holding, start, path):
     holding(3).stop()
     other = sqlite3.connect(path)
@@ -96,6 +99,7 @@ def test_a_damaged_spool_is_salvaged_and_the_model_is_told(listener, holding, st
     assert path.with_suffix(".sqlite.damaged").exists()
 
 
+@ON_BOTH
 @pytest.mark.parametrize("paced", [True, False])
 def test_a_spool_overwritten_while_open_stops_no_new_mail(listener, holding, start, path, paced):
     holding(3).stop()
@@ -115,6 +119,7 @@ def test_a_garbled_card_gives_a_notice_and_the_rest_goes_on(holding, start, path
     assert sorted(numbers(session)) == [0, 1]
 
 
+@ON_BOTH
 def test_a_spool_deleted_while_open_is_put_back(holding, start, path):
     session = holding(3)
     shutil.rmtree(path.parent)
@@ -142,12 +147,14 @@ def test_held_mail_keeps_its_order_when_the_clock_is_set_back(listener, start):
     assert numbers(session) == [0, 1, 2]
 
 
+@ON_BOTH
 def test_a_held_message_that_is_given_up_is_replaced_by_its_notice(holding):
     session = holding(1)
     session.do(session.mailbox.give_back, session.take_one(), unshowable="refused")
     assert "message not shown" in session.take_one().text
 
 
+@ON_BOTH
 def test_reading_past_the_end_of_an_item_does_not_count_as_reading_it(holding):
     session = holding(1)
     with pytest.raises(EnvoyError, match="has only"):

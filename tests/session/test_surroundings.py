@@ -56,7 +56,7 @@ def test_a_restored_stream_may_reuse_the_sequence_of_an_open_frame(listener, sta
     listener.frame("s", listener.send("s", "after the restore"), label="second")
     eventually(lambda: listener.answers["second"])
     session.start_delivering()
-    eventually(lambda: "done" in listener.answers["second"])
+    listener.wait_done("second")
     assert len(session.cards("the restore")) == 2
 
 
@@ -102,6 +102,7 @@ def test_the_state_of_a_running_session_is_never_pruned(sandbox, start):
     assert old[0].exists()
 
 
+@ON_BOTH
 def test_a_fault_while_receiving_starts_it_again_and_loses_nothing(listener, start, monkeypatch):
     monkeypatch.setattr(sessions, "RETRY_SECONDS", 0.05)
     session = start(deliver=False)
@@ -112,7 +113,7 @@ def test_a_fault_while_receiving_starts_it_again_and_loses_nothing(listener, sta
     session.do(first.register_soon)
     eventually(lambda: session.session.connection not in (None, first))
     session.start_delivering()
-    eventually(lambda: "done" in listener.answers[seq])
+    listener.wait_done(seq)
     assert len(session.shown) == 1
 
 
@@ -249,7 +250,7 @@ def test_folders_deleted_under_a_running_session_are_written_again(
     session = start()
     session.call("envoy_role_set", role="qa")
     seq = listener.send("s", "shown", event_id="e1")
-    eventually(lambda: "done" in listener.answers[seq])
+    listener.wait_done(seq)
     for folder in (sandbox.data, sandbox.state):
         folder.rename(folder.with_name("deleted"))
     eventually((sandbox.data / "roles" / "s.json").exists)

@@ -9,6 +9,7 @@ from envoy_channel.session.legacy import core_mode
 from envoy_channel.session.mailbox import mailbox
 from envoy_channel.util.errors import EnvoyError
 from support.sandbox import eventually
+from support.sessions import ON_BOTH
 
 PR = "notifications.github.acme.app.pr.7"
 
@@ -24,13 +25,15 @@ def switch(session, *steps):
     return session.ready()
 
 
+@ON_BOTH
 def test_mail_left_by_a_resume_is_not_inherited_through_a_later_clear(listener, start, monkeypatch):
     monkeypatch.setattr(mailbox, "OVERFLOW_MESSAGES", 1)
     start("busy")
     session = start(paced=True, deliver=False)
     session.call("envoy_subscribe", topics=[PR])
     seq = listener.send("s", "for the first conversation")
-    eventually(lambda: "held" in listener.answers[seq])
+    eventually(lambda: session.statistics().held)
+    listener.wait_held(seq)
     switch(session, ("busy", False))
     switch(session, ("t", True))
     assert session.call("envoy_status")["pending"] == 0
@@ -80,6 +83,7 @@ def test_a_refused_deregistration_does_not_keep_the_new_id_from_registering(list
     assert "t" in listener.entries
 
 
+@ON_BOTH
 def test_a_call_that_outlives_its_id_does_not_register_that_id_again(listener, start):
     session = start()
     old = session.session.connection
@@ -108,6 +112,7 @@ def test_mail_that_comes_as_a_conversation_is_left_is_not_shown_in_the_next(list
     switch(session, ("s", False)).wait_for("for the first")
 
 
+@ON_BOTH
 @pytest.mark.parametrize("cleared", [True, False])
 def test_there_and_back_with_a_batch_out_loses_nothing(listener, start, cleared):
     session = start(deliver=False)
@@ -117,7 +122,8 @@ def test_there_and_back_with_a_batch_out_loses_nothing(listener, start, cleared)
     switch(session, ("t", cleared), ("s", cleared))
     session.do(session.mailbox.give_back, batch)
     session.start_delivering()
-    eventually(lambda: all("done" in listener.answers[seq] for seq in seqs))
+    for seq in seqs:
+        listener.wait_done(seq)
     assert [card.count("summary: out") for card in session.shown] == [1, 0]
 
 
@@ -137,7 +143,7 @@ def test_a_cleared_id_keeps_no_copy_of_the_ledger_that_it_inherited(sandbox, lis
     session = start()
     for old, new in ("st", "tu", "uv"):
         seq = listener.send(old, "mail", event_id=f"to-{old}")
-        eventually(lambda seq=seq: "done" in listener.answers[seq])
+        listener.wait_done(seq)
         switch(session, (new, True))
     kept = {
         name: re.findall(r"to-(\w)", (sandbox.data / f"replay-{name}.json").read_text())

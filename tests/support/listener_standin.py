@@ -17,6 +17,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import nats
 
+from support.sandbox import eventually
+
 STORED = tuple(
     f"notifications.{family}." for family in ("agent", "dispatch", "github", "slack", "legion")
 )
@@ -120,6 +122,12 @@ class ListenerStandin:
 
     def send(self, session, text, **fields):
         return self.publish(f"notifications.agent.{session}", text, **fields)
+
+    def wait_held(self, label):
+        eventually(lambda: "held" in self.answers[label])
+
+    def wait_done(self, label):
+        eventually(lambda: "done" in self.answers[label])
 
     def publish(self, topic, text, **fields):
         return self.put(topic, envelope(topic, text, **fields))

@@ -17,15 +17,33 @@ ON_BOTH = pytest.mark.parametrize("listener", ["legion", "hub"], indirect=True)
 class HubAsListener:
     """The local hub, with as much of the Legion stand-in's interface as a real server can have."""
 
+    __slots__ = ("_hub", "env")  # So that no test sets one of the stand-in's switches in vain.
+
     def __init__(self, sandbox):
         self.env = {}
         self._hub = Hub(sandbox)
 
     def send(self, session_id, text, **fields):
-        self._hub.send(session_id, text, **fields)
+        return self._hub.send(session_id, text, **fields)["event_id"]
 
     def publish(self, topic, text, **fields):
         self._hub.publish(topic, text, **fields)
+
+    def wait_held(self, event_id):
+        """To a sender, held mail is still stored."""
+        assert self._hub.receipt(event_id)["state"] == "stored"
+
+    def wait_done(self, event_id):
+        eventually(lambda: self._hub.receipt(event_id, wait=1)["state"] == "delivered")
+
+    @property
+    def entries(self):
+        rows = self._hub.sessions().items()
+        return {name: row for name, row in rows if row.get("activity") != "stopped"}
+
+    @property
+    def topics(self):
+        return {name: set(row["topics"]) for name, row in self.entries.items()}
 
     @property
     def roles(self):
