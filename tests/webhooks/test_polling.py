@@ -217,6 +217,10 @@ def test_a_topic_that_nothing_can_feed_says_so_with_the_remedy(sandbox, github):
         return " ".join(said)
 
     assert "github.repositories" in warning("github.acme.secret.pr.1.>")
+    several = [f"notifications.github.acme.secret.pr.{number}.>" for number in (1, 2, 3)]
+    (shared,) = session.call("envoy_subscribe", topics=several)["warnings"]
+    assert shared.startswith(f"{', '.join(several)}: nothing arrives for now")
+    session.call("envoy_unsubscribe", topics=several)
     assert "gh auth login --hostname gitlab.example.com" in warning("github.acme.mirror.pr.1.>")
     assert "no event can match" in warning(TOPICS + "pr.seven.>")
     assert "no event can match" in warning(TOPICS + "pr.7.reviews")

@@ -7,9 +7,10 @@ from pydantic_core import ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from envoy_channel.hub import quick_json, validators
+from envoy_channel.hub import validators
 from envoy_channel.hub.limits import BODY_BYTES
 from envoy_channel.protocol.http import Json
+from envoy_channel.util import quick_json
 from envoy_channel.util.errors import Refusal
 
 Record = TypeVar("Record")

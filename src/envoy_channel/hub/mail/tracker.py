@@ -12,7 +12,6 @@ from typing import NotRequired
 
 import anyio
 
-from envoy_channel.hub import quick_json
 from envoy_channel.hub.directory.names import ROLE
 from envoy_channel.hub.mail.pending import PendingIndex, Waiting, short_id
 from envoy_channel.hub.mail.position import Head, Marks, Position
@@ -22,6 +21,7 @@ from envoy_channel.hub.tasks import Changes, Signal, Watchers, each, persist, wa
 from envoy_channel.protocol.envelope import Envelope
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.records import Receipt, ReceiptState
+from envoy_channel.util import quick_json
 from envoy_channel.util.clock import now_ms
 
 SAVE_SECONDS = 0.05

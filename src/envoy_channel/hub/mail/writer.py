@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
-from envoy_channel.hub import quick_json
 from envoy_channel.hub.allowance import DailyAllowance
 from envoy_channel.hub.limits import EVENT_SHARE, HOARD, MAIL_SHARE, MEMBER_SHARE
 from envoy_channel.hub.mail import messages
@@ -17,6 +16,7 @@ from envoy_channel.hub.store.layout import AD_HOC
 from envoy_channel.hub.store.message import EVENT_ID, REPLY_TO, SKIPS, URGENT
 from envoy_channel.protocol import subjects
 from envoy_channel.protocol.envelope import Envelope, event_key, read
+from envoy_channel.util import quick_json
 from envoy_channel.util.errors import Refusal
 
 

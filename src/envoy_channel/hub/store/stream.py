@@ -13,7 +13,6 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError
 
-from envoy_channel.hub import quick_json
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store import numbering
 from envoy_channel.hub.store.bus import Declined, HubBus, Unavailable
@@ -22,6 +21,7 @@ from envoy_channel.hub.store.padding import Padding
 from envoy_channel.hub.store.pushed import Page, read_pushed
 from envoy_channel.hub.store.setup import StreamSetup
 from envoy_channel.hub.tasks import Signal, each
+from envoy_channel.util import quick_json
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import Refusal
 
