@@ -58,8 +58,12 @@ def import_without(module: str, optional: str, *, deferring: tuple[str, ...] = (
             del sys.modules[optional]
 
 
-def open_package(name: str) -> None:
-    """Let a package's modules be imported singly. Its `__init__` runs when a name is missed."""
+def open_package(name: str, **homes: str) -> None:
+    """Let a package's modules be imported singly. Its `__init__` runs when a name is missed.
+
+    `homes` spares it that for some names, by giving the module that defines each.
+    """
+    from importlib import import_module
     from importlib.util import find_spec, module_from_spec
 
     spec = None if name in sys.modules else find_spec(name)
@@ -68,6 +72,8 @@ def open_package(name: str) -> None:
     package = module_from_spec(spec)
 
     def finish_loading(attribute: str) -> object:
+        if attribute in homes:
+            return getattr(import_module(homes[attribute]), attribute)
         del vars(package)["__getattr__"]
         loader.exec_module(package)
         return getattr(package, attribute)

@@ -18,7 +18,7 @@ from envoy_channel.cli.driving.keyboard import Keyboard, asking
 from envoy_channel.driver import permissions
 from envoy_channel.driver.options import Effort, Options
 from envoy_channel.driver.records import Approver, Event, Progress, Question, Said, Started
-from envoy_channel.util.deferred import import_deferring
+from envoy_channel.util.deferred import import_deferring, open_package
 from envoy_channel.util.tasks import background
 from envoy_channel.util.text import head, one_line
 
@@ -117,6 +117,9 @@ def _load_session() -> None:
     # `mcp` has some hundreds of models, and we use a dozen. This is for the whole process, and so
     # not the library's to decide.
     pydantic.BaseModel.model_config["defer_build"] = True
+    # Nor does the Agent SDK use what these packages load first: a client, OAuth and an HTTP server.
+    open_package("mcp")
+    open_package("mcp.server", Server="mcp.server.lowlevel")
     importlib.import_module("envoy_channel.driver.mail")
 
 
