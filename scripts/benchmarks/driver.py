@@ -34,4 +34,8 @@ def run(bench):
         compare("Short task that starts the hub", "short task", before=hub.stop, rounds=10)
         hub.start()
         compare("Task of 100 steps", "long task", rounds=5, limit=None)
+        # Bare `claude -p` has no sandbox, so the rows above also count the time that it takes.
+        unconfined = ["--approve=all"]
+        compare("Short task, no sandbox", "short task", ours=unconfined, rounds=10)
+        compare("100 steps, no sandbox", "long task", ours=unconfined, rounds=5, limit=None)
         compare("Toolless job", "a title", ours=["--toolless"], bare=["--tools="])

@@ -120,7 +120,9 @@ async def has_uncommitted(env: Mapping[str, str], checkout: str) -> bool:
 
 async def enter(env: Mapping[str, str], place: Worktree) -> None:
     """Create the worktree, or take up what an earlier attempt at the task left."""
-    if not os.path.exists(os.path.join(place.worktree, ".git")):
+    if os.path.exists(os.path.join(place.worktree, ".git")):
+        await _remove_mount_points(env, place)
+    else:
         files.private_dir(os.path.dirname(place.worktree))
         if await _succeeds(env, place.checkout, "show-ref", f"refs/heads/{place.branch}"):
             target = ["--force", place.worktree, place.branch]
@@ -131,7 +133,6 @@ async def enter(env: Mapping[str, str], place: Worktree) -> None:
         except GitFailed as error:
             raise DriverError(f"the task's worktree could not be made: {error}") from error
     os.makedirs(place.folder, exist_ok=True)  # The subfolder may hold no committed file.
-    await _remove_mount_points(env, place)
 
 
 async def _remove_mount_points(env: Mapping[str, str], place: Worktree) -> None:

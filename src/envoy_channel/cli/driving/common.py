@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -76,6 +77,8 @@ def main(command: Callable[..., Awaitable[int]], *arguments: object) -> None:
     """Run `command`, and exit with its status."""
     # Nearly all that the imports ahead allocate stays in use, so collecting often is wasted work.
     gc.set_threshold(200_000)
+    # Imports run in a thread. Each step of starting git or `claude` would wait 5 ms for its turn.
+    sys.setswitchinterval(0.0002)
     status = anyio.run(command, *arguments)
     gc.freeze()  # Spares the interpreter a last collection as it exits.
     click.get_current_context().exit(status)
