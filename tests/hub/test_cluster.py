@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import nats
@@ -169,3 +170,12 @@ def test_a_node_that_crashes_after_a_sweep_keeps_the_mail_that_waits(sandbox):
     team.brokers[follower].start()
     make_leader(admin, MAIL, follower)
     assert "message" in admin.api(f"STREAM.MSG.GET.{MAIL}", {"seq": stored})
+
+
+def test_changes_that_are_made_to_one_session_at_once_are_all_kept(sandbox):
+    hub = Cluster(sandbox, nodes=3).hub()
+    hub.register("busy")
+    topics = {f"{TOPIC}.{number}" for number in range(100)}
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda topic: hub.register("busy", topics=[topic]), topics))
+    assert topics <= set(hub.sessions()["busy"]["topics"])
