@@ -161,7 +161,8 @@ class Database:
             doomed = []
             for position, each in sizes:
                 doomed.append(position)
-                if (excess := excess - each) <= 0:
+                excess -= each
+                if excess <= 0:
                     break
             self._delete("position IN (SELECT value FROM json_each(?))", jsontext.compact(doomed))
 

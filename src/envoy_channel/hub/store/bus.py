@@ -56,27 +56,6 @@ class Declined(Refusal):
         self.code = code
 
 
-class Turns:
-    """A lock. If its holder finds the bus `Unavailable`, those who wait do not each try anew."""
-
-    def __init__(self, cause: str) -> None:
-        self._cause = cause
-        self._lock = asyncio.Lock()
-        self._failures = 0
-
-    async def __aenter__(self) -> None:
-        failures = self._failures
-        await self._lock.acquire()
-        if self._failures != failures:
-            self._lock.release()
-            raise Unavailable(self._cause)
-
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is Unavailable:
-            self._failures += 1
-        self._lock.release()
-
-
 def unheard(message: Msg) -> bool:
     """Whether this is the server's word that nobody subscribes to what was just published."""
     return bool(message.headers and message.headers.get("Status") == "503")

@@ -11,7 +11,8 @@ from nats.aio.msg import Msg
 
 from envoy_channel.hub.services import Stored
 from envoy_channel.hub.store import numbering
-from envoy_channel.hub.store.bus import Declined, Turns
+from envoy_channel.hub.store.bus import Declined
+from envoy_channel.hub.store.doubts import Doubts, Turns
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Info, Stream
 from envoy_channel.hub.tasks import Signal, persist, wait_set
@@ -26,8 +27,8 @@ LARGEST_GAP = 128 * 2**20
 class Feed:
     """Owns how far this hub has read one stream, and which stream that is."""
 
-    def __init__(self, stream: Stream, republished: str, *, history: bool) -> None:
-        """With `history` the feed starts at the stream's beginning, else at its end."""
+    def __init__(self, stream: Stream, republished: str, *, from_start: bool) -> None:
+        """Unless it reads the stream `from_start`, it begins at the end."""
         self.stream = stream
         self.id = ""
         self.leader = ""
@@ -38,13 +39,13 @@ class Feed:
         self.messages: Signal[[StoredMessage]] = Signal()
         self.reset: Signal[[]] = Signal()
         """Announced when the feed starts afresh: what was learnt from it no longer holds."""
-        self._history = history
+        self._from_start = from_start
         self._created = ""
         self._rewound = ""
+        """The id of a stream that was found to use sequences a second time."""
         self._early: dict[int, StoredMessage] = {}
-        self._doubt = asyncio.Event()
-        self._doubts = 1
-        self._doubts_settled = 0
+        self._wake = asyncio.Event()
+        self._doubts = Doubts()
         self._syncing = Turns(f"{stream.name} cannot be read")
         stream.doubts.listen(self._note_doubt)
         stream.bus.subscribe(republished, self._hear)
@@ -56,11 +57,11 @@ class Feed:
     @property
     def is_in_step(self) -> bool:
         """Whether nothing has cast doubt on it since its last look at the stream began."""
-        return self.stream.bus.connected and self._doubts_settled == self._doubts
+        return self.stream.bus.connected and not self._doubts.are_open
 
     async def run(self) -> None:
         async def look() -> None:
-            await wait_set(self._doubt, LOOK_SECONDS)
+            await wait_set(self._wake, LOOK_SECONDS)
             await self.sync()
 
         await persist(f"reading {self.stream.name}", look)
@@ -68,9 +69,9 @@ class Feed:
     async def sync(self) -> Info:
         """Return once everything stored before this call has been passed on."""
         async with self._syncing:
-            doubts = self._doubts
+            raised = self._doubts.raised
             info = await self._catch_up()
-            self._doubts_settled = doubts
+            self._doubts.settled = raised
             return info
 
     async def start_afresh(self) -> None:
@@ -92,8 +93,8 @@ class Feed:
         return stored
 
     def _note_doubt(self) -> None:
-        self._doubts += 1
-        self._doubt.set()
+        self._doubts.add()
+        self._wake.set()
 
     async def _look(self) -> Info:
         """A new leader is padded first: until it confirms a write, it may be behind the old one."""
@@ -118,7 +119,7 @@ class Feed:
             info = await self._look()
         far = info.last_seq > self.seq + LONGEST_GAP or info.size > self.size + LARGEST_GAP
         elected = info.leader != self.leader
-        if info.id != self.id or ((far or elected) and not self._history):
+        if info.id != self.id or ((far or elected) and not self._from_start):
             self._reset(info)
         elif elected:
             self._go_back(info)
@@ -135,7 +136,7 @@ class Feed:
         self.id = info.id
         self.leader = info.leader
         self._created = info.created
-        self.seq = 0 if self._history else info.last_seq
+        self.seq = 0 if self._from_start else info.last_seq
         self._early.clear()
         self.reset.emit()
 

@@ -71,13 +71,13 @@ class Store:
             duplicate_window=3 * _DAY,
             republish=RePublish(subjects.ROOT + ">", "_ENVOY_MAIL.>"),
         )
-        self.feed = Feed(self.mail, "_ENVOY_MAIL.>", history=False)
+        self.feed = Feed(self.mail, "_ENVOY_MAIL.>", from_start=False)
         registry = bucket(
             "envoy_hub",
             discard=DiscardPolicy.NEW,
             republish=RePublish("$KV.envoy_hub.>", "_ENVOY_STATE.>"),
         )
-        state_feed = Feed(registry, "_ENVOY_STATE.>", history=True)
+        state_feed = Feed(registry, "_ENVOY_STATE.>", from_start=True)
         # A hub that has the broker's disk has the broker to itself.
         self.state = StateBucket(state_feed, "$KV.envoy_hub.", shared=disk is None)
         self.receipts = stream(

@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from envoy_channel.hub.services import Stored
-from envoy_channel.hub.store.bus import Declined, Turns
+from envoy_channel.hub.store.bus import Declined
+from envoy_channel.hub.store.doubts import Doubts, Turns
 
 if TYPE_CHECKING:
     from envoy_channel.hub.store.stream import Info, Stream
@@ -29,28 +30,24 @@ class Padding:
         self._write = write
         self._subject = subject
         self._drift = drift
-        self._doubts = 1
-        self._doubts_settled = 0
+        self._doubts = Doubts()
         self._padded_term = 0
         self._turns = Turns(f"{stream.name} takes no writes")
-        stream.doubts.listen(self._doubt)
+        stream.doubts.listen(self._doubts.add)
 
     async def ensure(self) -> None:
         """Return once what is written next can be read, whichever node is asked later."""
-        if self._doubts_settled == self._doubts:
+        if not self._doubts.are_open:
             return
         async with self._turns:
-            while self._doubts_settled != self._doubts:
+            while self._doubts.are_open:
                 info = await self._stream.info()
-                doubts = self._doubts
+                raised = self._doubts.raised
                 if info.leader:
                     await self._pass_election()
                 else:
                     await self._pass_damage(info)
-                self._doubts_settled = doubts
-
-    def _doubt(self) -> None:
-        self._doubts += 1
+                self._doubts.settled = raised
 
     async def _pass_election(self) -> None:
         term = self._stream.term

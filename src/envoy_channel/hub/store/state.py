@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
-from envoy_channel.hub.store.bus import Turns
+from envoy_channel.hub.store.doubts import Turns
 from envoy_channel.hub.store.feed import Feed
 from envoy_channel.hub.store.message import StoredMessage
 from envoy_channel.hub.store.stream import Conflict
