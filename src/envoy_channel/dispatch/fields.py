@@ -55,7 +55,9 @@ class Text(Field):
         form: tuple[str, str] | None = None,
     ) -> None:
         super().__init__(name, about, required=required)
-        self.least, self.most, self.form = least, most, form
+        self.least = least
+        self.most = most
+        self.form = form
 
     def flags(self) -> list[Flag]:
         return [Flag(self.flag, "<text>"), Flag(f"{self.flag}-file", "<path>", from_file=True)]
@@ -82,7 +84,8 @@ class Text(Field):
 
 class Choice(Text):
     def __init__(self, name: str, about: str, choices: str, *, required: bool = False) -> None:
-        *others, last = words = choices.split()
+        words = choices.split()
+        *others, last = words
         form = "|".join(words), f"{', '.join(others)} or {last}"
         super().__init__(name, about, required=required, form=form)
 
@@ -102,7 +105,10 @@ class Number(Field):
         word: str | None = None,
     ) -> None:
         super().__init__(name, about, required=required)
-        self.least, self.most, self.nullable, self.word = least, most, nullable, word
+        self.least = least
+        self.most = most
+        self.nullable = nullable
+        self.word = word
 
     def flags(self) -> list[Flag]:
         clear = Flag(f"--clear-{self.flag[2:]}", read=lambda _: None)
@@ -145,7 +151,9 @@ class Many(Field):
         self, item: Field, *, required: bool = False, least: int = 0, most: int | None = None
     ) -> None:
         super().__init__(item.name, item.about, required=required)
-        self.item, self.least, self.most = item, least, most
+        self.item = item
+        self.least = least
+        self.most = most
         self._clear = Flag(f"--clear-{self.flag[2:]}", read=lambda _: [])
         self.flag = self.flag.removesuffix("s")
 
@@ -184,7 +192,8 @@ class Record(Field):
         if not isinstance(value, dict):
             yield f"{label} must be a JSON object"
         elif not self.keys:
-            yield from (f"{label} {flaw}" for flaw in [unsendable(value)] if flaw)
+            if flaw := unsendable(value):
+                yield f"{label} {flaw}"
         else:
             for name in value:
                 if name not in self.keys:
@@ -202,12 +211,12 @@ class Record(Field):
 class Records(Many):
     """A JSON list of objects, given whole."""
 
-    def flags(self) -> list[Flag]:
-        return self.item.flags()
-
     def __init__(self, item: Record, *, required: bool = False) -> None:
         super().__init__(item, required=required, least=1)
         self.flag = item.flag
+
+    def flags(self) -> list[Flag]:
+        return self.item.flags()
 
     def limits(self) -> str:
         return f"a list of objects with {self.item.limits()}"

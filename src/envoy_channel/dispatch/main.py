@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from envoy_channel.dispatch.manual import Manual
 
 HOSTS = ("claude", "omp", "opencode")
-REFUSED, UNUSABLE, INTERRUPTED = 1, 2, 130
+REFUSED = 1
+UNUSABLE = 2
+INTERRUPTED = 130
 
 
 class BadArguments(EnvoyError):
@@ -43,7 +45,7 @@ class BadArguments(EnvoyError):
 
 def main(argv: list[str]) -> int:
     env = os.environ
-    name, words = (argv or ["--help"])[0], argv[1:]
+    name, *words = argv or ["--help"]
     tool = f"dispatch_{name.replace('-', '_')}" if name in catalog.MODULES else "dispatch"
     try:
         _print(_answer(env, name, words, tool))
@@ -201,7 +203,8 @@ def _finish(call: Call, tool: str, text: str) -> str:
         call.notices.append(
             f"dispatch: Dispatch took the call, but this session's state was not saved: {error}"
         )
-    pictures, notices = list(map(harmless, call.pictures)), list(map(harmless, call.notices))
+    pictures = list(map(harmless, call.pictures))
+    notices = list(map(harmless, call.notices))
 
     def save(result: str) -> str:
         name = f"out/{now_iso().replace(':', '-')}-{os.getpid()}.md"

@@ -9,7 +9,8 @@ from envoy_channel.dispatch.refs import Ref
 
 def named_owner(command: Command, ref: Ref | None, *, bare_project: bool = False) -> Ref | None:
     """The flags merged into `ref`. None when there is a problem, which has then been added."""
-    args, problems = command.args, command.problems
+    args = command.args
+    problems = command.problems
     given = command.given & {"issue", "project", "artifact", "ref"}
     if given >= {"issue", "project"}:
         problems.append("--issue and --project name two owners; give one")

@@ -90,5 +90,5 @@ class Host(ABC):
         return Caller(session, self.route, call.arguments)
 
     def tools(self) -> "Sequence[Tool[Any]]":
-        """Tools besides the usual ones. Called in the thread that loads the SDK."""
+        """Tools besides the usual ones. Called in the thread that loads those."""
         return ()

@@ -61,7 +61,7 @@ def launch(*, libraries: bool, saved: int | None = None) -> int:
 
 
 def _load_while_greeting(program: str, stdio: LauncherStdio) -> ModuleType:
-    """Loading the SDK takes many times as long as the rest of the greeting, which goes on."""
+    """Loading the server takes many times as long as the rest of the greeting, which goes on."""
     import gc
     import select
     import threading

@@ -14,6 +14,7 @@ from envoy_channel.session.mailbox.messages import Batch
 from envoy_channel.session.session import Session
 from envoy_channel.util.errors import EnvoyError
 from envoy_channel.util.tasks import Flag, background
+from envoy_channel.util.text import encodable
 
 if TYPE_CHECKING:
     from envoy_channel.mcp_server.tools.tool import Tool
@@ -43,12 +44,12 @@ class ToolRunner:
                 raise EnvoyError(f"Unsupported Envoy tool: {call.name}")
             text, batch = await self._tools[call.name].call(caller.session, caller.arguments)
         except EnvoyError as error:
-            return CallResult(_encodable(str(error)), failed=True)
+            return CallResult(encodable(str(error)), failed=True)
         except Exception as error:
             log.exception("%s failed", call.name)
             text = f"{call.name} failed with {type(error).__name__}; the server's log has more"
             return CallResult(text, failed=True)
-        return CallResult(_encodable(text), read=(caller, batch) if batch else None)
+        return CallResult(encodable(text), read=(caller, batch) if batch else None)
 
 
 class DirectSends:
@@ -57,7 +58,8 @@ class DirectSends:
     Most sessions that talk call no other tool, and the SDK would add a third to their memory.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stdout: Stdout) -> None:
+        self._stdout = stdout
         self.idle = Flag()
         self.idle.set()
         self._unstarted: asyncio.Queue[tuple[str | int, ClientCall]] = asyncio.Queue()
@@ -84,25 +86,19 @@ class DirectSends:
                 if n in self._open:
                     self._open[n].cancel()
 
-    async def run(self, runner: ToolRunner | str, stdout: Stdout) -> None:
+    async def run(self, runner: ToolRunner | str) -> None:
         """In place of a `runner`, why there is none."""
         async with background() as tasks:
             while True:
-                tasks.start_soon(self._answer, runner, stdout, *await self._unstarted.get())
+                tasks.start_soon(self._answer, runner, *await self._unstarted.get())
 
-    async def _answer(
-        self, runner: ToolRunner | str, stdout: Stdout, number: str | int, call: ClientCall
-    ) -> None:
+    async def _answer(self, runner: ToolRunner | str, number: str | int, call: ClientCall) -> None:
         with self._open[number] as scope:
             await anyio.lowlevel.checkpoint_if_cancelled()
             result = CallResult(runner, True) if isinstance(runner, str) else await runner.run(call)
         if not scope.cancel_called:
             body = {"content": [{"type": "text", "text": result.text}], "isError": result.failed}
-            await stdout.write_message({"jsonrpc": "2.0", "id": number, "result": body})
+            await self._stdout.write_message({"id": number, "result": body})
         del self._open[number]
         if not self._open:
             self.idle.set()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()

@@ -25,18 +25,25 @@ _REPLAYED = "replayed-handshake"
 class ToolServer:
     """Answers the client's tool calls. It owns each request until its answer is written."""
 
-    def __init__(self, runner: ToolRunner, handshake: Handshake) -> None:
+    def __init__(
+        self,
+        runner: ToolRunner,
+        handshake: Handshake,
+        requests: asyncio.Queue[Json | None],
+        stdout: Stdout,
+        idle: Flag,
+    ) -> None:
+        """`idle` is set whenever all of `requests` have been answered."""
         self._runner = runner
         self._handshake = handshake
+        self._requests = requests
+        self._stdout = stdout
+        self._idle = idle
         self._unanswered: set[object] = set()
         self._unwritten: dict[object, tuple[Session, Batch]] = {}
         """What `envoy_read` has taken, by request, where no route will find evidence for it."""
 
-    async def run(self, requests: asyncio.Queue[Json | None], stdout: Stdout, idle: Flag) -> None:
-        """`idle` is set whenever all of `requests` have been answered."""
-        self._requests = requests
-        self._stdout = stdout
-        self._idle = idle
+    async def run(self) -> None:
         to_sdk, sdk_in = anyio.create_memory_object_stream[SessionMessage | Exception](64)
         sdk_out, from_sdk = anyio.create_memory_object_stream[SessionMessage](64)
         server: Server[None] = Server("envoy", on_call_tool=self._call)
@@ -75,7 +82,7 @@ class ToolServer:
             try:
                 message = self._parse(fields or {})
             except (ValueError, RecursionError, TypeError):
-                await self._write({"jsonrpc": "2.0", **_refusal(fields)})
+                await self._write(_refusal(fields))
             else:
                 await to_sdk.send(message)
             self._check_idle()

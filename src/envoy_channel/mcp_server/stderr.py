@@ -26,7 +26,8 @@ class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         line = self.format(record).encode(errors="replace") + b"\n"
         if monotonic() >= self._forget_at:
-            self._written, self._forget_at = set(), monotonic() + QUIET_SECONDS
+            self._written.clear()
+            self._forget_at = monotonic() + QUIET_SECONDS
         if record.levelno >= logging.WARNING and hash(line) in self._written:
             return
         self._written.add(hash(line))

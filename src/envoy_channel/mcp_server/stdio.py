@@ -43,7 +43,8 @@ class Stdout:
             await written
 
     async def write_message(self, message: Json) -> None:
-        await self.write(jsontext.compact_ascii(message).encode() + b"\n")
+        """One JSON-RPC message. Its version may be left out."""
+        await self.write(jsontext.compact_ascii({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
     def _write(self, data: memoryview) -> memoryview:
         try:

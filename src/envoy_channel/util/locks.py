@@ -39,9 +39,10 @@ def lock_within(file: int | IO[Any], seconds: float) -> bool:
     return True
 
 
-def is_at(file: IO[Any], path: str) -> bool:
+def is_at(file: int | IO[Any], path: str) -> bool:
     """Whether `path` still names the open `file`. A lock on a deleted file keeps nobody out."""
+    descriptor = file if isinstance(file, int) else file.fileno()
     try:
-        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
         return False

@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """`text` with `?` for each half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
 def one_line(text: str) -> str:
     """`text` with each run of white space, line breaks included, as one space."""
     return " ".join(text.split())

@@ -14,6 +14,7 @@ from envoy_channel.protocol.envelope import SHORT_ID_LENGTH, Envelope
 from envoy_channel.protocol.http import Json
 from envoy_channel.protocol.hub_api import HubError
 from envoy_channel.protocol.records import Sent
+from envoy_channel.session.mailbox.messages import is_personal
 from envoy_channel.session.session import Session
 from envoy_channel.util import jsontext
 from envoy_channel.util.errors import EnvoyError
@@ -80,7 +81,7 @@ async def envoy_send(session: Session, arguments: SendArguments) -> Json | list[
         fields["in_reply_to"] = answered["event_id"]
     if not (await session.features()).addresses:
         return await _send_by_id(session, _one_id(to, answered), arguments.message, fields)
-    if to is None and answered and not _is_direct(answered):
+    if to is None and answered and not is_personal(answered.get("topic", "")):
         to = answered.get("reply_to")  # The hub finds the sender of direct mail only.
     if isinstance(to, list) or (to and to.strip().lower() == EVERYONE):
         addresses = to if isinstance(to, list) else [to]
@@ -114,10 +115,6 @@ def _recent(session: Session, event_id: str | None) -> Envelope | None:
         if event_id in (whole, whole[:SHORT_ID_LENGTH]):
             return envelope
     return None
-
-
-def _is_direct(envelope: Envelope) -> bool:
-    return envelope.get("topic", "").startswith((subjects.INBOXES, subjects.ROLES))
 
 
 def _outcome(sent: Sent) -> Json:

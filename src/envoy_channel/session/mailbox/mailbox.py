@@ -170,9 +170,10 @@ class Mailbox:
             return
         self._out.remove(batch)
         messages = _release(batch, (*batch.messages, *batch.covered))
-        for message in messages if unshowable else ():
-            message.text = notices.not_shown(message.envelope, unshowable or "")
-            message.size = len(message.text)
+        if unshowable:
+            for message in messages:
+                message.text = notices.not_shown(message.envelope, unshowable)
+                message.size = len(message.text)
         self._queue.advance(reversed(messages), MessageStep.GIVE_BACK)
         self._announce()
 

@@ -106,9 +106,16 @@ def notice(card: str, now_ms: int, origins: tuple[MessageOrigin, ...] = ()) -> P
 
 def priority_of(envelope: Envelope, subject: str) -> Priority:
     """Mail to the session or its role is direct; a topic's event is not, even when forwarded."""
-    topic = envelope.get("topic") or subject
-    if not subject.startswith(subjects.INBOXES) or not topic.startswith(
-        (subjects.INBOXES, subjects.ROLES)
-    ):
+    came_on_inbox = subject.startswith(subjects.INBOXES)
+    if not (came_on_inbox and is_personal(envelope.get("topic") or subject)):
         return Priority.EVENTS
-    return Priority.URGENT if envelope.get("urgency") in ("high", "blocking") else Priority.DIRECT
+    return Priority.URGENT if is_urgent(envelope) else Priority.DIRECT
+
+
+def is_personal(topic: str) -> bool:
+    """Whether it is a session's inbox or a role."""
+    return topic.startswith((subjects.INBOXES, subjects.ROLES))
+
+
+def is_urgent(envelope: Envelope) -> bool:
+    return envelope.get("urgency") in ("high", "blocking")

@@ -208,7 +208,9 @@ class MessageQueue:
 
     def skip_unreadable(self) -> None:
         """After a read has failed, stop offering what is in the spool. `maintain` finds it."""
-        for message in list(self._by_row.values()) if self._unreadable else ():
+        if not self._unreadable:
+            return
+        for message in list(self._by_row.values()):
             if message.state is MessageState.WAITING and message not in self._unsaved:
                 self._forget(message)
 

@@ -14,11 +14,12 @@ from typing import Any
 
 from envoy_channel.cards import digest, layout
 from envoy_channel.protocol.envelope import Envelope, event_key
-from envoy_channel.session.mailbox.messages import PendingMessage, Priority
+from envoy_channel.session.mailbox.messages import PendingMessage, Priority, is_urgent
 from envoy_channel.session.mailbox.spool_file import SpoolError, SpoolFile
 from envoy_channel.session.mailbox.states import TRANSITIONS, MessageState
 from envoy_channel.util import files, jsontext
 from envoy_channel.util.clock import DAY_MS, HOUR_MS, now_ms
+from envoy_channel.util.text import encodable
 
 DIRECT_MS = 30 * DAY_MS
 EVENTS_MS = 72 * HOUR_MS
@@ -189,7 +190,7 @@ def _values(message: PendingMessage) -> tuple[object, ...]:
         message.priority,
         *message.order,
         message.wakes,
-        envelope.get("urgency") in ("high", "blocking"),
+        is_urgent(envelope),
         message.size,
         _storable(topic),
         _storable(message.sender),
@@ -220,7 +221,7 @@ def _note_outcome(
 
 
 def _storable(text: str | None) -> str | None:
-    return text and text.encode(errors="replace").decode()
+    return text and encodable(text)
 
 
 def _json(rows: Iterable[int | None]) -> str:

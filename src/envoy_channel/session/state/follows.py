@@ -46,7 +46,8 @@ class Follows:
         for topic in removed:
             if self._times.pop(topic) is not None:
                 self.dropped.add(topic)
-            self._by_stem[stem := _stem(topic)].remove(topic)
+            stem = _stem(topic)
+            self._by_stem[stem].remove(topic)
             if not self._by_stem[stem]:
                 del self._by_stem[stem]
         return removed

@@ -50,10 +50,8 @@ class OwnerLock:
         self._let_go()
 
     def _is_held(self) -> bool:
-        if self._descriptor is None:
-            return False
         try:
-            return os.path.samestat(os.fstat(self._descriptor), os.stat(self._path))
+            return self._descriptor is not None and locks.is_at(self._descriptor, self._path)
         except OSError:
             return False
 

@@ -128,13 +128,11 @@ class StateRecord:
                             self.handed.discard(event_id)
             case ["handed", list(ids)]:
                 self.handed.update(filter(_is_text, ids))
-            case ["position", dict(position), list(dropped), list(earlier), on] if base in (
-                None,
-                on,
-            ):
-                self._load_position(_Parts(position, []))
-                self.follows.dropped = set(filter(_is_text, dropped))
-                self.previous_ids = list(_previous_ids(earlier))
+            case ["position", dict(position), list(dropped), list(earlier), recorded_on]:
+                if base in (None, recorded_on):
+                    self._load_position(_Parts(position, []))
+                    self.follows.dropped = set(filter(_is_text, dropped))
+                    self.previous_ids = list(_previous_ids(earlier))
 
     def _load_ledger(self, entries: list[Any], damaged: list[str]) -> None:
         rows = [
