@@ -66,6 +66,6 @@ def test_another_client_keeps_its_own_tools_across_the_exec_after_an_install(mon
     monkeypatch.delenv("ENVOY_CHANNEL_LOADED", raising=False)
     before, after = (LauncherStdio(Handshake(CATALOG)) for _ in range(2))
     hello = {"id": 0, "method": "initialize", "params": {"clientInfo": {"name": "opencode"}}}
-    before.handshake.answer(json.dumps(hello).encode())
+    before.handshake.answer(hello)
     after.restore(before.save())
-    assert b"envoy_name" in after.handshake.answer(b'{"id": 1, "method": "tools/list"}')
+    assert b"envoy_name" in after.handshake.answer({"id": 1, "method": "tools/list"})

@@ -116,9 +116,8 @@ class Approvals:
         prompt = _Waiting(listing, caller.member, anyio.current_time() + GRACE_SECONDS)
         self._by_key[listing["key"]] = prompt
         self._hub.announce_change()
-        if self._notifier and listing.get(
-            "started_by_mail"
-        ):  # Otherwise the person is at the terminal.
+        # Otherwise the person is at the terminal.
+        if self._notifier and listing.get("started_by_mail"):
             self._notifier.add(1)
         return prompt
 

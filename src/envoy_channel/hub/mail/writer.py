@@ -94,10 +94,9 @@ class Writer:
             return
         await self._pending.load_all()
         # In this order, since a message leaves the index as it gets its receipt.
-        if not self._pending.with_id(first.event_id) and not await self._tracker.written(
-            first.event_id
-        ):
-            await self.store(first.subject, read(first.data).envelope, makes_room=True, again=True)
+        if self._pending.with_id(first.event_id) or await self._tracker.written(first.event_id):
+            return
+        await self.store(first.subject, read(first.data).envelope, makes_room=True, again=True)
 
     async def _check_member(self, member: str, subject: str, size: int, *, direct: bool) -> None:
         """No one member of a team may take the room that the others need."""

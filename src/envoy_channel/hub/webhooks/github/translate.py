@@ -195,9 +195,8 @@ def _sub_issue(delivery: Delivery) -> Event | None:
         return None  # Here the parent's number is another issue's.
     parent = str(body.parent_issue.number)
     child = str(body.sub_issue.number)
-    elsewhere = (
-        "" if body.sub_issue_repo.full_name == delivery.repo else body.sub_issue_repo.full_name
-    )
+    child_repo = body.sub_issue_repo.full_name
+    elsewhere = "" if child_repo == delivery.repo else child_repo
     happened = body.action.replace("_", " ")
     return Event(
         topics=[delivery.topic("issue", parent, "sub_issue")],
