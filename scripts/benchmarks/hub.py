@@ -11,6 +11,7 @@ import json
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlsplit
 
 import nats
@@ -193,9 +194,11 @@ def time_routes(bench, route):
         ("GET", "/metrics", None, ""),
     ]
     for method, path, body, note in calls:
-        times = [time_call(caller.call, method, path, body) for _ in range(bench.scaled(30) + 1)]
         label = f"{method} {path.replace(event_id, '<id>')}{note}"
-        bench.row(label, "ms", times[1:], limit=40 if body is replay else None)
+        case = {label: partial(time_call, caller.call, method, path, body)}
+        wait_for_history(route.hub)  # Or this route would pay for filing the last one's mail.
+        times = bench.interleave(case, rounds=30)[label]
+        bench.row(label, "ms", times, limit=40 if body is replay else None)
 
 
 def wait_for_history(hub):
@@ -223,9 +226,10 @@ def time_processes(bench, route):
         hub.stop()
         return time_call(hub.start)
 
-    bench.row("Start with all this stored", "ms", [restart() for _ in range(3)])
-    firsts = []
-    for _ in range(bench.scaled(5)):
+    def first_start():
         with bench.sandbox() as sandbox:
-            firsts.append(time_call(Hub, sandbox))
-    bench.row("First start", "ms", firsts)
+            return time_call(Hub, sandbox)
+
+    starts = {"Start with all this stored": restart, "First start": first_start}
+    for label, times in bench.interleave(starts, rounds=5, warm_up=False).items():
+        bench.row(label, "ms", times)
