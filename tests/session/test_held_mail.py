@@ -96,6 +96,9 @@ def test_the_hub_sends_again_the_events_that_a_session_no_longer_holds(
 
     eventually(read_more)
     again.stop()
+    # As when a session stops before the hub has heard its answers: all is sent a third time.
+    loss = {"consumer": True, "epoch": "earlier", "lost_from": 1}
+    post.hub.register("s", topics=["notifications.team.ci"], delivery=loss)
     again = start()
     post.send("s", "mail 300.")
     eventually(lambda: read_more() and 300 in read)

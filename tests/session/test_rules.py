@@ -30,14 +30,15 @@ def test_a_repeat_is_a_match_on_either_name_among_the_newest_rows_in_the_window(
     ledger, rows, now = Ledger(capacity=3), [], 0
     for event_id, key, elapsed in steps:
         now += elapsed
-        repeat = any(
-            now - at < WINDOW_MS and ((event_id and i == event_id) or (key and k == key))
-            for i, k, at in rows[-3:]
-        )
-        assert ledger.has(event_id, key, now) == repeat
+        recent = [row for row in rows[-3:] if now - row[2] < WINDOW_MS]
+        known_id = event_id is not None and event_id in [row[0] for row in recent]
+        known_key = key is not None and key in [row[1] for row in recent]
+        assert ledger.has(event_id, key, now) == (known_id or known_key)
         ledger.add((event_id, key, now))
-        if not repeat and (event_id or key):
-            rows.append((event_id, key, now))
+        new_key = None if known_key else key
+        if not known_id and (event_id or new_key):
+            rows.append((event_id, new_key, now))
+        assert event_id is None or ledger.has(event_id, None, now)
     assert list(ledger) == rows[-3:]
 
 

@@ -30,10 +30,16 @@ class Ledger:
         return bool((by_id and by_id[2] > oldest) or (by_key and by_key[2] > oldest))
 
     def add(self, row: Row) -> None:
-        """A repeat refreshes nothing, and a message with no name is never a repeat."""
+        """A name that is known is not refreshed, and a message with no name is never a repeat.
+
+        A new id goes in beside a known key: a spooled event's key was entered before it was shown.
+        """
         event_id, key, at = row
-        if not (event_id or key) or self.has(event_id, key, at):
+        if self.has(None, key, at):
+            key = None
+        if not (event_id or key) or self.has(event_id, None, at):
             return
+        row = (event_id, key, at)
         self._rows.append(row)
         if event_id:
             self._ids[event_id] = row
