@@ -35,6 +35,15 @@ def config_folder(env: Mapping[str, str]) -> str:
     return env.get("CLAUDE_CONFIG_DIR") or os.path.join(files.home(env), ".claude")
 
 
+def _version(path: str) -> tuple[int, ...]:
+    """Differs whenever the file does, or the reason why it cannot be found."""
+    try:
+        about = os.stat(path)
+    except OSError as error:
+        return (error.errno or 0,)
+    return (about.st_ino, about.st_ctime_ns, about.st_size)
+
+
 def read_object(path: str) -> Json:
     try:
         return jsontext.parse_object(read_small_file(path)) or {}
@@ -50,8 +59,13 @@ class LastReadable:
 
     def __init__(self, data_dir: str) -> None:
         self._folder = os.path.join(data_dir, "inbound")
+        self._known: dict[str, tuple[tuple[int, ...], Json]] = {}
+        """Sound files, as last read. A wake-up waits for this, so they cost only a `stat`."""
 
     def read(self, path: str) -> Json:
+        version = _version(path)
+        if path in self._known and self._known[path][0] == version:
+            return self._known[path][1]
         name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
         memo = os.path.join(self._folder, f"v1.{name}.json")
         last = read_object(memo)
@@ -67,9 +81,10 @@ class LastReadable:
             closed = _CLOSED.search(text)
             return last | ({_INBOUND: closed[1].decode()} if closed else {})
         choices = {key: settings[key] for key in _ABOUT_MAIL if key in settings}
-        if choices != last:
-            with contextlib.suppress(OSError):  # The next read tries again.
+        with contextlib.suppress(OSError):  # The next read tries again.
+            if choices != last:
                 files.replace_file(memo, jsontext.encode(choices))
+            self._known[path] = (version, settings)
         return settings
 
 
