@@ -128,7 +128,8 @@ class DeliveryTracker:
             saved = await stream.scan(last.subject, 0, last.seq, bodies=True)
         found = [*map(read_receipt, saved), *unsaved, *self._unsaved.get(key, ())]
         found = [receipt for receipt in found if receipt["event_id"].startswith(event_id)]
-        if not found and key != event_id:  # Version 1 filed a receipt under its whole id.
+        # Version 1 filed a receipt under its whole id. Mail that still waits is spared the look.
+        if not found and key != event_id and not self.pending.with_id(event_id):
             last = await stream.last(RECEIPT_PREFIX + event_id)
             found = [read_receipt(last)] if last else []
         return {receipt["event_id"]: receipt for receipt in found}
