@@ -103,12 +103,14 @@ class Sources:
     async def _poll(self) -> None:
         seen = 0
         while True:
+            await anyio.sleep(1)  # At the start too, when sessions are waiting for the hub.
+            pause = None
             if any(follow.running for follow in self._services.follows(sources.GITHUB_TOPICS)):
                 # With a webhook, following goes on although polling fails.
                 await self._poller.poll_due(tell=not self._config.secrets("github"))
-            else:
+                pause = self._poller.seconds_until_due
+            with anyio.move_on_after(pause):
                 seen = await self._services.wait_for_change(seen)
-            await anyio.sleep(1)
 
     async def _end_of_log(self, repo: str, job: int) -> str:
         return await self._poller.end_of_log(repo, job)

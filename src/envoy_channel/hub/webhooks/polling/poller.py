@@ -23,6 +23,9 @@ from envoy_channel.hub.webhooks.polling.watch import IDLE_SECONDS, Watch
 from envoy_channel.hub.webhooks.records import Records
 from envoy_channel.protocol import sources
 
+LONGEST_REFUSAL_SECONDS = 120.0
+"""Between two looks at a repository that its followers have long been refused. Each runs git."""
+
 log = logging.getLogger(__name__)
 
 
@@ -44,9 +47,12 @@ class _Schedule:
     turn: anyio.Lock = field(default_factory=anyio.Lock)
 
     def fail(self, failure: Unreadable) -> None:
+        pause = failure.pause
+        if isinstance(failure, NotAllowed):
+            pause = min(max(pause, self.failing_seconds), LONGEST_REFUSAL_SECONDS)
         self.failure = failure
-        self.failing_seconds += failure.pause
-        self.due_at = time.time() + failure.pause
+        self.failing_seconds += pause
+        self.due_at = time.time() + pause
 
 
 class Poller:
@@ -59,6 +65,12 @@ class Poller:
         self._seen = Records(services.bucket("polled"), Seen)
         self._told = Records(services.bucket("unreadable"), Told)
         self._schedules: dict[Target, _Schedule] = defaultdict(_Schedule)
+
+    @property
+    def seconds_until_due(self) -> float:
+        """At most `IDLE_SECONDS`, since the wait would not count the time that a laptop sleeps."""
+        now = time.time()
+        return min([IDLE_SECONDS, *(each.due_at - now for each in self._schedules.values())])
 
     def failures(self) -> dict[Target, Unreadable]:
         """Of the targets that running sessions follow, those that cannot be read."""
@@ -93,6 +105,7 @@ class Poller:
     async def state(self, target: Target, follower: Follower) -> dict[str, object]:
         """How `target` stands now. All that happens later is published. Raises `Unreadable`."""
         watch = await self._poll(target, [follower], thorough=True)
+        self._services.announce_change()  # Its next poll may be due sooner than the loop thinks.
         return await watch.state()
 
     async def note_told(self, failures: dict[Target, Unreadable], session_id: str) -> None:
