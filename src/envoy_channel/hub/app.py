@@ -7,7 +7,7 @@ A message goes `Submit` → `Writer` → the stream → its `Feed` → the `Rela
 import contextlib
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator
 
 import anyio
@@ -57,6 +57,7 @@ from envoy_channel.protocol.records import (
     Sent,
     SessionRow,
 )
+from envoy_channel.util import memory
 from envoy_channel.util.clock import now_ms
 from envoy_channel.util.errors import EnvoyError, Refusal
 from envoy_channel.util.tasks import background
@@ -64,6 +65,8 @@ from envoy_channel.util.tasks import background
 OPEN_SECONDS = 30
 CHORE_SECONDS = 15
 SWEEP_SECONDS = 3600
+SHRINK_SECONDS = 10
+BURST_BYTES = 2**20
 
 log = logging.getLogger(__name__)
 
@@ -210,6 +213,7 @@ class Hub:
                 tasks.start_soon(self._promises.run)
                 tasks.start_soon(self.history.run)
                 tasks.start_soon(persist, "tidying up", self._do_chores)
+                tasks.start_soon(self._shrink_after_bursts)
                 if notifier := desktop.for_site(self.site, "new message"):
                     self.submit.told_person.listen(lambda: notifier.add(1))
                     tasks.start_soon(persist, "desktop notifications", notifier.show_next)
@@ -327,6 +331,16 @@ class Hub:
             log.warning("the stream has lost its end; sessions get all of it again")
             await self.store.mail.renew_id()
             await self.store.feed.sync()
+
+    async def _shrink_after_bursts(self) -> None:
+        """Twice after each, since the history and the spares hold a burst for some seconds."""
+        feed = self.store.feed
+        sizes = deque([feed.size], maxlen=3)
+        while True:
+            await anyio.sleep(SHRINK_SECONDS)
+            sizes.append(feed.size)
+            if max(sizes) - min(sizes) > BURST_BYTES:
+                memory.release_freed()
 
     async def _do_chores(self) -> None:
         shortest = min(self.limits.mail_seconds, self.limits.event_seconds)
