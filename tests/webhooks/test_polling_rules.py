@@ -1,6 +1,7 @@
 """The rules of polling, with no hub: the allowance, what changed, and what a name stands for."""
 
 import contextlib
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from envoy_channel.hub.webhooks.config import Policy
 from envoy_channel.hub.webhooks.github import payloads
 from envoy_channel.hub.webhooks.github.translate import Delivery, translate
 from envoy_channel.hub.webhooks.github.twins import Arrivals, Sighting
-from envoy_channel.hub.webhooks.polling import access, changes
+from envoy_channel.hub.webhooks.polling import access, changes, poller
 from envoy_channel.hub.webhooks.polling.allowance import PER_MINUTE, Allowance
 from envoy_channel.hub.webhooks.polling.gh import Unreadable
 from envoy_channel.hub.webhooks.polling.reader import Reader
@@ -182,3 +183,14 @@ def test_on_a_busy_repository_polls_slow_down_so_that_the_allowance_lasts_the_ho
         pauses.append(max(10, allowance.rest(now)))
         now += pauses[-1]
     assert (pauses[0], round(max(pauses))) == (10, 72)
+
+
+def test_a_refused_repository_is_looked_at_less_often_but_an_outage_is_not():
+    def pauses(failure):
+        schedule = poller._Schedule()
+        for _ in range(6):
+            schedule.fail(failure)
+            yield round(schedule.due_at - time.time())
+
+    assert list(pauses(access.NotAllowed("not a remote"))) == [15, 15, 30, 60, 120, 120]
+    assert list(pauses(Unreadable("no network"))) == [15] * 6
