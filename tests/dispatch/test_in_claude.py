@@ -23,6 +23,8 @@ def test_bash_finds_dispatch_and_it_acts_as_the_session_of_the_moment(sandbox, s
     eventually(lambda: len(world.messages) == 2, 60)
     terminal.wait_for_screen("delegated")
     terminal.submit("/clear")
+    # While the subagent's report is read, /clear waits, and a prompt would overtake it.
+    eventually(lambda: len({call for call in server.calls() if "/answers" in call}) == 2, 60)
     terminal.submit("step-three")
     terminal.wait_for_screen("three finished")
 

@@ -106,16 +106,19 @@ def test_terminals_that_share_a_server_each_get_their_own_mail(sandbox, post):
     sandbox.start([opencode.path, "serve", "--port", str(port)])
     eventually(lambda: listens(port), 60)
     terminals = {name: opencode.open("attach", f"http://127.0.0.1:{port}") for name in ("a1", "b2")}
-    for name, terminal in terminals.items():
+    for count, (name, terminal) in enumerate(terminals.items(), 1):
         opencode.model.on(f"hello {name}", Text("good morning"))
         terminal.type(f"hello {name}")
         # An attached terminal drops Enter until it has heard from its server.
         eventually(lambda t=terminal: t.press("Enter") or "good morning" in t.screen(), 60)
         eventually(lambda shown=terminal: "New session -" not in shown.screen())
+        # The first title that our server sees counts as one that OpenCode made up.
+        eventually(lambda count=count: len(sessions(post)) == count)
         terminal.submit("/rename")
         terminal.wait_for_screen("Rename Session")
         terminal.press("C-u")
-        terminal.submit(f"named-{name}")
+        terminal.type(f"named-{name}")
+        terminal.press_until(lambda t=terminal: "Rename Session" not in t.screen(), "Enter")
         post.wait_for_session(name=f"named-{name}", wakeable=True)
     post.wait_delivered(*(post.send(f"named-{name}", f"news for {name}") for name in terminals))
     for name, terminal in terminals.items():
