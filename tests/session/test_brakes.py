@@ -128,6 +128,26 @@ def test_a_cut_card_that_is_given_back_is_still_pending(listener, paced):
 
 
 @ON_BOTH
+def test_a_cut_card_can_be_read_before_its_route_has_confirmed_it(listener, paced):
+    listener.send("s", "large", payload="x" * 12_000 + " the end")
+    paced.wait_pending(1)
+    start = paced.do(paced.mailbox.take, ROOM)
+    assert "the end" not in start.text
+    assert paced.statistics().unread == 1
+    assert "the end" in paced.call("envoy_read")["mail"]
+    paced.do(paced.mailbox.confirm, start)
+    counts = paced.statistics()
+    assert (counts.pending, counts.cut, counts.unread) == (0, 0, 0)
+
+
+def test_a_page_that_cuts_a_message_does_not_ask_for_another_page(listener, paced):
+    listener.send("s", "large", payload="x" * 30_000)
+    paced.wait_pending(1)
+    assert "item=" in paced.do(paced.mailbox.read, ROOM).text
+    assert paced.statistics().unread == 0
+
+
+@ON_BOTH
 def test_mail_set_aside_is_pending_but_only_read_on_request(listener, paced, start):
     listener.send("s", "fate unknown")
     paced.wait_pending(1)

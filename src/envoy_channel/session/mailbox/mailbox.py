@@ -127,8 +127,11 @@ class Mailbox:
         if not packing.texts:
             packing.fill(queue.passed_over(room - short.AGE_ROOM, MOST_MESSAGES))
         if not packing.texts:
-            packing.fill(self._in_digests()[:MOST_MESSAGES])
+            covered = sorted(_covered_by(self._out), key=lambda x: x.size + short.AGE_ROOM > room)
+            packing.fill(covered[:MOST_MESSAGES])
         batch = self._hand_over(packing)
+        if batch:
+            batch.was_asked_for = True
         return ReadPage(batch.text if batch else "", batch)
 
     def read_item(self, row: int, offset: int, room: int) -> ReadPage:
@@ -199,7 +202,8 @@ class Mailbox:
         queue = self._queue
         cut_direct, cut_events = queue.count_cut()
         offered = queue.counts[MessageState.WAITING] + queue.counts[MessageState.ASIDE]
-        offered += len(self._in_digests())
+        # Not what a `read` has cut, or that would ask to be called again without end.
+        offered += len(_covered_by(batch for batch in self._out if not batch.was_asked_for))
         return MailboxStatistics(
             pending=queue.pending,
             held=queue.held,
@@ -333,15 +337,6 @@ class Mailbox:
             await self._settle()
             self._wake_waiters()
 
-    def _in_digests(self) -> list[PendingMessage]:
-        """A model can ask for what a digest stands for before the route has confirmed that."""
-        return [
-            message
-            for batch in self._out
-            for message in batch.covered
-            if message.batch is batch and message.row not in self._read_to
-        ]
-
     def _hand_over(self, packing: Packing) -> Batch | None:
         whole = packing.whole
         covered = packing.covered
@@ -415,6 +410,11 @@ class Mailbox:
         if self._changed:
             self._changed.set()
             self._changed = None
+
+
+def _covered_by(batches: Iterable[Batch]) -> list[PendingMessage]:
+    """What their digests and cut cards stand for. A model can ask before a route confirms them."""
+    return [message for batch in batches for message in batch.covered if message.batch is batch]
 
 
 def _release(batch: Batch, messages: Iterable[PendingMessage]) -> list[PendingMessage]:

@@ -85,6 +85,8 @@ class Batch:
     """Those shown whole."""
     covered: Sequence[PendingMessage] = ()
     """Those that a digest or a cut card stands for."""
+    was_asked_for: bool = False
+    """It is a page of `envoy_read`."""
     _id: str = field(default="", init=False)
 
     @property
