@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -20,6 +21,11 @@ SLOWEST_FIRST = (
     *("session", "page", "docs", "legion", "surroundings", "launcher"),
 )
 """The folders that start first, so that a run does not end with one long test on one core."""
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would each program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

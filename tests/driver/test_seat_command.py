@@ -153,7 +153,8 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
     worker = seat(workspace)
     worker.ctrl_c()
     worker.finish()
-    journal = Journal(str(workspace.sandbox.state / "driver" / "seats" / worker.id))
+    folder = workspace.sandbox.state / "driver" / "seats" / worker.id
+    journal = Journal(str(folder))
     states = [{"answer": "SAVED-ANSWER"}, {"attempts": 3}]
     sent = [workspace.send(worker.id, "GO!") for _ in states]
     for event_id, state in zip(sent, states, strict=True):
@@ -163,7 +164,9 @@ def test_a_finished_task_is_only_answered_and_one_that_kills_the_seat_is_given_u
     assert "SAVED-ANSWER" in answer_to(lead, sent[0])
     assert "killed during it 3 times" in answer_to(lead, sent[1])
     assert [workspace.receipt(event_id, wait=30) for event_id in sent] == ["delivered"] * 2
-    eventually(lambda: journal.open_jobs() == [])
+    # A job that the seat is removing cannot be read, so wait until both are gone.
+    eventually(lambda: not any((folder / f"{key_of(each)}.json").exists() for each in sent))
+    assert journal.open_jobs() == []
     assert workspace.claude.turns() == []
 
 
