@@ -145,6 +145,20 @@ def test_signing_out_ends_every_tab_and_every_key_that_the_browser_was_given(hub
     assert [status_with(hub, key) for key in keys] == [401, 401]
 
 
+def test_a_tab_reloads_once_although_another_changes_the_key_twice(page):
+    """Signing in again removes the key and then sets it. A second reload can crash Chromium."""
+    with page.expect_event("load"):
+        page.evaluate("""() => {
+            sessionStorage.reloads = 0;
+            navigation.onnavigate = () => sessionStorage.reloads++;
+            const changed = () => new StorageEvent("storage", { key: "envoy-key-1" });
+            dispatchEvent(changed());
+            dispatchEvent(changed());
+        }""")
+    expect(page.get_by_role("status")).to_have_text("Live")
+    assert page.evaluate("sessionStorage.reloads") == "1"
+
+
 def test_a_stopped_hub_says_how_to_start_it_and_a_restart_keeps_key_and_draft(hub, page):
     statuses = set()
     page.on("response", lambda response: statuses.add(response.status))

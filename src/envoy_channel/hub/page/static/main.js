@@ -103,6 +103,14 @@ const KEYS = {
 
 const linkCode = () => new URLSearchParams(location.hash.slice(1)).get("code");
 
+let reloading = false;
+
+/** Only once: Chromium can crash a tab that reloads while it is reloading. */
+function reload() {
+  if (!reloading) location.reload();
+  reloading = true;
+}
+
 async function run() {
   let refusal = "";
   const code = linkCode();
@@ -129,16 +137,12 @@ document.addEventListener("keydown", (event) => {
 });
 find("form", "gate-form").onsubmit = (event) => {
   event.preventDefault();
-  signIn(find("input", "gate-code").value).then(
-    () => location.reload(),
-    (error) => frame.showGate(explain(error)),
-  );
+  signIn(find("input", "gate-code").value).then(reload, (error) => frame.showGate(explain(error)));
 };
-find("button", "sign-out").onclick = () =>
-  signOut().then(() => location.reload(), frame.showConnection);
+find("button", "sign-out").onclick = () => signOut().then(reload, frame.showConnection);
 // A link pasted into this very tab changes only the fragment, which loads nothing by itself.
-addEventListener("hashchange", () => linkCode() && location.reload());
-onKeyChange(() => location.reload());
+addEventListener("hashchange", () => linkCode() && reload());
+onKeyChange(reload);
 onViewChange(showView);
 frame.wireFrame(goTo);
 run();
