@@ -7,8 +7,8 @@ from envoy_channel.cli import allowance
 from envoy_channel.cli.checkup import judge_plugins, judge_session
 from envoy_channel.net import local_hub
 from support.claude import Claude
-from support.marketplace import PLUGIN, manage
-from support.sandbox import ROOT, free_port
+from support.marketplace import PLUGIN, Marketplace, manage
+from support.sandbox import free_port
 from support.server import Server
 
 
@@ -28,7 +28,7 @@ def levels(findings):
 
 def test_a_sound_installation_passes_and_no_secret_or_trace_is_left(sandbox):
     claude = Claude(sandbox, plugin=None)
-    manage(claude, "marketplace", "add", ROOT)
+    manage(claude, "marketplace", "add", Marketplace(sandbox).folder)
     manage(claude, "install", PLUGIN)
     Server(sandbox, "s1").ready()
     allowance.grant(str(claude.config / "settings.json"))

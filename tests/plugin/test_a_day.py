@@ -13,17 +13,17 @@ from envoy_channel.cli import allowance
 from support import installed, webhook_payloads
 from support.claude import TOOL, Claude
 from support.installed import SHIM
-from support.marketplace import PLUGIN, manage
+from support.marketplace import PLUGIN, Marketplace, manage
 from support.model_standin import Call, Text
 from support.person import at_terminal
-from support.sandbox import ROOT, eventually, free_port
+from support.sandbox import eventually, free_port
 
 
 class Day:
     def __init__(self, sandbox):
         installed.set_up(sandbox)
         self.sandbox, self.claude = sandbox, Claude(sandbox, plugin=None)
-        manage(self.claude, "marketplace", "add", ROOT)
+        manage(self.claude, "marketplace", "add", Marketplace(sandbox).folder)
         manage(self.claude, "install", PLUGIN)
         allowance.grant(str(self.claude.config / "settings.json"))  # A yes to `setup`.
         who = ["-c", "user.name=Developer", "-c", "user.email=user@example.com"]

@@ -80,9 +80,9 @@ def test_a_note_that_clear_cuts_off_comes_once_in_the_new_conversation(claude, p
     terminal, first = open_session()
     event = post.send(first, "cut-off news")
     claude.model.wait_for("cut-off news")
-    claude.model.on("cut-off news", Text("read"))
     terminal.press("Escape")
     post.wait_for_session(wakeable=False, activity="idle")
+    claude.model.on("cut-off news", Text("read"))  # Any sooner, the first request could get this.
     terminal.press("C-u")
     terminal.submit("/clear")
     [second] = eventually(lambda: post.sessions().keys() - {first})

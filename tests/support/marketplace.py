@@ -22,7 +22,10 @@ _VERSIONED = (
 
 
 class Marketplace:
-    """Holds the files that a commit of the working tree would hold."""
+    """Holds the files that a commit of the working tree would hold.
+
+    Install from this, never from the checkout: Claude Code would copy its gigabytes of caches too.
+    """
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
