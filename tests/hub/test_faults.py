@@ -89,6 +89,22 @@ def test_a_recreated_stream_is_relayed_from_its_start_under_a_new_id(hub):
     assert hub.receiver(away.id, resume={"stream_id": ids[0], "seq": 3}).settled() == ["waits"]
 
 
+def test_a_new_stream_whose_files_are_removed_is_made_again(hub, sandbox):
+    """As nats-server removes them, if it is still deleting the stream that had the name before."""
+    receiver = hub.receiver()
+    receiver.vanish()
+    shutil.rmtree(sandbox.state / "hub" / "jetstream" / "$G" / "streams" / STREAM)
+
+    def send():
+        body = {"target_session": receiver.id, "message": "hello", "idempotency_key": "one"}
+        return hub.post("/v1/messages/send", body)
+
+    assert "no such file" in send().json()["error"].lower()
+    eventually(lambda: send().status_code == 200)
+    # A refused try may be put back from its spare. Sessions know it by its `dedupe_key`.
+    assert set(hub.receiver(receiver.id).settled()) == {"hello"}
+
+
 def test_a_stream_put_back_from_a_copy_does_not_swallow_new_mail(hub, sandbox):
     folder = sandbox.state / "hub" / "jetstream" / "$G" / "streams" / STREAM
     receiver = hub.receiver()

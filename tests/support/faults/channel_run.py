@@ -155,4 +155,4 @@ class ChannelRun:
             return [sender.failure for sender in self.senders if sender.failure]
 
         eventually(lambda: condition() or failures(), 300)
-        assert not failures()
+        assert not failures(), failures()

@@ -80,7 +80,7 @@ class HubBus:
         self.connected_at = 0.0
         self.trouble = "not connected yet"
         self.silence = asyncio.Event()
-        """Set when JetStream fails to answer."""
+        """Set when JetStream fails to answer, or has lost the files that it writes to."""
         self.connections: Signal[[]] = Signal()
         """Announced each time that a connection is made."""
         self.answers: Signal[[Msg]] = Signal()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import anyio
 from nats.js import JetStreamContext, api
 
 from envoy_channel.hub.store.bus import Declined
@@ -15,6 +16,8 @@ FORMAT = 1
 LEAST_BYTES = 2**20
 SIDE_STREAM_BYTES = 256 * 2**20
 """For a stream with no limit of its own, in an account that demands one."""
+DELETION_SECONDS = 0.2
+"""nats-server reports a stream gone before it removes its folder, which a new one would share."""
 
 # JetStream's errors.
 _NAME_TAKEN = 10058
@@ -56,6 +59,8 @@ class StreamSetup:
         except Declined as error:
             if error.code != _NO_STREAM:
                 raise
+            if self._configured:
+                await anyio.sleep(DELETION_SECONDS)
             found = await self._create()
         description = found.config.description or ""
         if not (marked := re.fullmatch(rf"claude-envoy format {FORMAT} id (\w+)", description)):

@@ -5,8 +5,9 @@ to the cost of every stored message, and in a cluster each is a group to elect a
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from nats.aio.msg import Msg
@@ -109,6 +110,7 @@ class Stream:
         self._durable = durable
         self._reading = asyncio.Semaphore(READS)
         self._unanswered = 0
+        self._files_gone = False
         self.padding = Padding(self, self._send_all, padding, drift)
         self._setup = StreamSetup(
             name, api.StreamConfig(**config), self._call, replicas=replicas, shrinks=shrinks
@@ -121,8 +123,11 @@ class Stream:
 
     @property
     def stuck(self) -> bool:
-        """Whether writes go unanswered. After a failed one, later releases answer reads only."""
-        return self._unanswered >= 2
+        """Whether writes fail in a way that only a restart of the broker mends.
+
+        After a failed write, later releases answer reads only. Nor is a removed folder made again.
+        """
+        return self._unanswered >= 2 or self._files_gone
 
     @property
     def may_purge(self) -> bool:
@@ -142,6 +147,7 @@ class Stream:
 
     def forget_trouble(self) -> None:
         self._unanswered = 0
+        self._files_gone = False
 
     async def info(self) -> Info:
         """The stream as it is now. It is created if it is missing."""
@@ -167,16 +173,18 @@ class Stream:
         self._check_room(len(data))
         # Not the client's `publish`, which takes the first reply for JetStream's: a forward also
         # gets a session's receipt, and a probe's verdict must be heard before this reply.
-        ack = await self._write(lambda: self.bus.request(subject, data, headers, receipt))
-        stored = self._take_ack(ack, subject, data, headers)
-        await self._flush()
+        with self._noticing_lost_files():
+            ack = await self._write(lambda: self.bus.request(subject, data, headers, receipt))
+            stored = self._take_ack(ack, subject, data, headers)
+            await self._flush()
         return stored
 
     async def append_all(self, messages: Sequence[tuple[str, bytes]]) -> None:
         """`append` for each subject and body, in order. After a failure any may be stored."""
         self._check_room(sum(len(data) for _, data in messages))
-        await self._write(lambda: self._send_all(messages))
-        await self._flush()
+        with self._noticing_lost_files():
+            await self._write(lambda: self._send_all(messages))
+            await self._flush()
 
     async def replace(self, subject: str, data: bytes, revision: int | None) -> int:
         """Append if the subject's last message is `revision` (0: none), or raise `Conflict`."""
@@ -288,8 +296,20 @@ class Stream:
         except Unavailable:
             self._unanswered = before + 1  # Writes that fail together count once.
             raise
-        self.forget_trouble()
+        self._unanswered = 0
         return answer
+
+    @contextlib.contextmanager
+    def _noticing_lost_files(self) -> Iterator[None]:
+        """The broker finds that out if it has to open a file, and otherwise the sync does."""
+        try:
+            yield
+        except Refusal as error:
+            if "no such file or directory" in str(error).lower():
+                self._files_gone = True
+                self.bus.silence.set()
+            raise
+        self._files_gone = False
 
     def _take_ack(
         self, answer: bytes, subject: str, data: bytes, headers: dict[str, str] | None
